@@ -1,0 +1,1 @@
+"""The MCP surface: gate, tools, resources, prompts and listen streams."""

@@ -1,0 +1,1 @@
+"""Tokens, grants and the authorization server's logic."""

@@ -1,0 +1,1 @@
+"""What a caller can do, with every access check."""

@@ -1,0 +1,79 @@
+"""What a message says, as plain values. All text is clean: no NUL, surrogates or invisible controls."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Address:
+    name: str
+    address: str
+
+
+@dataclass(frozen=True)
+class Attachment:
+    # The IMAP section ("2.1"), with a suffix for a file packed inside one, as in winmail.dat.
+    part: str
+    name: str
+    type: str
+    size: int
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning to the reader."""
+
+    code: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Invite:
+    part: str
+    method: str
+    title: str
+    start: str  # ISO 8601, with an offset where the event has one
+    end: str
+    zone: str
+    place: str
+    organizer: Address | None
+    repeats: str
+
+
+@dataclass(frozen=True)
+class Bounce:
+    message_id: str  # of the mail that came back
+    recipient: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Content:
+    """One message, read. The mirror stores it as JSON, so a new field needs a default."""
+
+    message_id: str = ""  # with its angle brackets
+    references: list[str] = field(default_factory=list)  # oldest first, In-Reply-To last
+    date: int | None = None
+    sender: Address | None = None
+    to: list[Address] = field(default_factory=list)
+    cc: list[Address] = field(default_factory=list)
+    bcc: list[Address] = field(default_factory=list)
+    reply_to: list[Address] = field(default_factory=list)
+    delivered_to: list[str] = field(default_factory=list)
+    subject: str = ""
+    text: str = ""  # all that a human would see, quoted history included
+    history_at: int | None = None  # where in `text` the trailing quoted history starts
+    attachments: list[Attachment] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    list_id: str = ""
+    automatic: bool = False  # list, bulk or machine-made mail, which expects no answer
+    unsubscribe: list[str] = field(default_factory=list)  # https: and mailto: addresses
+    one_click: bool = False  # RFC 8058, and the receiving server saw DKIM pass
+    invite: Invite | None = None
+    bounces: list[Bounce] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Other people's servers: IMAP, SMTP, provider presets and sign-in."""

@@ -1,0 +1,1 @@
+"""All SQL, and the only place that knows SQLite from PostgreSQL."""
