@@ -1,0 +1,104 @@
+"""Where a mail server is, how its connection is protected, and who logs in."""
+
+import ipaddress
+import re
+import ssl
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, Self
+from urllib.parse import urlsplit
+
+from mailmcp.errors import Invalid
+
+Security = Literal["tls", "starttls", "plain"]
+Protocol = Literal["imap", "smtp"]
+
+DEFAULT_PORTS = {"imaps": 993, "imap": 143, "smtps": 465, "smtp": 587}
+STARTTLS_PORTS = {25, 143, 587}
+HOST_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+
+
+@dataclass(frozen=True)
+class Server:
+    host: str
+    port: int
+    security: Security = "tls"
+    ca_pem: str = field(default="", repr=False)  # trusted in place of the system's authorities
+
+    def __post_init__(self) -> None:
+        if self.security == "plain" and not is_loopback(self.host):
+            raise Invalid(
+                f"Plain text is allowed only to this machine, not to {self.host}. Leave out --plain-text."
+            )
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @classmethod
+    def parse(cls, url: str, protocol: Protocol | None = None, ca_pem: str = "", plain: bool = False) -> Self:
+        """Read `imaps://host:port` and its kin. Given `protocol`, a bare `host` or `host:port` will do.
+
+        `plain` turns `imap://` and `smtp://` from STARTTLS into plain text.
+        """
+        example = f"Write it as {protocol or 'imap'}s://mail.example.com, with :PORT if it is unusual."
+        typed = url.strip()
+        try:
+            parts = urlsplit(typed if "://" in typed else f"//{typed}")
+            host, port = host_name(parts.hostname or ""), parts.port
+        except ValueError:
+            raise Invalid(f"The server address has a bad host or port. {example}") from None
+        if "@" in parts.netloc:
+            raise Invalid(f"A server address holds no user or password: --user gives the user. {example}")
+        if port == 0 or parts.path.strip("/") or parts.query or parts.fragment:
+            raise Invalid(f"A server address holds only a scheme, a host and a port. {example}")
+        scheme = parts.scheme or (protocol if plain or port in STARTTLS_PORTS else f"{protocol}s") or ""
+        if scheme not in DEFAULT_PORTS or not scheme.startswith(protocol or ""):
+            raise Invalid(f"{typed!r} is not an {(protocol or 'imap or smtp').upper()} address. {example}")
+        security: Security = "tls" if scheme.endswith("s") else "plain" if plain else "starttls"
+        return cls(host, port or DEFAULT_PORTS[scheme], security, ca_pem)
+
+    def url(self, protocol: Protocol) -> str:
+        return f"{protocol}{'s' if self.security == 'tls' else ''}://{self}"
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """Always checks the certificate and the host name. Shared, so do not alter it."""
+        return verifying_context(self.ca_pem)
+
+
+@dataclass(frozen=True)
+class Login:
+    """A user with a password, or with an access token for XOAUTH2."""
+
+    user: str
+    password: str = field(default="", repr=False)
+    access_token: str = field(default="", repr=False)
+
+
+@lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
+def verifying_context(ca_pem: str = "") -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=ca_pem or None)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise Invalid("The CA file holds no certificate. Give --ca-file a file in PEM format.") from None
+    if ca_pem:
+        # The owner may pin the server's own certificate, home-made as Proton Bridge's is.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def host_name(typed: str) -> str:
+    """A host as DNS and certificates spell it. Raises ValueError for anything else."""
+    if ":" in typed:
+        return str(ipaddress.IPv6Address(typed))
+    name = typed.rstrip(".").encode("idna").decode().lower()
+    if len(name) > 253 or not HOST_NAME.fullmatch(name):
+        raise ValueError("not a host name")
+    return name
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
