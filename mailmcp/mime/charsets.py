@@ -1,0 +1,59 @@
+"""Bytes to text, under the label that the sender gave them."""
+
+import codecs
+from functools import lru_cache
+
+import webencodings
+
+# Senders name a subset of the charset that they used. The WHATWG table widens most labels; these go further.
+_SUPERSETS = {
+    "gbk": "gb18030",
+    "gb2312": "gb18030",
+    "shift_jis": "cp932",
+    "big5": "big5hkscs",
+    "euc_kr": "cp949",
+    "euc_jp": "euc_jis_2004",
+    "iso2022_jp": "iso2022_jp_ext",
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+}
+# Python knows these as codecs, but they are not charsets, and some take quadratic time.
+_NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "charmap"}
+
+
+def decode(data: bytes, label: str = "") -> str:
+    """Never raises: a byte that fits no reading becomes U+FFFD."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and _codec(label) != "utf-32":
+        return data.decode("utf-16", "replace")
+    codec = _codec(label)
+    if data.startswith(codecs.BOM_UTF8):
+        return data.decode("utf-8-sig", "replace")
+    if data.isascii() or codec.startswith(("utf-16", "utf-32")):
+        return data.decode("iso2022_jp_ext" if b"\x1b$B" in data and not label else codec, "replace")
+    # Legacy text is hardly ever valid UTF-8 by chance, while UTF-8 under a legacy label is common.
+    if codec in ("utf-8", "cp1252") or len(data) > 32:
+        try:
+            return data.decode("utf-8")
+        except UnicodeDecodeError:
+            pass
+    if codec == "utf-8" and data.decode("utf-8", "ignore").isascii():
+        codec = "cp1252"  # not one UTF-8 sequence in it
+    return data.decode(codec, "replace")
+
+
+@lru_cache(maxsize=256)
+def _codec(label: str) -> str:
+    label = label.strip("\"' \t").lower()
+    if not (label.isascii() and label.isprintable() and len(label) < 40):
+        return "utf-8"
+    known = webencodings.lookup(label)
+    if known and known.name not in ("replacement", "x-user-defined"):
+        label = known.codec_info.name
+    try:
+        name = codecs.lookup(label.replace("unicode-1-1-", "").removeprefix("x-")).name
+        if name in _NOT_CHARSETS:
+            return "utf-8"
+        b"a".decode(name, "replace")  # refuses base64, zlib and their like
+    except LookupError:
+        return "utf-8"
+    return _SUPERSETS.get(name, name)
