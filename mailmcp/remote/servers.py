@@ -2,13 +2,16 @@
 
 import ipaddress
 import re
+import socket
 import ssl
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from mailmcp.errors import Invalid
+import idna
+
+from mailmcp.errors import Invalid, Unavailable
 
 Security = Literal["tls", "starttls", "plain"]
 Protocol = Literal["imap", "smtp"]
@@ -91,7 +94,9 @@ def host_name(typed: str) -> str:
     """A host as DNS and certificates spell it. Raises ValueError for anything else."""
     if ":" in typed:
         return str(ipaddress.IPv6Address(typed))
-    name = typed.rstrip(".").encode("idna").decode().lower()
+    name = typed.rstrip(".").lower()
+    if not name.isascii():
+        name = idna.encode(name, uts46=True).decode()  # Python's own codec turns straße into strasse
     if len(name) > 253 or not HOST_NAME.fullmatch(name):
         raise ValueError("not a host name")
     return name
@@ -102,3 +107,31 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def unreachable(protocol: Protocol, server: Server, error: BaseException) -> Unavailable:
+    """Why a connection failed, and what to do about it."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        why = (
+            f"has a certificate that fails the check ({error.verify_message.rstrip('.')}). "
+            "Check the host name, or trust the server's own authority with --ca-file."
+        )
+    elif isinstance(error, ssl.SSLError) and error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        why = f"does not start with TLS on that port. Try {protocol}:// for STARTTLS, or another port."
+    elif isinstance(error, socket.gaierror):
+        why = "is not found in DNS. Check the host's spelling and this machine's network."
+    elif isinstance(error, ConnectionRefusedError):
+        why = "refused the connection. Check the host and port, and that the server is running."
+    elif isinstance(error, TimeoutError):
+        why = (
+            f"did not answer in time. Check the port, the scheme ({protocol}s:// or {protocol}://), "
+            "and that no firewall blocks it."
+        )
+    else:
+        why = "could not be reached, or broke off the connection. Check the host and port, or try later."
+    return Unavailable(f"The {protocol.upper()} server {server} {why}")
+
+
+def said(text: str) -> str:
+    """A server's own words, made fit to quote in a one-line error."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())
