@@ -1,0 +1,237 @@
+"""One signed-in IMAP connection, in the project's own terms.
+
+Every method raises `Rejected` when the server refuses, and `Unavailable` when the connection is lost.
+There is no CLOSE and no bare EXPUNGE here: both would erase other mail that is marked deleted.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+from mailmcp.errors import Invalid, Unavailable
+from mailmcp.remote.imap import folders, responses
+from mailmcp.remote.imap.folders import Folder, encode_name, quote
+from mailmcp.remote.imap.framing import Response
+from mailmcp.remote.imap.responses import Fetched, Status, uid_set
+from mailmcp.remote.imap.wire import Rejected, Wire, throttling
+
+UIDS_PER_COMMAND = 500  # keeps a line under the 8,000 bytes that RFC 7162 advises
+SHORT_PAUSE = 5.0  # seconds of throttling that a command sits out; a longer pause is the caller's
+NOT_IN_KEYWORDS = frozenset(' (){%*"\\]')
+
+
+class Connection:
+    def __init__(self, wire: Wire, capabilities: frozenset[str]) -> None:
+        self.capabilities = capabilities
+        self.gmail = "X-GM-EXT-1" in capabilities
+        self.condstore = not capabilities.isdisjoint({"CONDSTORE", "QRESYNC"})
+        self._wire = wire
+        self._folders: dict[str, Folder] = {}
+
+    @property
+    def closed(self) -> bool:
+        return self._wire.failure is not None
+
+    @property
+    def received(self) -> int:
+        """Bytes so far."""
+        return self._wire.received
+
+    def close(self) -> None:
+        self._wire.close()
+
+    async def logout(self) -> None:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._wire.run("LOGOUT")
+        self.close()
+
+    async def list_folders(self) -> list[Folder]:
+        # Roles are read whether or not SPECIAL-USE is advertised: Zoho and Gmail just send them.
+        old = "XLIST" in self.capabilities and "SPECIAL-USE" not in self.capabilities and not self.gmail
+        found = folders.listed(await self._run("LIST", '""', '"*"'))
+        if old:
+            # XLIST may translate the inbox's name, so only its roles are used.
+            with suppress(Rejected):
+                marked = {each.name: each for each in folders.listed(await self._run("XLIST", '""', '"*"'))}
+                found = [marked.get(each.name, each) for each in found]
+        self._folders = {folder.name: folder for folder in found}
+        return found
+
+    async def statuses(self, names: Collection[str]) -> dict[str, Status]:
+        """The counters of these folders, leaving out any that the server refuses."""
+        items = f"(MESSAGES UIDNEXT UIDVALIDITY UNSEEN{' HIGHESTMODSEQ' if self.condstore else ''})"
+        found = {}
+        if "LIST-STATUS" in self.capabilities and len(names) > 2:
+            with suppress(Rejected):
+                lines = await self._run("LIST", '""', '"*"', f"RETURN (STATUS {items})")
+                for line in responses.named(lines, b"STATUS"):
+                    found[folders.decode_name(folders.status_name(line))] = responses.status(line)
+        for name in names:
+            if name not in found:
+                with suppress(Rejected):
+                    for line in responses.named(
+                        await self._run("STATUS", self._name(name), items), b"STATUS"
+                    ):
+                        found[name] = responses.status(line)
+        return {name: found[name] for name in names if name in found}
+
+    async def select(self, name: str, *, write: bool = False) -> Status:
+        """Opens a folder, read-only unless `write`, and gives its counters as of now."""
+        options = ["(CONDSTORE)"] if "CONDSTORE" in self.capabilities else []
+        lines = await self._run("SELECT" if write else "EXAMINE", self._name(name), *options)
+        self._wire.news.clear()
+        return responses.selected(lines)
+
+    async def create(self, typed: str) -> str:
+        """Makes a folder unless it exists, and returns the server's name for it."""
+        existing = await self.list_folders()
+        name = folders.full_name(typed, existing, await self._prefix(existing))
+        for folder in existing:
+            if folder.name.casefold() in (name.casefold(), typed.casefold()):
+                return folder.name
+        await self._run("CREATE", self._name(name))
+        with suppress(Rejected):  # many mail programs show only subscribed folders
+            await self._run("SUBSCRIBE", self._name(name))
+        return name
+
+    async def uids(self, low: int = 1, high: int | None = None, since: int | None = None) -> list[int]:
+        """The UIDs from `low` to `high`, ascending. `since` narrows them roughly, and QQ ignores it."""
+        keys = [f"UID {low}:{high or '*'}"]
+        if since:
+            # SINCE compares days in the server's zone, so ask for one more.
+            day = format_datetime(datetime.fromtimestamp(since, UTC) - timedelta(days=1))
+            keys.append("SINCE " + "-".join(day.split()[1:4]))
+        found = responses.searched(await self._run("UID SEARCH", *keys))
+        # "n:*" matches the last message even when its UID is below n (RFC 3501 6.4.8).
+        return [uid for uid in found if low <= uid <= (high or uid)]
+
+    async def find(self, message_id: str) -> list[int]:
+        """The UIDs in the open folder that have this Message-ID and are not marked deleted."""
+        hits = responses.searched(await self._run("UID SEARCH", "HEADER Message-ID", quote(message_id)))
+        # SEARCH matches parts of a header, and QQ may ignore the key, so each hit is checked.
+        found = await self.fetch(hits[-UIDS_PER_COMMAND:], "FLAGS BODY.PEEK[HEADER.FIELDS (MESSAGE-ID)]")
+        return [
+            each.uid
+            for each in found.values()
+            if "\\Deleted" not in (each.flags or ())
+            and any(message_id.encode() in header for header in each.sections.values())
+        ]
+
+    async def fetch(self, uids: Collection[int], items: str) -> dict[int, Fetched]:
+        found: dict[int, Fetched] = {}
+        for chunk in _sets(uids):
+            found |= responses.fetched(await self._run("UID FETCH", chunk, f"(UID {items})"))
+        return {uid: found[uid] for uid in uids if uid in found}
+
+    @property
+    def flag_items(self) -> str:
+        """What to fetch for everything about a message that can change."""
+        return "FLAGS X-GM-LABELS" if self.gmail else "FLAGS"
+
+    async def flags(self, low: int, high: int, changed_since: int = 0) -> dict[int, Fetched]:
+        """The flags and labels of a range of UIDs, or of those changed since a CONDSTORE number."""
+        options = [f"(CHANGEDSINCE {changed_since})"] if changed_since else []
+        lines = await self._run("UID FETCH", f"{low}:{high}", f"(UID {self.flag_items})", *options)
+        found = responses.fetched(lines).items()
+        return {uid: each for uid, each in found if low <= uid <= high and each.flags is not None}
+
+    async def store(self, uids: Collection[int], flags: Iterable[str], *, add: bool) -> None:
+        """Adds or removes system flags and keywords."""
+        words = " ".join(
+            flag if flag.startswith("\\") and flag[1:].isalpha() else keyword(flag) for flag in flags
+        )
+        for chunk in _sets(uids):
+            await self._run("UID STORE", chunk, f"{'+' if add else '-'}FLAGS.SILENT", f"({words})")
+
+    async def label(self, uids: Collection[int], labels: Iterable[str], *, add: bool) -> None:
+        """Adds or removes Gmail labels."""
+        words = " ".join(quote(encode_name(label)) for label in labels)
+        for chunk in _sets(uids):
+            await self._run("UID STORE", chunk, f"{'+' if add else '-'}X-GM-LABELS", f"({words})")
+
+    async def move(self, uids: Collection[int], to: str) -> None:
+        for chunk in _sets(uids):
+            if "MOVE" in self.capabilities:
+                await self._run("UID MOVE", chunk, self._name(to))
+            else:
+                await self._run("UID COPY", chunk, self._name(to))
+                await self._remove(chunk)
+
+    async def copy(self, uids: Collection[int], to: str) -> None:
+        for chunk in _sets(uids):
+            await self._run("UID COPY", chunk, self._name(to))
+
+    async def remove(self, uids: Collection[int]) -> None:
+        """Erases these UIDs and no others. Without UIDPLUS they are only marked deleted."""
+        for chunk in _sets(uids):
+            await self._remove(chunk)
+
+    async def append(self, name: str, raw: bytes, flags: Iterable[str] = ()) -> int | None:
+        """Adds a message to a folder. Returns its UID where the server tells it."""
+        # Cyrus refuses a bare LF.
+        if raw.count(b"\n") != raw.count(b"\r\n"):
+            raw = raw.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        arguments = self._name(name), f"({' '.join(flags)})", f"{{{len(raw)}}}"
+        lines = await self._run("APPEND", *arguments, answers=(raw,))
+        return responses.number(responses.codes(lines).get("APPENDUID", b"").rpartition(b" ")[2]) or None
+
+    async def wait_for_news(self, seconds: float) -> bool:
+        """Waits in IDLE for a change to the open folder. False when `seconds` pass without one."""
+        if not self._wire.news.is_set():
+            reply = await self._wire.idle(seconds)
+            if not reply.ok:
+                raise throttling(reply.text) or Rejected(f"The IMAP server refused IDLE: {reply.text}")
+        if self._wire.failure:
+            raise self._wire.failure
+        heard = self._wire.news.is_set()
+        self._wire.news.clear()
+        return heard
+
+    async def _remove(self, chunk: str) -> None:
+        await self._run("UID STORE", chunk, "+FLAGS.SILENT", "(\\Deleted)")
+        if "UIDPLUS" in self.capabilities:
+            await self._run("UID EXPUNGE", chunk)
+
+    async def _prefix(self, existing: list[Folder]) -> str:
+        """What the server puts before the names of the user's own folders, such as "INBOX."."""
+        with suppress(Rejected, *responses.UNREADABLE):
+            # Asked even where it is not advertised: a refusal costs nothing, and a guess may be wrong.
+            for line in responses.named(await self._run("NAMESPACE"), b"NAMESPACE"):
+                return folders.decode_name(responses.values(line, len(b"* NAMESPACE "))[0][0][0])
+        under_inbox = "INBOX" + existing[0].separator
+        others = [folder.name for folder in existing[1:]]
+        return under_inbox if others and all(name.startswith(under_inbox) for name in others) else ""
+
+    def _name(self, name: str) -> str:
+        known = self._folders.get(name)
+        return quote(known.wire_name.decode(errors="replace") if known else encode_name(name))
+
+    async def _run(self, verb: str, *arguments: str, answers: tuple[bytes, ...] = ()) -> list[Response]:
+        for last_try in (False, False, True):
+            reply = await self._wire.run(verb, *arguments, answers=answers)
+            if reply.ok:
+                return reply.untagged
+            if not (pause := throttling(reply.text)):
+                break
+            if last_try or pause.seconds > SHORT_PAUSE:
+                raise pause
+            await asyncio.sleep(pause.seconds)
+        raise Rejected(f"The IMAP server refused {verb.removeprefix('UID ')}: {reply.text}")
+
+
+def keyword(label: str) -> str:
+    """A label as an IMAP keyword, which is an atom. Other scripts go as modified UTF-7, as in Thunderbird."""
+    if not label or NOT_IN_KEYWORDS.intersection(label):
+        raise Invalid(
+            'On this server a label cannot be empty or hold a space or any of ( ) { % * " \\ ]. '
+            "Choose another, such as to-do."
+        )
+    return encode_name(label)
+
+
+def _sets(uids: Collection[int]) -> list[str]:
+    ordered = sorted(uids)
+    return [uid_set(ordered[at : at + UIDS_PER_COMMAND]) for at in range(0, len(ordered), UIDS_PER_COMMAND)]

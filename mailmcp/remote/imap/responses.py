@@ -1,0 +1,162 @@
+"""Untagged responses as values. No I/O. A response that cannot be read is left out, never raised."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from imapclient.exceptions import ProtocolError
+from imapclient.response_parser import parse_response
+
+from mailmcp.remote.imap.folders import decode_name
+from mailmcp.remote.imap.framing import Response
+
+UNREADABLE = (ProtocolError, ValueError, TypeError, IndexError, OverflowError, RecursionError)
+
+_FETCH = re.compile(rb"\* \d+ (?:UID)?FETCH ", re.IGNORECASE)
+_EXISTS = re.compile(rb"\* (\d{1,10}) EXISTS", re.IGNORECASE)
+_CODE = re.compile(rb"\* OK \[([A-Z-]+) ?([^\]]*)\]", re.IGNORECASE)
+_SYSTEM_FLAGS = {flag.lower(): flag for flag in ("\\Seen", "\\Answered", "\\Flagged", "\\Deleted", "\\Draft")}
+
+
+@dataclass(frozen=True)
+class Status:
+    """A folder's counters. Zero stands for one that the server did not give."""
+
+    validity: int
+    next_uid: int
+    messages: int
+    modseq: int = 0
+    unseen: int = 0
+    keywords: bool = False  # new keywords can be stored; known only after SELECT
+
+
+@dataclass(slots=True)
+class Fetched:
+    """What FETCH said about one UID. None stands for an item that did not come."""
+
+    uid: int
+    flags: frozenset[str] | None = None
+    arrived: int | None = None
+    size: int | None = None
+    identity: str = ""  # X-GM-MSGID, else EMAILID
+    thread: str = ""  # X-GM-THRID
+    labels: frozenset[str] | None = None  # X-GM-LABELS
+    structure: Any = None
+    sections: dict[str, bytes] = field(default_factory=dict)  # "" is the whole message
+
+
+def values(response: Response, start: int) -> tuple[Any, ...]:
+    """The atoms, strings and lists of a response, from an offset in its first line."""
+    lines = [response.lines[0][start:], *response.lines[1:]]
+    return tuple(parse_response([*zip(lines, response.literals, strict=False), lines[-1]]))
+
+
+def named(responses: Iterable[Response], name: bytes) -> Iterator[Response]:
+    return (each for each in responses if each.lines[0][2 : len(name) + 3].upper().rstrip() == name)
+
+
+def codes(responses: Iterable[Response]) -> dict[str, bytes]:
+    """Bracketed response codes, such as UIDVALIDITY, with their arguments."""
+    matches = (_CODE.match(response.lines[0]) for response in responses)
+    return {match[1].upper().decode(): match[2] for match in matches if match}
+
+
+def capabilities(responses: Iterable[Response]) -> frozenset[str]:
+    lines = (each.lines[0].decode(errors="replace") for each in named(responses, b"CAPABILITY"))
+    return frozenset(word for line in lines for word in line.upper().split()[2:])
+
+
+def searched(responses: Iterable[Response]) -> list[int]:
+    """iCloud sends no SEARCH line at all when nothing matches."""
+    lines = (each.lines[0].partition(b"(")[0] for each in named(responses, b"SEARCH"))
+    return sorted({number(word) for line in lines for word in line.split()} - {0})
+
+
+def selected(responses: list[Response]) -> Status:
+    found = codes(responses)
+    counts = [int(match[1]) for each in responses if (match := _EXISTS.match(each.lines[0]))]
+    return Status(
+        validity=number(found.get("UIDVALIDITY", b"")),
+        next_uid=number(found.get("UIDNEXT", b"")),
+        messages=counts[-1] if counts else 0,
+        modseq=number(found.get("HIGHESTMODSEQ", b"")),
+        # Without PERMANENTFLAGS, every flag can be stored (RFC 3501 6.3.1).
+        keywords=b"\\*" in found.get("PERMANENTFLAGS", b"\\*"),
+    )
+
+
+def status(response: Response) -> Status:
+    words = response.lines[-1].rpartition(b"(")[2].rstrip(b") ").upper().split()
+    found = dict(zip(words[::2], words[1::2], strict=False))
+    names = (b"UIDVALIDITY", b"UIDNEXT", b"MESSAGES", b"HIGHESTMODSEQ", b"UNSEEN")
+    validity, next_uid, messages, modseq, unseen = (number(found.get(name, b"")) for name in names)
+    return Status(validity, next_uid, messages, modseq, unseen)
+
+
+def fetched(responses: Iterable[Response]) -> dict[int, Fetched]:
+    """By UID. Items come in any order, may be spread over responses, and mix with unasked ones."""
+    found: dict[int, Fetched] = {}
+    for response in responses:
+        if start := _FETCH.match(response.lines[0]):
+            with suppress(*UNREADABLE):
+                flat = values(response, start.end())[0]
+                items = {
+                    _bytes(name).upper(): value for name, value in zip(flat[::2], flat[1::2], strict=True)
+                }
+                if uid := number(_bytes(items.get(b"UID"))):
+                    _fill(found.setdefault(uid, Fetched(uid)), items)
+    return found
+
+
+def _fill(message: Fetched, items: dict[bytes, Any]) -> None:
+    for name, value in items.items():
+        if value is None:
+            continue
+        if name == b"FLAGS":
+            flags = (decode_name(_bytes(flag)) for flag in value)
+            # \Recent belongs to the session, not to the message.
+            message.flags = frozenset(
+                _SYSTEM_FLAGS.get(f.lower(), f) for f in flags if f.lower() != "\\recent"
+            )
+        elif name == b"INTERNALDATE":
+            with suppress(*UNREADABLE):
+                message.arrived = int(parsedate_to_datetime(_bytes(value).decode()).timestamp())
+        elif name == b"RFC822.SIZE":
+            message.size = number(_bytes(value))
+        elif name == b"X-GM-MSGID":
+            message.identity = decode_name(_bytes(value))
+        elif name == b"EMAILID":
+            message.identity = message.identity or decode_name(_bytes(value[0]))
+        elif name == b"X-GM-THRID":
+            message.thread = decode_name(_bytes(value))
+        elif name == b"X-GM-LABELS":
+            message.labels = frozenset(decode_name(_bytes(label)) for label in value)
+        elif name == b"BODYSTRUCTURE":
+            message.structure = value
+        elif name.startswith(b"BODY["):
+            message.sections[name[5:].partition(b"]")[0].decode()] = _bytes(value)
+
+
+def _bytes(value: object) -> bytes:
+    """The parser makes a number of a label such as 2024, and None of one named NIL."""
+    return value if isinstance(value, bytes) else b"NIL" if value is None else str(value).encode()
+
+
+def number(digits: bytes) -> int:
+    """Zero for anything that a 64-bit column could not hold."""
+    value = int(digits) if digits.isdigit() and len(digits) < 20 else 0
+    return value if value < 2**63 else 0
+
+
+def uid_set(uids: Iterable[int]) -> str:
+    """1, 2, 3, 7 as "1:3,7"."""
+    runs: list[list[int]] = []
+    for uid in sorted(set(uids)):
+        if runs and runs[-1][1] == uid - 1:
+            runs[-1][1] = uid
+        else:
+            runs.append([uid, uid])
+    return ",".join(str(low) if low == high else f"{low}:{high}" for low, high in runs)

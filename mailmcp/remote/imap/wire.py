@@ -1,0 +1,223 @@
+"""aioimaplib's protocol with its reader replaced: one command at a time, each under a deadline.
+
+The library's reader recurses once per line, deletes "* " from data, drops responses that are not named
+like the command, and leaves commands waiting when the connection goes.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from aioimaplib import aioimaplib
+
+from mailmcp.errors import MailError, Unavailable
+from mailmcp.remote.imap.framing import MAX_RESPONSE, Framer, Response, too_much
+from mailmcp.remote.servers import said
+
+# At DEBUG the library logs tokens, passwords and mail.
+aioimaplib.log.setLevel(logging.WARNING)
+
+SILENCE_SECONDS = 60.0  # a command fails when the server says nothing for this long
+COMMAND_SECONDS = 1200.0  # or when it takes this long in all
+SLOW_UPLOAD = 50_000  # bytes a second; the server is rightly silent while we send
+RESPONSE_OVERHEAD = 200  # bytes of memory that even an empty response takes
+
+_NEWS = re.compile(rb"\* (?:\d+ (?:EXISTS|EXPUNGE|FETCH)|VANISHED)\b", re.IGNORECASE)
+_THROTTLED = re.compile(r"throttl|bandwidth limit|rate limit|too many (?:commands|requests)", re.IGNORECASE)
+_BACK_OFF = re.compile(r"(\d{1,9}) milliseconds")
+
+
+class Rejected(MailError):
+    """The server refused one command. The connection is still good."""
+
+
+class Throttled(Unavailable):
+    """The provider wants a pause."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The provider is limiting this account. Try again in {seconds:.0f} seconds.")
+        self.seconds = seconds
+
+
+@dataclass(frozen=True)
+class Reply:
+    ok: bool
+    text: str  # of the tagged line, safe to show
+    untagged: list[Response]
+
+
+def throttling(text: str) -> Throttled | None:
+    """Reads a refusal or a farewell. Microsoft names the wait; Gmail does not."""
+    if not _THROTTLED.search(text):
+        return None
+    named = _BACK_OFF.search(text)
+    return Throttled(min(int(named[1]) / 1000, 3600) if named else 600)
+
+
+def _shown(text: bytes) -> str:
+    return said(text[:1000].decode(errors="replace"))
+
+
+class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(asyncio.get_running_loop())
+        self.greeting = b""
+        self.news = asyncio.Event()  # the selected folder changed, or the connection ended
+        self.failure: Unavailable | None = None
+        self.received = 0  # bytes
+        self._framer = Framer()
+        self._greeted = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._command: aioimaplib.Command | None = None
+        self._untagged: list[Response] = []
+        self._kept = 0
+        self._answers: list[bytes] = []  # to the server's next "+" lines
+        self._invited = asyncio.Event()
+        self._farewell = ""
+        self._silence: asyncio.Timeout | None = None
+
+    async def greeted(self) -> None:
+        async with self._deadline():
+            await self._greeted.wait()
+
+    async def run(self, verb: str, *arguments: str, answers: tuple[bytes, ...] = ()) -> Reply:
+        """Sends one command. `answers` go out one by one as the server asks for more."""
+        async with self._turn:
+            command = self._begin(verb, arguments, answers)
+            async with self._deadline(sum(map(len, answers)) / SLOW_UPLOAD):
+                await command.wait()
+            return self._reply(command)
+
+    async def idle(self, seconds: float) -> Reply:
+        """Waits in IDLE (RFC 2177) until there is news, or for `seconds`."""
+        async with self._turn:
+            command = self._begin("IDLE", (), ())
+            try:
+                async with self._deadline():
+                    await self._invited.wait()
+                if self._command:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(seconds):
+                            await self.news.wait()
+                if self._command:
+                    self.send("DONE")
+                async with self._deadline():
+                    await command.wait()
+            except asyncio.CancelledError:
+                self.close()
+                raise
+            return self._reply(command)
+
+    def forget_plain_text(self) -> None:
+        """Bytes that came before TLS must not be read as if they came inside it."""
+        self._framer = Framer()
+
+    def close(self, failure: Unavailable | None = None) -> None:
+        """Drops the connection, and fails whatever waits on it."""
+        if self.failure:
+            return
+        self.failure = failure or Unavailable("The connection to the IMAP server was closed. Try again.")
+        if self.transport:
+            self.transport.abort()
+        self._finish(b"", "LOST")
+        self._greeted.set()
+        self.news.set()
+
+    def data_received(self, data: bytes) -> None:
+        self.received += len(data)
+        if self._silence and not self._silence.expired():
+            self._silence.reschedule(max(self._silence.when() or 0, self.loop.time() + SILENCE_SECONDS))
+        try:
+            for response in self._framer.feed(data):
+                self._handle(response)
+        except Unavailable as failure:
+            self.close(failure)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        why = f" ({self._farewell})" if self._farewell else ""
+        lost = Unavailable(f"The IMAP server closed the connection{why}. Try again shortly.")
+        self.close(throttling(self._farewell) or lost)
+
+    def _handle(self, response: Response) -> None:
+        line = response.lines[0]
+        tag, _, rest = line[:1000].partition(b" ")
+        status, _, text = rest.partition(b" ")
+        if tag == b"*" and status.upper() == b"BYE":
+            self._farewell = _shown(text)
+            if not (self._command and self._command.name == "LOGOUT"):
+                self.connection_lost(None)
+        elif not self.greeting:
+            if tag != b"*":
+                raise Unavailable("That server does not speak IMAP. Check the host and the port.")
+            self.greeting = line
+            self._greeted.set()
+        elif tag == b"*":
+            self._keep(response, status.upper(), text)
+        elif self._command and tag.startswith(b"+"):
+            self._invited.set()
+            if self._answers:
+                self.transport.writelines([self._answers.pop(0), b"\r\n"])
+        elif self._command and tag == self._command.tag.encode():
+            # Whole, since COPYUID can be long.
+            self._finish(line[len(tag) + len(status) + 2 :], status.upper().decode(errors="replace"))
+
+    def _keep(self, response: Response, status: bytes, text: bytes) -> None:
+        if _NEWS.match(response.lines[0]):
+            self.news.set()
+        if not self._command or self._command.name == "IDLE":
+            return
+        if status == b"BAD" and self._command.name == "ID":
+            self._finish(text, "BAD")  # ukr.net never sends the tagged reply
+            return
+        self._untagged.append(response)
+        self._kept += response.size + RESPONSE_OVERHEAD
+        if self._kept > MAX_RESPONSE + 2**20:
+            raise too_much()
+
+    def _begin(self, verb: str, arguments: tuple[str, ...], answers: tuple[bytes, ...]) -> aioimaplib.Command:
+        if self.failure:
+            raise self.failure
+        # Command refuses CR, LF and NUL, so no argument can start a second command.
+        self._command = aioimaplib.Command(verb, self.new_tag(), *arguments, loop=self.loop)
+        self._untagged, self._kept, self._answers = [], 0, list(answers)
+        self._invited.clear()
+        self.send(str(self._command))
+        return self._command
+
+    def _finish(self, text: bytes, status: str) -> None:
+        if self._command:
+            self._command.close(text, status)
+            self._command = None
+        self._invited.set()
+
+    def _reply(self, command: aioimaplib.Command) -> Reply:
+        status, (text,) = command.response
+        untagged, self._untagged = self._untagged, []
+        # Response codes read the same on the tagged line as on an untagged OK.
+        untagged.append(Response([b"* OK " + text], [], len(text)))
+        return Reply(status == "OK", _shown(text), untagged)
+
+    @asynccontextmanager
+    async def _deadline(self, extra: float = 0) -> AsyncIterator[None]:
+        """A command that was given up may still run, so its connection is never used again."""
+        command = self._command
+        try:
+            async with (
+                asyncio.timeout(COMMAND_SECONDS + extra),
+                asyncio.timeout(SILENCE_SECONDS + extra) as silence,
+            ):
+                self._silence = silence
+                yield
+        except TimeoutError:
+            self.close(Unavailable("The IMAP server stopped answering. Try again shortly."))
+        except asyncio.CancelledError:
+            self.close()
+            raise
+        finally:
+            self._silence = None
+        # An answer that came just before the connection ended still counts.
+        if self.failure and (command is None or command.response.result in ("LOST", "Init")):
+            raise self.failure
