@@ -1,0 +1,114 @@
+"""What each `operator:value` of a query means."""
+
+import re
+from datetime import datetime, tzinfo
+from difflib import get_close_matches
+
+from mailmcp.errors import Invalid
+from mailmcp.query import dates, tokens
+from mailmcp.query.tree import ANYWHERE, Bound, Folder, Is, Label, Me, Node, Not, Words
+
+PEOPLE = ("from", "to", "cc", "bcc")
+FIELDS = (*PEOPLE, "subject", "list", "filename")
+DATES = ("after", "before")
+AGES = ("newer_than", "older_than")
+SIZES = ("larger", "smaller")
+OPERATORS = (*FIELDS, "in", "label", "is", "has", *DATES, *AGES, *SIZES)
+
+_SYNONYMS = {"since": "after", "newer": "after", "older": "before", "size": "larger", "folder": "in"}
+_SYNONYMS |= {"newer-than": "newer_than", "older-than": "older_than"}
+# Taken for plain words, these would find nothing and give no sign of why.
+_GMAIL_ONLY = ("category", "deliveredto", "rfc822msgid")
+
+_STATES: dict[str, Node] = {
+    "unread": Is("unread"),
+    "read": Not(Is("unread")),
+    "flagged": Is("flagged"),
+    "starred": Is("flagged"),
+    "answered": Is("answered"),
+    "unanswered": Is("unanswered"),
+    "awaiting": Is("awaiting"),
+}
+_ADDRESS = re.compile(r"(?:[^<>]*<)?([^\s<>@*]+@[^\s<>@*.,]+(?:\.[^\s<>@*.,]+)+)>?,?")
+_SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([kmg])i?)?b?")
+
+
+def operator_named(name: str) -> str | None:
+    name = name.lower()
+    return name if name in OPERATORS else _SYNONYMS.get(name)
+
+
+def refuse_near_miss(name: str) -> None:
+    """`form:olena` is more likely a slip than a text."""
+    name = name.lower()
+    if name in _GMAIL_ONLY:
+        raise Invalid(f"{name}: is not supported. The operators are {', '.join(OPERATORS)}.")
+    if close := get_close_matches(name, OPERATORS, n=1, cutoff=0.75):
+        raise Invalid(f"{name}: is not an operator. Write {close[0]}:, or put the text in quotes.")
+
+
+def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
+    value = value.strip()
+    lower = value.lower()
+    if not value:
+        raise Invalid(f"{operator}: has no value. Put one after the colon.")
+    if operator in FIELDS:
+        return _in_field(operator, value)
+    if operator == "in":
+        return Folder(ANYWHERE if lower == ANYWHERE else value)
+    if operator == "label":
+        return Label(value)
+    if operator == "is":
+        if lower not in _STATES:
+            raise Invalid(f"is: takes one of {', '.join(_STATES)}.")
+        return _STATES[lower]
+    if operator == "has":
+        if lower not in ("attachment", "attachments"):
+            raise Invalid("has: takes only attachment. For a kind of file, write filename:pdf.")
+        return Is("attachment")
+    if operator in SIZES:
+        return Bound("larger" if operator == "larger" else "smaller", _size(lower))
+    when = now.timestamp()
+    if operator in AGES:
+        when -= dates.duration(value, m_is_month=True).total_seconds()
+    else:
+        when = dates.moment(value, zone, now).timestamp()
+    return Bound("after" if operator in ("after", "newer_than") else "before", int(when))
+
+
+def words(text: str, field: str = "") -> Words | None:
+    """The phrase that a text makes, or None if it is all punctuation."""
+    terms = tokens.terms(text)
+    if not terms:
+        return None
+    prefix = text.endswith("*")
+    folded = " ".join(tokens.fold(text).split())
+    if tokens.UNSPACED.match(folded[-1]):
+        # In the mail the run may go on, and then its last character is the start of a pair.
+        if len(folded) > 1 and tokens.UNSPACED.match(folded[-2]):
+            terms.pop()
+        else:
+            prefix = True
+    if field:
+        return Words(tuple(tokens.in_field(field, term) for term in terms), prefix)
+    return Words(tuple(terms), prefix, folded)
+
+
+def _in_field(field: str, value: str) -> Node:
+    if field in PEOPLE:
+        if value.lower() == "me":
+            return Me(field)
+        if address := _ADDRESS.fullmatch(value):
+            return Words((tokens.whole_address(field, address[1]),))
+    found = words(value, field)
+    if not found:
+        raise Invalid(f"{field}: needs letters or digits, as punctuation is not searched.")
+    return found
+
+
+def _size(value: str) -> int:
+    size = _SIZE.fullmatch(value)
+    if not size:
+        raise Invalid("A size is a number of bytes, or has a unit, as in 500K or 2.5M.")
+    scale = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}[size[2]]
+    return min(int(float(size[1]) * scale), 2**31 - 1)  # no mail is larger, and it fits any integer column

@@ -1,0 +1,204 @@
+"""The query language, which is Gmail's. As there, OR binds tighter than standing side by side.
+
+sequence = { choice | "AND" }
+choice   = single { "OR" single }
+single   = ("-" | "NOT") single | operator ":" single | "(" sequence ")" | "{" sequence "}" | phrase | word
+"""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from typing import NoReturn
+
+from mailmcp.errors import Invalid
+from mailmcp.query import operators
+from mailmcp.query.tree import EVERYTHING, And, Node, Not, Or, Words, leaves
+
+MAX_LENGTH = 8_000
+MAX_CONDITIONS = 200
+MAX_DEPTH = 12
+
+_CLOSERS = {"(": ")", "{": "}"}
+_QUOTES = {'"': '"”', "“": '”“"', "”": '”"', "„": '“”"', "«": "»"}
+_SPACE = re.compile(r"\s*")
+_KEYWORD = re.compile(r'(?:OR|AND|NOT)(?=[\s(){}"]|$)')
+_MINUS = re.compile(r"-(?=[^\s)}-])")
+_NAME = re.compile(r"([A-Za-z][A-Za-z0-9_-]{1,15}):(?!//)")
+# Brackets that open and close inside a word belong to it, as in a URL or f(x).
+_WORD = re.compile(r"[^\s(){}]+(?:(?:\([^\s(){}]*\)|\{[^\s(){}]*\})[^\s(){}]*)*")
+_SINGLE_QUOTED = re.compile(r"'([^']+)'(?=[\s)}]|$)")
+_CONTROLS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
+    """Raises only Invalid. An empty query matches everything."""
+    if len(query) > MAX_LENGTH:
+        raise Invalid(f"The query has {len(query):,} characters, and the limit is {MAX_LENGTH:,}. Split it.")
+    query = _CONTROLS.sub(" ", query)
+    if query.strip() in ("", "*"):
+        return EVERYTHING
+    node = _Parser(query, zone, now or datetime.now(UTC)).whole()
+    if sum(1 for _ in leaves(node)) > MAX_CONDITIONS:
+        raise Invalid(f"The query has more than {MAX_CONDITIONS} words and conditions. Split it.")
+    return node
+
+
+class _Parser:
+    """Methods return None for bare punctuation. `operator` is the one in force, as in from:(a OR b)."""
+
+    def __init__(self, text: str, zone: tzinfo, now: datetime) -> None:
+        self.text, self.zone, self.now = text, zone, now
+        self.at = 0
+        self.depth = 0
+
+    def whole(self) -> Node:
+        node = self.sequence("")
+        if self.peek():
+            self.fail(self.at, "This bracket closes nothing. Remove it, or put the text in quotes.")
+        return node or self.nothing(0)
+
+    def sequence(self, operator: str, join: type[And | Or] = And) -> Node | None:
+        parts: list[Node] = []
+        punctuation = None
+        while self.peek() not in ("", ")", "}"):
+            start = self.at
+            if parts and self.keyword("AND"):
+                self.expect_more(start, "AND")
+            if part := self.choice(operator):
+                parts.append(part)
+            else:
+                punctuation = start
+        # The & of `R & D` can go, but `in:inbox ???` must not come to mean the whole inbox.
+        if punctuation is not None and parts and not any(isinstance(part, Words) for part in parts):
+            self.nothing(punctuation)
+        return _joined(join, parts) if parts else None
+
+    def choice(self, operator: str) -> Node | None:
+        start = self.at
+        first = self.single(operator)
+        others = []
+        while self.keyword("OR"):
+            self.expect_more(self.at - 2, "OR")
+            at = self.at
+            others.append(self.single(operator) or self.nothing(at))
+        return _joined(Or, [first or self.nothing(start), *others]) if others else first
+
+    def single(self, operator: str) -> Node | None:
+        character, start = self.peek(), self.at
+        if self.take(_MINUS) or self.keyword("NOT"):
+            self.expect_more(start, "NOT")
+            self.descend(start)
+            part = self.single(operator)
+            self.depth -= 1
+            return part and Not(part)
+        if keyword := _KEYWORD.match(self.text, start):
+            self.fail(start, f"{keyword[0]} needs something before it. To find the word, put it in quotes.")
+        if character in _CLOSERS:
+            return self.group(operator)
+        if not operator and (name := _NAME.match(self.text, start)):
+            if known := operators.operator_named(name[1]):
+                self.at = name.end()
+                return self.operand(known, start)
+            if self.text[name.end() : name.end() + 1].strip():
+                try:
+                    operators.refuse_near_miss(name[1])
+                except Invalid as error:
+                    self.fail(start, str(error))
+        if operator and operator not in operators.FIELDS:
+            return self.condition(operator, start)
+        value = self.value()
+        if operator and operators.words(value):
+            return self.meaning(operator, value, start)
+        return operators.words(value)
+
+    def group(self, operator: str) -> Node | None:
+        start, opener = self.at, self.text[self.at]
+        self.at += 1
+        self.descend(start)
+        node = self.sequence(operator, And if opener == "(" else Or)
+        self.depth -= 1
+        if self.peek() != _CLOSERS[opener]:
+            self.fail(start, f"This bracket is never closed. Add {_CLOSERS[opener]}, or quote the text.")
+        self.at += 1
+        return node
+
+    def operand(self, operator: str, start: int) -> Node:
+        colon = self.at
+        following = self.peek()
+        # `from: olena` is common, but in `from: is:unread` the value was forgotten.
+        name = _NAME.match(self.text, self.at)
+        forgotten = self.at > colon and name and operators.operator_named(name[1])
+        if following in ("", ")", "}") or forgotten:
+            self.fail(start, f"{operator}: has no value. Put one after the colon.")
+        if following in _CLOSERS:
+            return self.group(operator) or self.nothing(start)
+        return self.condition(operator, start)
+
+    def condition(self, operator: str, start: int) -> Node:
+        quoted = self.take(_SINGLE_QUOTED)
+        value = quoted[1] if quoted else self.value()
+        if operator in (*operators.DATES, *operators.AGES, *operators.SIZES):
+            # `after:5 March 2026` and `larger:5 MB` go on past the space.
+            following = re.match(r"(?: +[\w,.]+(?![^\s)}])){0,3}", self.text[self.at : self.at + 40])
+            more = re.findall(r" +\S+", following[0]) if following else []
+            if operator in operators.DATES and re.search(r"\d{4}|day$", value.lower()):
+                more = []
+            while more:
+                with suppress(Invalid):
+                    node = operators.condition(operator, value + "".join(more), self.zone, self.now)
+                    self.at += len("".join(more))
+                    return node
+                more.pop()
+        return self.meaning(operator, value, start)
+
+    def meaning(self, operator: str, value: str, start: int) -> Node:
+        try:
+            return operators.condition(operator, value, self.zone, self.now)
+        except Invalid as error:
+            self.fail(start, str(error))
+
+    def value(self) -> str:
+        """A word, or what stands in quotes, with a star after them if there is one."""
+        start = self.at
+        closers = _QUOTES.get(self.text[start])
+        if not closers:
+            self.take(_WORD)
+            return self.text[start : self.at]
+        self.at += 1
+        phrase = self.take(re.compile(rf"([^{closers}]*)[{closers}](\*?)"))
+        if not phrase:
+            self.fail(start, "This quote is never closed. Add the closing quote.")
+        return phrase[1] + phrase[2]
+
+    def peek(self) -> str:
+        self.take(_SPACE)
+        return self.text[self.at : self.at + 1]
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self.text, self.at):
+            self.at = found.end()
+        return found
+
+    def keyword(self, word: str) -> bool:
+        self.peek()
+        return self.text.startswith(word, self.at) and bool(self.take(_KEYWORD))
+
+    def expect_more(self, start: int, keyword: str) -> None:
+        if self.peek() in ("", ")", "}"):
+            self.fail(start, f"{keyword} needs something after it. To find the word, put it in quotes.")
+
+    def descend(self, start: int) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            self.fail(start, f"Brackets and negations nest at most {MAX_DEPTH} deep. Flatten the query.")
+
+    def nothing(self, start: int) -> NoReturn:
+        self.fail(start, "There are no letters or digits here, and punctuation is not searched. Remove it.")
+
+    def fail(self, at: int, reason: str) -> NoReturn:
+        raise Invalid(f"Bad query at character {at + 1} ({self.text[at : at + 24]!r}): {reason}") from None
+
+
+def _joined(join: type[And | Or], parts: list[Node]) -> Node:
+    flat = [inner for part in parts for inner in (part.parts if isinstance(part, join) else (part,))]
+    return flat[0] if len(flat) == 1 else join(tuple(flat))

@@ -1,0 +1,61 @@
+"""A line of a message's text around what the query matched."""
+
+import re
+
+from mailmcp.query import tokens
+from mailmcp.query.tree import Node, Words, leaves
+
+LENGTH = 120
+_LEAD = 30  # characters shown before the match
+_BLANK = re.compile(r"\s", re.ASCII)
+_LINK_TARGET = re.compile(r"\]\([^\s)]*\)")
+
+
+def sought(query: Node) -> list[re.Pattern[str]]:
+    """Patterns for the words that a query asks for in a body, to run on folded text."""
+    phrases = [leaf for leaf, wanted in leaves(query) if wanted and isinstance(leaf, Words) and leaf.shown]
+    return [_pattern(phrase) for phrase in phrases[:10]]
+
+
+def snippet(text: str, patterns: list[re.Pattern[str]]) -> str | None:
+    """The text around the first pattern that it holds, or None where only a header matched."""
+    text = text[: tokens.MAX_TEXT]
+    folded = tokens.fold(text)
+    for pattern in patterns:
+        if found := pattern.search(folded):
+            at = found.start() if text.isascii() else _unfolded(text, folded, found.start())
+            return _around(text, at)
+    return None
+
+
+def opening(text: str) -> str:
+    return _around(text, 0)
+
+
+def _pattern(phrase: Words) -> re.Pattern[str]:
+    first, *others = map(re.escape, phrase.shown.split())
+    # The look behind follows the first word, so that the search can skip ahead to that literal.
+    start = "" if tokens.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
+    open_ended = phrase.prefix or tokens.UNSPACED.match(phrase.shown[-1])
+    end = "" if open_ended else r"(?![0-9a-z\u0370-\u0dff])"
+    return re.compile(r"\s*".join([first + start, *others]) + end)
+
+
+def _unfolded(text: str, folded: str, at: int) -> int:
+    """Folding changes lengths but keeps each blank, so count those, and estimate within the last word."""
+    rest = _BLANK.split(text, blanks)[-1] if (blanks := folded.count("\n", 0, at)) else text
+    start, end = folded.rfind("\n", 0, at) + 1, folded.find("\n", at)
+    word = _BLANK.split(rest, 1)[0]
+    return len(text) - len(rest) + (at - start) * len(word) // ((end if end >= 0 else len(folded)) - start)
+
+
+def _around(text: str, at: int) -> str:
+    start = max(0, at - _LEAD)
+    if start and (blank := _BLANK.search(text, start, at)):
+        start = blank.end()
+    end = at + 8 * LENGTH
+    line = " ".join(_LINK_TARGET.sub("]", text[start:end]).split())
+    if len(line) > LENGTH or end < len(text):
+        cut = line.rfind(" ", LENGTH - 20, LENGTH)
+        line = line[: cut if cut > 0 else LENGTH] + "…"
+    return "…" + line if start else line

@@ -1,0 +1,76 @@
+"""A query, parsed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Words:
+    """Index terms that stand next to each other in this order."""
+
+    terms: tuple[str, ...]
+    prefix: bool = False  # the last term may go on
+    shown: str = ""  # the folded text to look for when making a snippet; empty for a header
+
+
+@dataclass(frozen=True)
+class Me:
+    """`from:me`: which addresses those are depends on the mailbox."""
+
+    field: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str  # or a role, or ANYWHERE
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True)
+class Is:
+    state: str
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A date in seconds since 1970, or a size in bytes."""
+
+    kind: Literal["after", "before", "larger", "smaller"]
+    value: int
+
+
+@dataclass(frozen=True)
+class Not:
+    part: "Node"
+
+
+@dataclass(frozen=True)
+class And:
+    parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Or:
+    parts: tuple["Node", ...]
+
+
+Node = Words | Me | Folder | Label | Is | Bound | Not | And | Or
+
+ANYWHERE = "anywhere"
+EVERYTHING = And(())
+
+
+def leaves(node: Node, wanted: bool = True) -> Iterator[tuple[Node, bool]]:
+    """Each condition of a query, and whether it is asked for or ruled out."""
+    if isinstance(node, And | Or):
+        for part in node.parts:
+            yield from leaves(part, wanted)
+    elif isinstance(node, Not):
+        yield from leaves(node.part, not wanted)
+    else:
+        yield node, wanted

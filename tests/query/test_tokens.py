@@ -1,0 +1,79 @@
+import pickle
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mailmcp.mime.values import Address, Content
+from mailmcp.query import snippets, tokens
+from mailmcp.query.parser import parse
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Crème BRÛLÉE, Straße; Łódź", "creme brulee strasse lodz"),
+        ("cafe\u0301 İstanbul Việt", "café istanbul viet"),
+        ("ΟΔΌΣ", "οδοσ"),
+        ("П’ЯТНИЦЯ мʼята за\u0301мок и\u0306од", "п'ятниця м'ята замок йод"),
+        ("أَحْمَد ٢٠٢٦", "احمد 2026"),
+        ("ｆｕｌｌ ﬁle ｶﾞｲﾄﾞ", "full file ガイド"),
+        ("హైదరాబాద్\u200cలో", "హైదరాబాద్లో"),
+    ],
+)
+def test_spellings_of_one_word_give_one_term(one, other):
+    assert tokens.terms(one) == tokens.terms(other)
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("Київ й", ["київ", "й"]),
+        ("हिन्दी किताब।", ["हिन्दी", "किताब"]),
+        ("తెలుగు భాష", ["తెలుగు", "భాష"]),
+        ("iPhone東京都。", ["iphone", "東京", "京都", "都"]),
+        ("olena_k+news@mail.example.org", ["olena", "k", "news", "mail", "example", "org"]),
+        ("done🎉", ["done", "🎉"]),
+    ],
+)
+def test_words_are_cut_where_their_script_cuts_them(text, terms):
+    assert tokens.terms(text) == terms
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.text(st.characters()))
+def test_no_term_holds_query_syntax(text):
+    document = tokens.document(Content(subject=text, text=text, sender=Address(text, text)))
+    assert re.fullmatch(r"[a-z0-9_ \x80-\ud7ff\ue000-\U0010ffff]*", document.terms)
+    assert pickle.loads(pickle.dumps(document)) == document
+
+
+@pytest.mark.parametrize(
+    "text", ["ﷺ" * 100_000, "x" * 3_000_000, "a" + "\u0301\u0316" * 100_000], ids=["wide", "word", "marks"]
+)
+def test_a_document_of_any_text_fits_postgresql(text):
+    terms = tokens.document(Content(text=text)).terms
+    assert 0 < len(terms.encode()) <= tokens.MAX_BYTES
+    assert max(map(len, terms.split())) <= tokens.MAX_WORD
+
+
+@pytest.mark.parametrize(
+    ("filler", "match", "query"),
+    [
+        ("planet subplan ", "the PLAN,\n  agreed", '"plan agreed"'),
+        ("planet subplan ", "the Plan", "plan"),
+        ("Straße… ﬁn ", "Crème brûlée", "creme"),
+        ("підрахунок ", "Рахунок сплачено", "рахун*"),
+        ("今日は晴れです。", "東京都の会議", "京都"),
+    ],
+)
+def test_a_snippet_shows_the_match_as_it_was_written(filler, match, query):
+    found = snippets.snippet(f"{filler * 200}{match} {filler * 200}", snippets.sought(parse(query)))
+    assert " ".join(match.split()) in found
+    assert found[0] == found[-1] == "…"
+    assert len(found) <= snippets.LENGTH + 2
+
+
+def test_words_that_are_ruled_out_or_in_headers_make_no_snippet():
+    assert snippets.snippet("plan budget", snippets.sought(parse("-plan subject:budget"))) is None
