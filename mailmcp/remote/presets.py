@@ -1,0 +1,55 @@
+"""What is known about the large providers. The facts are in presets.toml."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from mailmcp.remote.servers import Server, is_loopback
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    imap: Server
+    smtp: Server
+    advice: str  # what the owner must do at the provider first
+    domains: Sequence[str] = ()
+    mx: Sequence[str] = ()  # a domain whose MX hosts lie under one of these is hosted here
+    other_hosts: Sequence[str] = ()
+    oauth: Literal["google", "microsoft"] | None = None
+    passwords: bool = True
+    short_imap_user: bool = False  # IMAP wants only the part before the @
+    files_sent: bool = False  # SMTP puts the copy in Sent, so ours would be a second one
+
+
+@cache
+def presets() -> list[Preset]:
+    tables = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
+    merged = [tables.get(table.pop("like", None), {}) | table for table in tables.values()]
+    return [Preset(**row | {key: Server.parse(row[key]) for key in ("imap", "smtp")}) for row in merged]
+
+
+def for_domain(domain: str) -> Preset | None:
+    return next((preset for preset in presets() if domain in preset.domains), None)
+
+
+def for_mx(host: str) -> Preset | None:
+    return next((preset for preset in presets() if any(within(host, zone) for zone in preset.mx)), None)
+
+
+def for_server(server: Server) -> Preset | None:
+    """The provider behind a server, however the owner came by its address."""
+    for preset in presets():
+        if is_loopback(server.host):
+            if is_loopback(preset.imap.host) and server.port == preset.imap.port:
+                return preset
+        elif server.host in (preset.imap.host, preset.smtp.host, *preset.other_hosts):
+            return preset
+    return None
+
+
+def within(host: str, zone: str) -> bool:
+    return f".{host}".endswith(f".{zone}")
