@@ -1,0 +1,78 @@
+"""What a tool is: a function of mail/, its arguments, its scope and its description."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from mailmcp.agent.schemas import plain_schema
+from mailmcp.errors import Invalid
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.results import Result
+
+
+class Arguments(BaseModel):
+    """A tool's arguments. The docstring of a subclass is the tool's description."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        # Some hosts make the model fill in every argument, with null for those it does not want.
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Tool:
+    # Takes the caller, then the arguments by name. It gives the tool its name and its output schema.
+    function: Callable[..., Awaitable[Result]]
+    scope: str
+    arguments: type[Arguments]
+    read_only: bool = False
+    destructive: bool = False
+    idempotent: bool = True
+    open_world: bool = False  # reaches other people
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "description": " ".join((inspect.getdoc(self.arguments) or "").split()),
+            "inputSchema": plain_schema(self.arguments, "validation"),
+            "outputSchema": plain_schema(get_type_hints(self.function)["return"], "serialization"),
+            "annotations": {
+                "title": self.name.replace("_", " ").capitalize(),
+                "readOnlyHint": self.read_only,
+                "destructiveHint": self.destructive,
+                "idempotentHint": self.idempotent,
+                "openWorldHint": self.open_world,
+            },
+        }
+
+    async def call(self, caller: Caller, given: dict[str, Any]) -> Result:
+        caller.require(self.scope)
+        try:
+            arguments = self.arguments.model_validate(given)
+        except ValidationError as error:
+            raise Invalid(self._explain(error)) from None
+        return await self.function(caller, **dict(arguments))
+
+    def _explain(self, error: ValidationError) -> str:
+        faults = []
+        for fault in error.errors()[:3]:
+            name = ".".join(str(step) for step in fault["loc"])[:80]
+            reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            known = {"extra_forbidden": "is not an argument", "missing": "is required"}
+            faults.append(f"`{name}` {known.get(fault['type'], f'is not valid ({reason})')}")
+        names = ", ".join(self.definition["inputSchema"]["properties"]) or "no arguments"
+        return f"{'; '.join(faults)}. Call {self.name} again; it takes {names}."

@@ -1,0 +1,66 @@
+"""The `mailmcp` command. Only the module of the command that is asked for gets imported."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from mailmcp import __version__
+from mailmcp.cli.terminal import warn
+from mailmcp.errors import MailError
+
+# Each is a module here with `command`: a function, or a Typer of subcommands.
+COMMANDS = {
+    "serve": "Run the server.",
+    "demo": "Run the server on a throwaway mailbox, with no account needed.",
+    "stdio": "Serve one local host over standard input and output.",
+    "mailbox": "Connect, list, change and remove mail accounts.",
+    "token": "Create, list and revoke agents' tokens.",
+    "outbox": "See, approve, reject and retry outgoing mail.",
+    "password": "Set the password of the owner's pages.",
+    "connect": "Print the set-up for an MCP host.",
+    "audit": "Show who read, moved, drafted, approved or sent what.",
+    "doctor": "Check the database, the key, each mailbox and the public URL.",
+    "migrate": "Bring the database up to this release.",
+    "backup": "Write a copy of the database to a file.",
+    "key": "Rotate the secret key.",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mailmcp {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """A self-hosted email server for AI agents. Start with `mailmcp demo` or `mailmcp mailbox add`."""
+
+
+def main() -> None:
+    app = typer.Typer(
+        name="mailmcp",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    for name, summary in COMMANDS.items():
+        command = import_module(f"mailmcp.cli.{name}").command if name == asked else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=summary, no_args_is_help=True)
+        else:
+            app.command(name, help=command.__doc__ or summary)(command)
+    try:
+        app(prog_name="mailmcp")
+    except MailError as error:
+        warn(str(error))
+        sys.exit(1)

@@ -1,0 +1,39 @@
+"""Lets a command be written as a coroutine on the open installation."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Concatenate, ParamSpec
+
+from mailmcp.errors import Invalid, NotFound
+from mailmcp.settings import load_settings
+from mailmcp.store import mailboxes
+from mailmcp.store.installation import Installation, open_installation
+from mailmcp.store.mailboxes import Mailbox
+
+P = ParamSpec("P")
+
+
+def with_site(command: Callable[Concatenate[Installation, P], Awaitable[None]]) -> Callable[P, None]:
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        async def opened() -> None:
+            async with open_installation(load_settings()) as site:
+                await command(site, *args, **kwargs)
+
+        asyncio.run(opened())
+
+    # Typer makes the options from the signature, and the installation is not one.
+    signature = inspect.signature(command)
+    run.__dict__["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return run
+
+
+async def find_mailbox(site: Installation, typed: str) -> Mailbox:
+    found = [mailbox for mailbox in await site.db.read(mailboxes.every) if mailbox.is_named(typed)]
+    if not found:
+        raise NotFound(f"No mailbox is called {typed!r}. Run `mailmcp mailbox list` to see them.")
+    if len(found) > 1:
+        raise Invalid(f"Several mailboxes are called {typed!r}. Give the address instead.")
+    return found[0]

@@ -1,0 +1,70 @@
+"""Who is calling, and what they may see. Every function in this package takes one first."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from mailmcp.cursors import Cursors
+from mailmcp.errors import Invalid, NotFound, Refused
+from mailmcp.store import folders, views
+from mailmcp.store.database import Database
+from mailmcp.store.folders import Folder
+from mailmcp.store.grants import Grant
+from mailmcp.store.installation import Installation
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.views import View
+
+
+@dataclass(frozen=True)
+class Caller:
+    site: Installation
+    grant: Grant
+    view: View  # read afresh for each request
+
+    @classmethod
+    async def of(cls, site: Installation, grant: Grant) -> "Caller":
+        return cls(site, grant, await site.db.read(views.of, grant))
+
+    @property
+    def db(self) -> Database:
+        return self.site.db
+
+    def require(self, scope: str) -> None:
+        if scope not in self.grant.scopes:
+            raise Refused(f"This needs the {scope} scope. Ask the owner for a token that has it.")
+
+    def mailbox(self, typed: str | None) -> Mailbox:
+        """By handle, address or name. A caller with one mailbox need not name it."""
+        mailboxes = self.view.mailboxes
+        found = [mailbox for mailbox in mailboxes if not typed or mailbox.is_named(typed)]
+        if len(found) > 1:
+            raise Invalid("Several mailboxes fit. Call list_mailboxes, and pass one's handle as `mailbox`.")
+        if not found:
+            raise NotFound("There is no such mailbox. Call list_mailboxes for the ones you can use.")
+        return found[0]
+
+    def mailbox_by_id(self, mailbox_id: int) -> Mailbox:
+        """For a row that was read through this caller's view."""
+        return next(mailbox for mailbox in self.view.mailboxes if mailbox.id == mailbox_id)
+
+    def within(self, mailbox: str | None) -> View:
+        """One mailbox if it is named, else all."""
+        return self.view.only(self.mailbox(mailbox)) if mailbox else self.view
+
+    async def folder(self, mailbox: Mailbox, typed: str) -> Folder:
+        every = await self.db.read(folders.of, [mailbox.id])
+        found = [folder for folder in folders.named(every, typed) if self.view.sees_folder(folder.id)]
+        if not found:
+            raise NotFound(
+                f"{mailbox.address} has no folder {typed[:100]!r}. Call list_folders for the names."
+            )
+        if len(found) > 1 and not found[0].role:
+            raise Invalid(
+                f"Several folders are spelled like {typed!r}. Call list_folders for the exact name."
+            )
+        return found[0]
+
+    def cursors(self, *question: object) -> Cursors:
+        return Cursors(self.site.vault, self.grant.id, *question)
+
+    def time(self, seconds: float) -> str:
+        return datetime.fromtimestamp(int(seconds), self.site.settings.zone).isoformat()

@@ -1,0 +1,126 @@
+"""The MAILMCP_* environment variables, and the data folder with its key file."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
+
+import platformdirs
+import tzlocal
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from mailmcp.errors import Invalid
+
+SHORTEST_KEY = 16
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MAILMCP_", env_ignore_empty=True, str_strip_whitespace=True)
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("mailmcp"))
+    database_url: str = Field(default="", repr=False)
+    secret_key: str = Field(default="", repr=False)
+    old_secret_keys: str = Field(default="", repr=False)
+    timezone: str = ""
+    public_url: str = ""
+    trusted_proxies: str = "127.0.0.1,::1"
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
+
+    @field_validator("secret_key")
+    @classmethod
+    def _long_enough(cls, key: str) -> str:
+        if key and (len(key) < SHORTEST_KEY or split_list(key) != [key]):
+            raise ValueError(
+                f"needs at least {SHORTEST_KEY} characters, without spaces or commas. "
+                "Make one with `openssl rand -hex 32`"
+            )
+        return key
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if not zone:
+            return zone
+        known = {name.lower(): name for name in available_timezones()}
+        if (name := known.get(zone.lower().replace(" ", "_"))) is None:
+            raise ValueError(f"{zone!r} is not an IANA time zone. Use a name such as Europe/Kyiv")
+        return name
+
+    @field_validator("public_url")
+    @classmethod
+    def _origin(cls, url: str) -> str:
+        if not url:
+            return url
+        parts = urlsplit((url if "://" in url else f"https://{url}").lower())
+        if (
+            parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or parts.path.strip("/") not in ("", "mcp")
+        ):
+            raise ValueError("must be a scheme and a host with no path, such as https://mail.example.com")
+        default_port = 443 if parts.scheme == "https" else 80
+        host = parts.netloc.removesuffix(f":{default_port}") if parts.port else parts.netloc
+        return f"{parts.scheme}://{host}"
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone or tzlocal.get_localzone_name() or "UTC")
+
+    @property
+    def key_file(self) -> Path:
+        """One key a line: the current one first, then those it replaced."""
+        return self.home / "secret.key"
+
+    def keys(self) -> list[str]:
+        """The current key, then older ones. Read at each use, so a rotation needs no restart."""
+        own = [self.secret_key] if self.secret_key else self.key_file.read_text().split()
+        return own + split_list(self.old_secret_keys)
+
+    def prepare_home(self) -> None:
+        """Make the data folder and the key, unless the environment supplies all they would hold."""
+        if self.secret_key and self.database_url:
+            return
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.home.chmod(0o700)
+            if not self.secret_key and not self.key_file.exists():
+                self._make_key_file()
+        except OSError as error:
+            raise Invalid(
+                f"Cannot use the data folder {self.home}: {error.strerror}. Set MAILMCP_HOME to another."
+            ) from error
+
+    def _make_key_file(self) -> None:
+        # Linking a finished file lets exactly one of several starting replicas win.
+        with tempfile.NamedTemporaryFile("w", dir=self.home) as file, contextlib.suppress(FileExistsError):
+            file.write(new_key() + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+            os.link(file.name, self.key_file)
+
+
+def new_key() -> str:
+    return secrets.token_hex(32)
+
+
+def split_list(text: str) -> list[str]:
+    """The items of a list typed with commas, semicolons or spaces."""
+    return text.replace(",", " ").replace(";", " ").split()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ")
+        raise Invalid(f"MAILMCP_{str(fault['loc'][0]).upper()}: {reason}.") from None

@@ -1,0 +1,54 @@
+"""What the owner chose for one mailbox. Stored as JSON, so a new field needs a default."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Stored(BaseModel):
+    # During a rolling upgrade, an old replica must keep the fields that it does not know.
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class Identity(Stored):
+    address: str
+    name: str = ""
+    signature: str = ""
+
+
+class MailboxConfig(Stored):
+    name: str = ""
+    # Addresses to send from. The first is the mailbox's own.
+    identities: list[Identity]
+
+    imap: str
+    smtp: str = ""  # empty: the mailbox cannot send
+    user: str
+    smtp_user: str = ""
+    ca_pem: str = ""
+    plain_text: bool = False
+    read_only: bool = False  # nothing is written to the provider at all
+    files_sent: bool = False  # the provider puts submitted mail in Sent itself
+    authserv: str = ""  # the receiving server's name in Authentication-Results
+
+    send: Literal["off", "approve", "auto"] = "approve"
+    trust: list[str] = []
+    allow: list[str] = []  # if any, all other recipients are refused
+    mails_per_hour: int = 60
+    recipients_per_mail: int = 50
+    max_mail_bytes: int = 0  # the provider's limit; 0 where it is not known
+    delay_seconds: int = 0
+    trash_per_day: int = 5000
+
+    exclude_folders: list[str] = []
+    since: int = 0  # mail that arrived before this time is not mirrored
+
+
+class Credentials(Stored):
+    """Stored only sealed."""
+
+    password: str = ""
+    smtp_password: str = ""
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        return []

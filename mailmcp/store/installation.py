@@ -1,0 +1,38 @@
+"""One mailmcp: its settings, keys and database, set up and checked against each other."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from mailmcp.settings import Settings
+from mailmcp.store import facts
+from mailmcp.store.database import Database, open_database
+from mailmcp.store.migrations import migrate
+from mailmcp.vault import Vault
+
+# Facts whose names start with "sealed." are encrypted. This one proves that the key fits.
+SEALED_ID = "sealed.id"
+
+
+@dataclass(frozen=True)
+class Installation:
+    id: str
+    settings: Settings
+    vault: Vault
+    db: Database
+
+
+@asynccontextmanager
+async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
+    settings.prepare_home()
+    vault = Vault(settings.keys)
+    db = open_database(settings)
+    try:
+        await migrate(db)
+        sealed = await db.read(facts.get, SEALED_ID) or await db.write_durably(
+            facts.put_first, SEALED_ID, vault.seal(secrets.token_hex(16))
+        )
+        yield Installation(vault.unseal(sealed), settings, vault, db)
+    finally:
+        await db.close()

@@ -1,0 +1,78 @@
+"""Which replica works on which mailbox. A new holder's higher epoch fences off the old one."""
+
+import math
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, delete, func, select, update
+
+from mailmcp.store.signals import signal
+from mailmcp.store.sql import NOW, Tx, upsert
+from mailmcp.store.tables.core import leases, mailboxes, replicas
+
+SECONDS = 10
+# A write to the provider starts only with this much of the lease left.
+MARGIN_SECONDS = 2
+
+_LEFT = select(leases.c.expires - NOW).where(
+    leases.c.mailbox_id == bindparam("mailbox"), leases.c.epoch == bindparam("epoch")
+)
+# The lock makes a takeover wait for the transaction, but not a renewal.
+_FENCE = _LEFT.with_for_update(read=True, key_share=True)
+
+
+@dataclass(frozen=True)
+class Lease:
+    mailbox_id: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Holdings:
+    revisions: dict[Lease, int]  # of each held mailbox's configuration
+    fair_share: int
+
+
+def renew(tx: Tx, holder: str, *, take: bool) -> Holdings:
+    """Extend this replica's leases and, with `take`, pick up free ones until it has its share."""
+    until = NOW + SECONDS
+    if take:
+        alive = upsert(tx, replicas).values(name=holder, expires=until)
+        tx.execute(alive.on_conflict_do_update(index_elements=["name"], set_={"expires": until}))
+    else:
+        tx.execute(delete(replicas).where(replicas.c.name == holder))
+    held = tx.execute(update(leases).where(leases.c.holder == holder).values(expires=until)).rowcount
+    count = select(func.count())
+    total = tx.execute(count.select_from(leases)).scalar_one()
+    peers = tx.execute(count.where(replicas.c.expires > NOW)).scalar_one()
+    share = math.ceil(total / max(peers, 1))
+    if take and held < share:
+        free = select(leases.c.mailbox_id).where(leases.c.expires < NOW).limit(share - held)
+        for mailbox_id in tx.scalars(free.with_for_update(skip_locked=True)).all():
+            lease = update(leases).where(leases.c.mailbox_id == mailbox_id)
+            tx.execute(lease.values(holder=holder, epoch=leases.c.epoch + 1, expires=until))
+    mine = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases)
+    rows = tx.execute(mine.where(leases.c.holder == holder))
+    return Holdings({Lease(row.id, row.epoch): row.revision for row in rows}, share)
+
+
+def release(tx: Tx, lease: Lease) -> None:
+    mine = update(leases).where(leases.c.mailbox_id == lease.mailbox_id, leases.c.epoch == lease.epoch)
+    tx.execute(mine.values(holder="", epoch=lease.epoch + 1, expires=0))
+    signal(tx, "mailboxes")
+
+
+def seconds_left(tx: Tx, lease: Lease, *, fence: bool = False) -> float | None:
+    """None once the lease has gone to another replica."""
+    query = _FENCE if fence else _LEFT
+    left: float | None = tx.scalar(query, {"mailbox": lease.mailbox_id, "epoch": lease.epoch})
+    return left
+
+
+def holders(tx: Tx) -> dict[int, str]:
+    """The replica that works on each mailbox now."""
+    live = select(leases.c.mailbox_id, leases.c.holder).where(leases.c.expires > NOW)
+    return {row.mailbox_id: row.holder for row in tx.execute(live)}
+
+
+def prune(tx: Tx) -> None:
+    tx.execute(delete(replicas).where(replicas.c.expires < NOW - 3600))

@@ -1,0 +1,107 @@
+"""Mailboxes, and what replicas share to work on them. Times are seconds since 1970."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+# SQLite makes a key its 64-bit rowid only when the type is spelled INTEGER.
+Id = BigInteger().with_variant(Integer, "sqlite")
+
+
+def mailbox_column(*, primary_key: bool = False) -> Column[Any]:
+    """Removing a mailbox removes every row that has this column."""
+    owner = ForeignKey("mailboxes.id", ondelete="CASCADE")
+    return Column("mailbox_id", Id, owner, nullable=False, primary_key=primary_key)
+
+
+# Single values that belong to the whole installation.
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+mailboxes = Table(
+    "mailboxes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("handle", Text, nullable=False, unique=True),
+    Column("address", Text, nullable=False, unique=True),
+    Column("config", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Column("revision", Integer, nullable=False, default=1),
+    Column("state", Text, nullable=False, default="syncing"),
+    Column("problem", Text, nullable=False, default=""),
+    Column("synced", Boolean, nullable=False, default=False),
+    Column("last_change", BigInteger, nullable=False, default=0),
+    # Grants name mailboxes by id, so an id is never used twice.
+    sqlite_autoincrement=True,
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("expires", Double, nullable=False),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("holder", Text, nullable=False, default=""),
+    Column("epoch", BigInteger, nullable=False, default=0),
+    Column("expires", Double, nullable=False, default=0),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    mailbox_column(),
+    Column("lane", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("args", JSON, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("run_at", Double, nullable=False),
+    Column("deadline", Double),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("result", JSON),
+    Index(None, "state", "mailbox_id", "run_at"),
+    sqlite_autoincrement=True,
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("message", Text),
+    Column("thread", Text),
+    Column("draft", Text),
+    Column("folder_ids", JSON, nullable=False),
+    Column("at", Double, nullable=False),
+)

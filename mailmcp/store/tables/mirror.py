@@ -1,0 +1,128 @@
+"""The mirror: what the provider last reported."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+)
+
+from mailmcp.store.tables.core import Id, mailbox_column, metadata
+
+
+def message_column(*, primary_key: bool = False) -> Column[Any]:
+    owner = ForeignKey("messages.id", ondelete="CASCADE")
+    return Column("message_id", Id, owner, nullable=False, primary_key=primary_key)
+
+
+# A Gmail label is a folder too, with placements of its own, so that readers need not know Gmail.
+folders = Table(
+    "folders",
+    metadata,
+    Column("id", Id, primary_key=True),
+    mailbox_column(),
+    Column("name", Text, nullable=False),
+    Column("role", Text),
+    Column("mirrored", Boolean, nullable=False, default=True),
+    # Counts of the mirror's placements, kept by the worker.
+    Column("messages", Integer, nullable=False, default=0),
+    Column("unread", Integer, nullable=False, default=0),
+    # How many the server holds, for showing progress.
+    Column("on_server", Integer, nullable=False, default=0),
+    Index(None, "mailbox_id", "name", unique=True),
+    sqlite_autoincrement=True,
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    # The date shifted left by 30 bits, plus a serial: id order is date order, in the word index too.
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("handle", Text, nullable=False, unique=True),
+    mailbox_column(),
+    Column("thread", Text, nullable=False),
+    Column("date", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("sender_name", Text, nullable=False),
+    Column("sender_address", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("list_id", Text, nullable=False),
+    Column("has_attachments", Boolean, nullable=False),
+    Column("automatic", Boolean, nullable=False),
+    # The flags of all its placements together.
+    Column("unread", Boolean, nullable=False),
+    Column("flagged", Boolean, nullable=False),
+    Column("answered", Boolean, nullable=False),
+    # Set while it has no placement.
+    Column("hidden_since", Double),
+    # Of the reader and tokeniser that made its content; 0 while its text is not mirrored.
+    Column("version", Integer, nullable=False),
+    Index(None, "mailbox_id", "id"),
+    Index(None, "thread", "id"),
+)
+
+# A `Content`, packed by store/contents.py.
+contents = Table(
+    "contents",
+    metadata,
+    message_column(primary_key=True),
+    Column("packed", LargeBinary, nullable=False),
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    Column("folder_id", Id, ForeignKey("folders.id", ondelete="CASCADE"), primary_key=True),
+    Column("uid", BigInteger, primary_key=True),
+    message_column(),
+    Column("flags", Text, nullable=False),
+    Index(None, "message_id", "folder_id"),
+    Index(None, "folder_id", "message_id"),
+    sqlite_with_rowid=False,
+)
+
+# Gmail's labels, and IMAP keywords elsewhere.
+labels = Table(
+    "labels",
+    metadata,
+    message_column(primary_key=True),
+    Column("label", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# The handle of each `Attachment.part`.
+attachments = Table(
+    "attachments",
+    metadata,
+    message_column(primary_key=True),
+    Column("part", Text, primary_key=True),
+    Column("handle", Text, nullable=False, unique=True),
+    sqlite_with_rowid=False,
+)
+
+# When two threads turn out to be one, the handle that lost still leads to it.
+merged_threads = Table(
+    "merged_threads",
+    metadata,
+    Column("old", Text, primary_key=True),
+    Column("thread", Text, nullable=False, index=True),
+    mailbox_column(),
+)
+
+# Whole messages fetched on demand, for their attachments; bounded in total size.
+originals = Table(
+    "originals",
+    metadata,
+    message_column(primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("fetched", Double, nullable=False),
+    Column("raw", LargeBinary, nullable=False),
+)

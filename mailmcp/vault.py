@@ -1,0 +1,38 @@
+"""Signing and encryption keys, all derived from the one secret key."""
+
+import base64
+import hmac
+from collections.abc import Callable
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+
+from mailmcp.errors import Invalid
+
+
+class WrongKey(Invalid):
+    def __init__(self) -> None:
+        super().__init__(
+            "The secret key does not fit this database. Set MAILMCP_SECRET_KEY to the key that the database "
+            "was made with, or list that key in MAILMCP_OLD_SECRET_KEYS."
+        )
+
+
+class Vault:
+    def __init__(self, secret_keys: Callable[[], list[str]]) -> None:
+        self._secret_keys = secret_keys
+
+    def keys(self, purpose: str) -> list[bytes]:
+        """Keys for one purpose: sign with the first, and accept any."""
+        return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys()]
+
+    def seal(self, secret: str) -> str:
+        return self._cipher().encrypt(secret.encode()).decode()
+
+    def unseal(self, sealed: str) -> str:
+        try:
+            return self._cipher().decrypt(sealed).decode()
+        except InvalidToken:
+            raise WrongKey from None
+
+    def _cipher(self) -> MultiFernet:
+        return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys("credentials")])

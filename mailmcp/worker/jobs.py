@@ -1,0 +1,114 @@
+"""Both ends of a job: a request on any replica asks, and the mailbox's worker answers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mailmcp import errors
+from mailmcp.errors import MailError, NotFound, SignInRefused, StorageUnavailable, Unavailable
+from mailmcp.store import jobs
+from mailmcp.store.database import Database
+from mailmcp.store.jobs import Job, Json, Lane
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.worker.shift import LeaseLost, Shift
+
+log = logging.getLogger(__name__)
+
+# Longer than a takeover after a crash.
+START_SECONDS = 20.0
+FINISH_SECONDS = 240.0
+POLL_SECONDS = 0.5
+LONGEST_BACKOFF = 900
+ERRORS = {cls.__name__: cls for cls in (errors.Invalid, NotFound, errors.Conflict, errors.Refused)}
+
+
+class NotStarted(Unavailable):
+    """The job was withdrawn before the provider heard of it."""
+
+
+class Later(Exception):
+    """Raised by a job that wants to run again after a pause."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+def backoff(attempts: int) -> float:
+    return float(min(2 ** min(attempts - 1, 20), LONGEST_BACKOFF))
+
+
+async def ask(db: Database, mailbox: Mailbox, kind: str, args: Json) -> Any:
+    """Have the worker do something at the provider, and return its result or raise its error."""
+    if mailbox.state == "needs_sign_in":
+        raise NotStarted(f"Nothing was changed. {mailbox.problem}")
+    with db.signals.watch("results") as wakeup:
+        job_id = await db.write(jobs.add, mailbox.id, kind, args, start_within=START_SECONDS)
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < FINISH_SECONDS:
+            await wakeup.sleep(POLL_SECONDS)
+            job = await db.read(jobs.get, job_id)
+            if job is None:
+                raise NotFound("The mailbox was removed. Call list_mailboxes.")
+            if job.state == "done":
+                return job.result
+            if job.state == "failed":
+                raise ERRORS.get(job.result["error"], Unavailable)(job.result["text"])
+            if waited > START_SECONDS and (withdrawn := await db.write(jobs.cancel, job_id)):
+                if withdrawn.attempts:
+                    break
+                raise NotStarted(
+                    f"The mail server of {mailbox.address} did not answer in time, and nothing was changed. "
+                    "Call list_mailboxes to see its state, then try again."
+                )
+    raise Unavailable(
+        f"The mail server of {mailbox.address} stopped answering, and may have done part of the work. "
+        "It is safe to repeat the call."
+    )
+
+
+async def run_due(shift: Shift, lane: Lane, handle: Callable[[Job], Awaitable[Any]]) -> None:
+    """Run the lane's due jobs, if it was woken for any.
+
+    A job can be interrupted at any point and started again, so `handle` must be safe to repeat.
+    When it raises Unavailable or SignInRefused, the job is put back and the error is passed on.
+    """
+    while shift.due[lane].is_set() and not shift.stopping:
+        shift.due[lane].clear()
+        async with shift.busy[lane]:
+            while not shift.stopping and (job := await shift.write(jobs.claim, shift.mailbox.id, lane)):
+                await _run(shift, job, handle)
+
+
+async def _run(shift: Shift, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
+    try:
+        result = await handle(job)
+    except LeaseLost:
+        raise
+    except Later as later:
+        await _record(shift, jobs.postpone, job.id, later.seconds)
+    except (Unavailable, SignInRefused):
+        await _record(shift, jobs.postpone, job.id, backoff(job.attempts))
+        raise
+    except MailError as error:
+        kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "")
+        await _record(shift, jobs.finish, job, "failed", {"error": kind, "text": str(error)})
+    except Exception:
+        log.exception("job %s failed", job.kind)
+        if job.deadline is None:
+            await _record(shift, jobs.postpone, job.id, backoff(job.attempts))
+        else:
+            text = "The server met a fault of its own, which is in its log. Tell the owner."
+            await _record(shift, jobs.finish, job, "failed", {"error": "", "text": text})
+    else:
+        await _record(shift, jobs.finish, job, "done", result)
+
+
+async def _record(shift: Shift, function: Callable[..., None], *args: Any) -> None:
+    """Outlast a database restart: a job left running would wait for the next shift."""
+    while True:
+        try:
+            return await shift.write(function, *args)
+        except StorageUnavailable:
+            await asyncio.sleep(POLL_SECONDS)

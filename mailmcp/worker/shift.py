@@ -1,0 +1,55 @@
+"""One replica's turn at one mailbox, for as long as it holds the lease."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from mailmcp.errors import StorageUnavailable
+from mailmcp.store import leases
+from mailmcp.store.installation import Installation
+from mailmcp.store.jobs import Lane
+from mailmcp.store.leases import Lease
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.signals import Wakeup
+from mailmcp.store.sql import Tx
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class LeaseLost(Exception):
+    """Another replica has the mailbox now. Nothing more may be written, here or at the provider."""
+
+
+class Shift:
+    def __init__(self, site: Installation, mailbox: Mailbox, lease: Lease) -> None:
+        self.site = site
+        self.db = site.db
+        self.mailbox = mailbox  # as it was when the shift began; an edit starts a new shift
+        self.lease = lease
+        self.stopping = False
+        # Set when a lane has a job that is due.
+        self.due: dict[Lane, Wakeup] = {"imap": Wakeup(), "smtp": Wakeup()}
+        # Held while a lane runs a job, which a stop lets finish.
+        self.busy: dict[Lane, asyncio.Lock] = {"imap": asyncio.Lock(), "smtp": asyncio.Lock()}
+
+    async def write(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.db.write(self._fenced, lambda tx: function(tx, *args, **kwargs))
+
+    async def write_durably(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.db.write_durably(self._fenced, lambda tx: function(tx, *args, **kwargs))
+
+    async def check(self) -> None:
+        """Call just before each write to the provider."""
+        left = await self.db.read(leases.seconds_left, self.lease)
+        if left is None:
+            raise LeaseLost
+        if left < leases.MARGIN_SECONDS:
+            raise StorageUnavailable("This replica could not renew its lease. Try again shortly.")
+
+    def _fenced(self, tx: Tx, step: Callable[[Tx], T]) -> T:
+        if leases.seconds_left(tx, self.lease, fence=True) is None:
+            raise LeaseLost
+        return step(tx)

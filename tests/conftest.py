@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from mailmcp.settings import Settings
+from mailmcp.store.installation import open_installation
+
+pytest_plugins = [
+    "tests.servers.dovecot",
+    "tests.servers.https",
+    "tests.servers.postgres",
+    "tests.servers.smtp",
+]
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_databases: run the test on SQLite and on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_databases") and "database" in metafunc.fixturenames:
+        metafunc.parametrize("database", ["sqlite", "postgres"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
+@pytest.fixture
+def environment(request, database, tmp_path, monkeypatch):
+    """The variables of a fresh installation, which are also set in this process."""
+    for name in [name for name in os.environ if name.startswith("MAILMCP_") and "_TEST_" not in name]:
+        monkeypatch.delenv(name)
+    variables = {"MAILMCP_HOME": str(tmp_path / "home"), "MAILMCP_TIMEZONE": "Europe/Kyiv"}
+    if database == "postgres":
+        variables["MAILMCP_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return variables
+
+
+@pytest.fixture
+async def site(environment):
+    async with open_installation(Settings()) as site:
+        yield site
+
+
+@pytest.fixture
+def db(site):
+    return site.db
+
+
+@pytest.fixture
+def cli(environment):
+    """Runs the real command, without a terminal. It blocks: beside a server, use `asyncio.to_thread`."""
+
+    def run(*arguments, stdin="", status=0, **variables):
+        done = subprocess.run(
+            [sys.executable, "-m", "mailmcp", *map(str, arguments)],
+            input=stdin,
+            cwd=ROOT,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run

@@ -1,0 +1,139 @@
+import asyncio
+
+import pytest
+from sqlalchemy import update
+
+from mailmcp.errors import Conflict, Unavailable
+from mailmcp.store import changes, leases, mailboxes
+from mailmcp.store.config import Identity, MailboxConfig
+from mailmcp.store.tables import core
+from mailmcp.worker import jobs
+from mailmcp.worker.shift import LeaseLost, Shift
+from mailmcp.worker.supervisor import Supervisor
+from tests.waiting import eventually
+
+pytestmark = pytest.mark.both_databases
+
+
+async def add_mailbox(db, address="me@example.com"):
+    config = MailboxConfig(identities=[Identity(address=address)], imap="imaps://127.0.0.1", user=address)
+    return await db.write(mailboxes.add, address, config, "")
+
+
+@pytest.fixture
+async def supervise(site):
+    tasks = []
+
+    def start(handle):
+        async def duty(shift):
+            while True:
+                await shift.due["imap"].wait()
+                await jobs.run_due(shift, "imap", handle)
+
+        supervisor = Supervisor(site, [duty])
+        tasks.append(asyncio.create_task(supervisor.run()))
+        return supervisor
+
+    yield start
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def echo(job):
+    if "fail" in job.args:
+        raise Conflict(job.args["fail"])
+    return job.args
+
+
+async def test_a_job_returns_its_result_or_its_error(db, supervise):
+    mailbox = await add_mailbox(db)
+    supervise(echo)
+    assert await jobs.ask(db, mailbox, "echo", {"n": 1}) == {"n": 1}
+    with pytest.raises(Conflict, match="it moved"):
+        await jobs.ask(db, mailbox, "echo", {"fail": "it moved"})
+
+
+async def test_a_job_nobody_starts_is_withdrawn_and_never_runs(db, supervise, monkeypatch):
+    mailbox = await add_mailbox(db)
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="nothing was changed"):
+        patch.setattr(jobs, "START_SECONDS", 0.1)
+        await jobs.ask(db, mailbox, "late", {})
+    ran = []
+
+    async def note(job):
+        ran.append(job.kind)
+
+    supervise(note)
+    await jobs.ask(db, mailbox, "on time", {})
+    assert ran == ["on time"]
+
+
+async def test_a_replica_that_lost_its_lease_commits_nothing(site, db):
+    mailbox = await add_mailbox(db)
+    (lease,) = (await db.write(leases.renew, "frozen", take=True)).revisions
+    assert not (await db.write(leases.renew, "other", take=True)).revisions
+    await db.write(lambda tx: tx.execute(update(core.leases).values(expires=0)))
+    assert (await db.write(leases.renew, "other", take=True)).revisions
+
+    shift = Shift(site, mailbox, lease)
+    with pytest.raises(LeaseLost):
+        await shift.write(changes.log, mailbox.id, [changes.Change("mailbox")])
+    with pytest.raises(LeaseLost):
+        await shift.check()
+    assert await db.read(changes.latest) == {mailbox.id: 0}
+
+
+async def test_mailboxes_spread_over_replicas_and_are_handed_over(db, supervise):
+    for number in range(4):
+        await add_mailbox(db, f"me{number}@example.com")
+
+    async def held(*names):
+        return sorted((await db.read(leases.holders)).values()) == sorted(names)
+
+    first = supervise(echo)
+    await eventually(lambda: held(*[first.name] * 4))
+    second = supervise(echo)
+    await eventually(lambda: held(*[first.name, second.name] * 2))
+    await first.hand_over()
+    assert first.name not in (await db.read(leases.holders)).values()
+    await eventually(lambda: held(*[second.name] * 4))
+
+
+async def test_a_handover_lets_a_running_job_finish(db, supervise):
+    mailbox = await add_mailbox(db)
+    started, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(job):
+        started.set()
+        await go_on.wait()
+        return job.attempts
+
+    supervisor = supervise(slow)
+    asking = asyncio.create_task(jobs.ask(db, mailbox, "slow", {}))
+    await started.wait()
+    leaving = asyncio.create_task(supervisor.hand_over())
+    await asyncio.sleep(0.2)
+    assert not leaving.done()
+    go_on.set()
+    assert await asking == 1
+    await leaving
+
+
+async def test_concurrent_changes_are_numbered_without_gaps(db):
+    mailbox = await add_mailbox(db)
+    pair = [changes.Change("arrived"), changes.Change("flagged")]
+    await asyncio.gather(*(db.write(changes.log, mailbox.id, pair) for _ in range(20)))
+    assert [change.number for change in await db.read(changes.after, mailbox.id, 0, 99)] == [*range(1, 41)]
+
+
+async def test_a_failed_write_leaves_nothing(db):
+    mailbox = await add_mailbox(db)
+
+    def half(tx):
+        changes.log(tx, mailbox.id, [changes.Change("arrived")])
+        raise Conflict("no")
+
+    with pytest.raises(Conflict):
+        await db.write(half)
+    assert await db.read(changes.latest) == {mailbox.id: 0}
