@@ -44,6 +44,9 @@ class Invite:
     place: str
     organizer: Address | None
     repeats: str
+    uid: str = ""
+    sequence: int = 0  # the organiser raises it with each change of time or place
+    occurrence: str = ""  # the original start, where only one occurrence of a series is meant
 
 
 @dataclass(frozen=True)
