@@ -1,0 +1,152 @@
+"""Picks the reader for a file. Its first bytes count for more than its label, which is often wrong."""
+
+import codecs
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from mailmcp.mime import charsets
+from mailmcp.mime.clean import clean, smuggles
+from mailmcp.mime.documents.values import (
+    DAMAGED,
+    ENCRYPTED,
+    HIDDEN,
+    MAX_FILE_BYTES,
+    MAX_TEXT,
+    TOO_LARGE,
+    Document,
+    unreadable,
+)
+from mailmcp.mime.values import Address, File, Notice
+
+MAX_MAIL_DEPTH = 3
+MAX_INNER_FILES = 20
+
+_IMAGE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavi[fs]", re.DOTALL
+)
+_OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_TRUNCATED = Notice("truncated", f"Only the first {MAX_TEXT:,} characters of the file are given.")
+_UNKNOWN = unreadable(
+    "unknown_type",
+    "Files of this kind cannot be read here. PDF, DOCX, XLSX, XLS, PPTX, OpenDocument, text, HTML, calendar "
+    "files, mail and common images can.",
+)
+
+
+def read_document(file: File, first_scan: int = 0, depth: int = 0) -> Document:
+    """The file's clean text, and its scanned pages from `first_scan` on. A failure is a warning."""
+    if len(file.data) > MAX_FILE_BYTES:
+        return TOO_LARGE
+    try:
+        document = _read(file, first_scan, depth)
+    except MemoryError:
+        return TOO_LARGE
+    except Exception:  # each library has its own ways to fail on a broken file
+        return DAMAGED
+    text, warnings = document.text[:MAX_TEXT], list(document.warnings)
+    if smuggles(text):
+        warnings.append(HIDDEN)
+    if len(document.text) > MAX_TEXT:
+        warnings.append(_TRUNCATED)
+    text = clean(text).strip("\n").rstrip()
+    if not (text or document.scans or document.pictures or warnings):
+        warnings.append(Notice("empty", "The file holds no text."))
+    return replace(document, text=text, warnings=list(dict.fromkeys(warnings)))
+
+
+def _read(file: File, first_scan: int, depth: int) -> Document:
+    # Each file gets a new process, so each reader is imported only when it is needed.
+    data, kind, name = file.data, file.type.partition(";")[0].strip().lower(), file.name.lower()
+    if data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and "pdf" in kind + name[-3:]):
+        from mailmcp.mime.documents.pdf import read_pdf
+
+        return read_pdf(data, first_scan)
+    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        from mailmcp.mime.documents.office import read_zip
+
+        return read_zip(data)
+    if _IMAGE.match(data):
+        from mailmcp.mime.documents.images import read_image
+
+        return read_image(data, first_scan)
+    if data.startswith(_OLE):
+        # Office wraps a file that has a password in its old container, whose directory is in UTF-16.
+        if "EncryptedPackage".encode("utf-16-le") in data:
+            return ENCRYPTED
+        if name.endswith(".xls") or kind == "application/vnd.ms-excel":
+            from mailmcp.mime.documents.sheets import read_sheets
+
+            return read_sheets(data)
+        return _UNKNOWN
+    if (
+        data.startswith(b"-----BEGIN PGP MESSAGE")
+        or name.endswith((".gpg", ".pgp"))
+        or "pgp-encrypted" in kind
+    ):
+        return ENCRYPTED
+    if kind in ("message/rfc822", "message/global") or name.endswith(".eml"):
+        return _read_mail(data, depth)
+    return _read_text(file, kind, name)
+
+
+def _read_text(file: File, kind: str, name: str) -> Document:
+    label = re.search(r'charset="?([\w.:-]+)', file.type, re.IGNORECASE)
+    charset, head = label[1].lower() if label else "", file.data[:4096]
+    wide = head.startswith(_UTF16) or charset.startswith(("utf-16", "utf-32"))
+    if head.startswith(b"{\\rtf") or (
+        not wide and len(re.findall(rb"[\0-\x08\x0e-\x19]", head)) > len(head) / 50
+    ):
+        return _UNKNOWN
+    text = charsets.decode(file.data, charset)
+    start = text[:200].lstrip().lower()
+    if start.startswith("begin:vcalendar"):
+        from mailmcp.mime.calendar import describe
+
+        # As sent where it can be: a line may be folded in the middle of a character.
+        return Document(describe(file.data if charset in ("", "utf-8") and not wide else text.encode()))
+    if (
+        kind == "text/html"
+        or name.endswith((".html", ".htm"))
+        or start.startswith(("<!doctype html", "<html"))
+    ):
+        return _read_html(file.data, charset)
+    return Document(text)
+
+
+def _read_html(data: bytes, charset: str) -> Document:
+    """Read as the body of a mail, so that hidden text is dropped and reported in the same way."""
+    from mailmcp.mime.message import read_message
+
+    if not charset and (meta := re.search(rb"charset=[\"']?([\w-]{1,40})", data[:2048], re.IGNORECASE)):
+        charset = meta[1].decode()
+    page = charsets.decode(data, charset).encode("utf-8", "replace")
+    content = read_message(b"Content-Type: text/html; charset=utf-8\r\n\r\n" + page)
+    return Document(content.text, warnings=content.warnings)
+
+
+def _read_mail(raw: bytes, depth: int) -> Document:
+    from mailmcp.mime.message import extract, read_message
+
+    content = read_message(raw)
+    headers = {
+        "From": _people([content.sender] if content.sender else []),
+        "To": _people(content.to),
+        "Cc": _people(content.cc),
+        "Date": datetime.fromtimestamp(content.date, UTC).isoformat() if content.date else "",
+        "Subject": content.subject,
+    }
+    pieces = ["\n".join(f"{name}: {value}" for name, value in headers.items() if value), content.text]
+    warnings = list(content.warnings)
+    for number, attachment in enumerate(content.attachments):
+        pieces.append(f"## Attached: {attachment.name} ({attachment.type}, {attachment.size:,} bytes)")
+        if depth < MAX_MAIL_DEPTH and number < MAX_INNER_FILES and not attachment.type.startswith("image/"):
+            inner = read_document(extract(raw, attachment.part), depth=depth + 1)
+            pieces.append(inner.text or " ".join(warning.text for warning in inner.warnings))
+            warnings += [HIDDEN] if HIDDEN in inner.warnings else []
+    return Document("\n\n".join(piece for piece in pieces if piece), warnings=warnings)
+
+
+def _people(people: list[Address]) -> str:
+    return ", ".join(f"{person.name} <{person.address}>".strip() for person in people)

@@ -1,0 +1,41 @@
+"""Spreadsheets (XLSX, XLSB, XLS, ODS): each sheet's values as CSV."""
+
+import csv
+import io
+
+from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from mailmcp.mime.documents.values import ENCRYPTED, MAX_TEXT, Document
+from mailmcp.mime.values import Notice
+
+_HIDDEN_SHEETS = Notice("hidden_text", "The workbook has hidden sheets, which were left out.")
+
+
+def read_sheets(data: bytes) -> Document:
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except PasswordError:
+        return ENCRYPTED
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    out = io.StringIO()
+    rows = csv.writer(out, lineterminator="\n")
+    for name in shown:
+        if out.tell() > MAX_TEXT:
+            break
+        out.write(f"\n## {name}\n")
+        sheet = workbook.get_sheet_by_name(name)
+        for row in sheet.iter_rows() if sheet.height else ():
+            cells = [_shown(value) for value in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.writerow(cells)
+            if out.tell() > MAX_TEXT:
+                break
+    return Document(out.getvalue(), warnings=[_HIDDEN_SHEETS] if len(shown) < len(sheets) else [])
+
+
+def _shown(value: object) -> str:
+    # Whole numbers arrive as floats. Fifteen digits are what a spreadsheet shows: 0.1 + 0.2 is 0.3.
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

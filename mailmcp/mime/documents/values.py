@@ -1,0 +1,37 @@
+"""What a file reads as."""
+
+from dataclasses import dataclass, field
+
+from mailmcp.mime.values import Notice
+
+MAX_FILE_BYTES = 60_000_000
+MAX_TEXT = 2_000_000
+SCANS_AT_ONCE = 3
+
+
+@dataclass(frozen=True)
+class Picture:
+    type: str
+    data: bytes
+    page: int = 0  # 0 where the file has no pages
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str = ""
+    pictures: list[Picture] = field(default_factory=list)
+    scans: int = 0  # pages that can only be shown as pictures; `pictures` holds a few of them
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def unreadable(code: str, why: str) -> Document:
+    return Document(warnings=[Notice(code, why)])
+
+
+ENCRYPTED = unreadable(
+    "encrypted",
+    "The file is encrypted or needs a password, so it cannot be read. Ask for an unprotected copy.",
+)
+DAMAGED = unreadable("damaged", "The file is damaged, so it cannot be read. Ask the sender to send it again.")
+TOO_LARGE = unreadable("too_large", "The file is too large to read here, or unpacks to too much.")
+HIDDEN = Notice("hidden_text", "The file holds hidden text, which was left out.")
