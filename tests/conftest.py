@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.servers.dovecot",
     "tests.servers.https",
     "tests.servers.postgres",
+    "tests.servers.provider_oauth",
     "tests.servers.smtp",
 ]
 

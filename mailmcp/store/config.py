@@ -16,6 +16,13 @@ class Identity(Stored):
     signature: str = ""
 
 
+class OAuthClient(Stored):
+    provider: Literal["google", "microsoft"]
+    client_id: str
+    tenant: str = "common"
+    base_url: str = ""
+
+
 class MailboxConfig(Stored):
     name: str = ""
     # Addresses to send from. The first is the mailbox's own.
@@ -25,6 +32,7 @@ class MailboxConfig(Stored):
     smtp: str = ""  # empty: the mailbox cannot send
     user: str
     smtp_user: str = ""
+    oauth: OAuthClient | None = None  # in place of a password
     ca_pem: str = ""
     plain_text: bool = False
     read_only: bool = False  # nothing is written to the provider at all
@@ -49,6 +57,10 @@ class Credentials(Stored):
 
     password: str = ""
     smtp_password: str = ""
+    client_secret: str = ""
+    refresh_token: str = ""
+    access_token: str = ""
+    expires_at: float = 0  # of the access token
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         return []
