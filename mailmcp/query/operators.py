@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 from difflib import get_close_matches
 
 from mailmcp.errors import Invalid
-from mailmcp.query import dates, tokens
+from mailmcp.query import dates, folding, tokens
 from mailmcp.query.tree import ANYWHERE, Bound, Folder, Is, Label, Me, Node, Not, Words
 
 PEOPLE = ("from", "to", "cc", "bcc")
@@ -78,14 +78,14 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
 
 def words(text: str, field: str = "") -> Words | None:
     """The phrase that a text makes, or None if it is all punctuation."""
-    terms = tokens.terms(text)
+    terms = folding.terms(text)
     if not terms:
         return None
     prefix = text.endswith("*")
-    folded = " ".join(tokens.fold(text).split())
-    if tokens.UNSPACED.match(folded[-1]):
+    folded = " ".join(folding.fold(text).split())
+    if folding.UNSPACED.match(folded[-1]):
         # In the mail the run may go on, and then its last character is the start of a pair.
-        if len(folded) > 1 and tokens.UNSPACED.match(folded[-2]):
+        if len(folded) > 1 and folding.UNSPACED.match(folded[-2]):
             terms.pop()
         else:
             prefix = True

@@ -2,12 +2,13 @@
 
 import re
 
-from mailmcp.query import tokens
+from mailmcp.query import folding
 from mailmcp.query.tree import Node, Words, leaves
 
 LENGTH = 120
-_LEAD = 30  # characters shown before the match
+_LEAD = 30  # bytes shown before the match
 _BLANK = re.compile(r"\s", re.ASCII)
+_QUOTED = re.compile(r"^(?:>.*|.{1,200} wrote:)$", re.MULTILINE)
 _LINK_TARGET = re.compile(r"\]\([^\s)]*\)")
 
 
@@ -19,8 +20,8 @@ def sought(query: Node) -> list[re.Pattern[str]]:
 
 def snippet(text: str, patterns: list[re.Pattern[str]]) -> str | None:
     """The text around the first pattern that it holds, or None where only a header matched."""
-    text = text[: tokens.MAX_TEXT]
-    folded = tokens.fold(text)
+    text = text[: folding.MAX_TEXT]
+    folded = folding.fold(text)
     for pattern in patterns:
         if found := pattern.search(folded):
             at = found.start() if text.isascii() else _unfolded(text, folded, found.start())
@@ -29,14 +30,16 @@ def snippet(text: str, patterns: list[re.Pattern[str]]) -> str | None:
 
 
 def opening(text: str) -> str:
-    return _around(text, 0)
+    """The first of the author's own words."""
+    start = text[:20_000]
+    return _around(_QUOTED.sub("", start).strip() or start, 0)
 
 
 def _pattern(phrase: Words) -> re.Pattern[str]:
     first, *others = map(re.escape, phrase.shown.split())
     # The look behind follows the first word, so that the search can skip ahead to that literal.
-    start = "" if tokens.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
-    open_ended = phrase.prefix or tokens.UNSPACED.match(phrase.shown[-1])
+    start = "" if folding.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
+    open_ended = phrase.prefix or folding.UNSPACED.match(phrase.shown[-1])
     end = "" if open_ended else r"(?![0-9a-z\u0370-\u0dff])"
     return re.compile(r"\s*".join([first + start, *others]) + end)
 
@@ -50,7 +53,7 @@ def _unfolded(text: str, folded: str, at: int) -> int:
 
 
 def _around(text: str, at: int) -> str:
-    start = max(0, at - _LEAD)
+    start = at - len(text[max(0, at - _LEAD) : at].encode()[-_LEAD:].decode(errors="ignore"))
     if start and (blank := _BLANK.search(text, start, at)):
         start = blank.end()
     end = at + 8 * LENGTH

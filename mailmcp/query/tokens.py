@@ -1,70 +1,61 @@
-"""Text to the terms that the index holds.
+"""A message as the index sees it.
 
 The databases' own tokenisers disagree with each other and break most scripts, so both are given finished
-terms, with spaces between them. A term holds only lower-case ASCII letters, digits, "_" and non-ASCII
-characters: nothing that either database's query syntax gives a meaning to.
+terms with spaces between them. A term is a word, or starts with "_", which no word holds.
 """
 
 import hashlib
-import re
-import unicodedata
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mailmcp.mime.values import Address, Content
+from mailmcp.mime.values import Content
+from mailmcp.query import snippets
+from mailmcp.query.folding import MAX_TEXT, terms
 
-# Raise this with any change to the terms of a message, and the mirror is indexed again.
+# Raise this with any change to the document of a message, and the mirror is indexed again.
 VERSION = 1
 
-MAX_WORD = 64  # characters; a longer word is indexed and searched for by its start
-MAX_TEXT = 500_000  # characters of a body
 MAX_FIELD = 20_000  # characters of one kind of header
-MAX_BYTES = 900_000  # of a document; PostgreSQL refuses a tsvector of 1 MB
+MAX_PEOPLE = 1_000  # in one kind of header
+MAX_BYTES = 900_000  # of all the terms; PostgreSQL refuses a tsvector of 1 MB
 
 # Stands between headers, so that no phrase runs from one into the next.
 GAP = "_"
 
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not mark the words.
-UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\u3400-\u4dbf"
-    "\u4e00-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff]+"
-)
 
-# Normalising takes time quadratic in a run of combining marks, so runs are cut.
-_NON_ASCII = re.compile(r"[^\x00-\x7f]{1,500}")
-
-# Accents, Hebrew and Arabic vowel points, the tatweel and variation selectors: writers add them or not.
-_OPTIONAL = re.compile(
-    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670"
-    "\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe0f\U0001f3fb-\U0001f3ff\U000e0100-\U000e01ef]"
-)
-
-# Any ASCII punctuation, which the last step of folding turns into a space.
-_BREAK = "."
-
-# Letters that people type for one another and Unicode does not decompose; U+02BC is an apostrophe.
-_SAME = {"ł": "l", "ø": "o", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "ё": "е", "\u02bc": _BREAK}
-_SAME |= dict.fromkeys("أإآٱ", "ا") | dict.fromkeys("ىی", "ي") | {"ک": "ك"}
+class Person(NamedTuple):
+    field: str
+    address: str  # in lower case
+    name: str
 
 
 @dataclass(frozen=True)
 class Document:
     terms: str
+    opening: str
+    people: list[Person]
 
 
 def document(content: Content) -> Document:
     """Headers are indexed twice: as plain words, and marked with their field for `from:` and its kind."""
-    people = {
+    groups = {
         "from": [content.sender] if content.sender else [],
-        "to": content.to,
-        "cc": content.cc,
-        "bcc": content.bcc,
+        "to": content.to[:MAX_PEOPLE],
+        "cc": content.cc[:MAX_PEOPLE],
+        "bcc": content.bcc[:MAX_PEOPLE],
     }
-    fields = {field: [_spelled(person) for person in group] for field, group in people.items()}
+    fields = {field: [f"{one.name} {one.address}" for one in group] for field, group in groups.items()}
     fields["subject"] = [content.subject]
     fields["list"] = [content.list_id]
     fields["filename"] = [attachment.name for attachment in content.attachments]
+    people = [
+        Person(field, one.address.lower()[:320], one.name[:200])
+        for field, group in groups.items()
+        for one in group
+        if "@" in one.address
+    ]
 
-    found: list[str] = []
+    found = [whole_address(person.field, person.address) for person in people]
     for field, values in fields.items():
         room = MAX_FIELD
         for value in values:
@@ -72,14 +63,12 @@ def document(content: Content) -> Document:
                 plain = terms(value[:room])
                 found += [*plain, GAP, *(in_field(field, term) for term in plain), GAP]
                 room -= len(value)
-    for field, group in people.items():
-        found += [whole_address(field, person.address) for person in group[:1000]]
     found += terms(content.text[:MAX_TEXT])
 
     joined = " ".join(found).encode()
     if len(joined) > MAX_BYTES:
         joined = joined[: joined.rindex(b" ", 0, MAX_BYTES)]
-    return Document(joined.decode())
+    return Document(joined.decode(), snippets.opening(content.text[: content.history_at or None]), people)
 
 
 def in_field(field: str, term: str) -> str:
@@ -90,76 +79,3 @@ def whole_address(field: str, address: str) -> str:
     """One term for all of an address, so that news@a.org is not found in tech-news@a.org."""
     digest = hashlib.blake2b(address.lower().encode(errors="replace"), digest_size=8)
     return f"_{field}is_{digest.hexdigest()}"
-
-
-def terms(text: str) -> list[str]:
-    """The words of a text. A run without spaces gives each overlapping pair, then its last character."""
-    folded = fold(text)
-    if not folded.isascii():
-        folded = UNSPACED.sub(_pairs, folded)
-    words = folded.split()
-    if words and max(map(len, words)) > MAX_WORD:
-        return [word[:MAX_WORD] for word in words]
-    return words
-
-
-def fold(text: str) -> str:
-    """Drop case and accents. Each ASCII blank becomes a newline, and other separators become spaces."""
-    if not text.isascii():
-        text = _NON_ASCII.sub(_fold_run, text)
-    return text.encode().translate(_ASCII).decode()
-
-
-def _spelled(person: Address) -> str:
-    return f"{person.name} {person.address}"
-
-
-def _pairs(run: re.Match[str]) -> str:
-    text = run[0]
-    return " ".join(["", *(text[at : at + 2] for at in range(len(text))), ""])
-
-
-def _fold_run(run: re.Match[str]) -> str:
-    return unicodedata.normalize("NFKC", run[0]).casefold().translate(_LETTERS)
-
-
-def _fold_character(character: str) -> str:
-    kind = unicodedata.category(character)
-    if character in _SAME:
-        return _SAME[character]
-    if _OPTIONAL.match(character) or (kind == "Cf" and character != "\u200b"):
-        return ""
-    if kind == "Nd":
-        return str(unicodedata.decimal(character))
-    if kind == "So" and character >= "\u2600":  # emoji and their kin: each is a word
-        return f"{_BREAK}{character}{_BREAK}"
-    if kind[0] not in "LMN":
-        return _BREAK
-    # Elsewhere a mark makes another letter: Ukrainian й is not и.
-    if unicodedata.name(character, "").startswith(("LATIN", "GREEK")):
-        base = unicodedata.normalize("NFD", character)[0]
-        return _SAME.get(base, base)
-    return character
-
-
-class _Letters(dict[int, str]):
-    """A table for str.translate that fills as characters are met."""
-
-    def __missing__(self, code: int) -> str:
-        if len(self) > 30_000:
-            self.clear()
-        self[code] = folded = _fold_character(chr(code))
-        return folded
-
-
-def _fold_byte(byte: int) -> int:
-    character = chr(byte)
-    if byte > 127:
-        return byte
-    if character.isalnum():
-        return ord(character.lower())
-    return ord("\n" if character in "\t\n\v\f\r " else " ")
-
-
-_LETTERS = _Letters()
-_ASCII = bytes(map(_fold_byte, range(256)))

@@ -1,0 +1,61 @@
+"""What search and contacts read. All of it is made from the mirror's contents."""
+
+from sqlalchemy import DDL, Column, ForeignKey, Index, LargeBinary, Table, Text, column, event, table
+
+from mailmcp.store.tables.core import Id, mailbox_column, metadata
+from mailmcp.store.tables.mirror import message_column
+
+documents = Table(
+    "documents",
+    metadata,
+    message_column(primary_key=True),
+    Column("opening", Text, nullable=False),
+    # PostgreSQL: all the terms in order, a space before and after each, for checking phrases.
+    # SQLite: the distinct terms, compressed. A contentless FTS5 table forgets a row only when told
+    # its terms, and a later tokeniser would not make the same ones.
+    Column("terms", Text().with_variant(LargeBinary, "sqlite"), nullable=False),
+)
+
+# Each spelling of each address.
+people = Table(
+    "people",
+    metadata,
+    Column("id", Id, primary_key=True),
+    mailbox_column(),
+    Column("address", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("words", Text, nullable=False),  # of both, a space before each
+    Index(None, "mailbox_id", "address", "name", unique=True),
+)
+
+appearances = Table(
+    "appearances",
+    metadata,
+    message_column(primary_key=True),
+    Column("person_id", Id, ForeignKey("people.id", ondelete="CASCADE"), primary_key=True),
+    Column("field", Text, primary_key=True),  # from, to, cc or bcc
+    Index(None, "person_id"),
+    sqlite_with_rowid=False,
+)
+
+# SQLite's FTS5 table, keyed by message id. The column named like the table takes MATCH and commands.
+words = table("words", column("rowid", Id), column("terms", Text), column("words", Text))
+
+WORD_INDEX = {
+    "sqlite": [
+        "CREATE VIRTUAL TABLE words USING fts5"
+        "(terms, content='', columnsize=0, tokenize=\"ascii tokenchars '_'\")"
+    ],
+    "postgresql": [
+        # The cost keeps the planner from ever running this on each row in place of using the index.
+        "CREATE FUNCTION term_vector(terms text) RETURNS tsvector IMMUTABLE LANGUAGE plpgsql COST 100000 AS "
+        "'BEGIN RETURN array_to_tsvector(string_to_array(btrim(terms), '' '')); END'",
+        # Each search reads the whole pending list, so it is kept short.
+        "CREATE INDEX words ON documents USING gin (term_vector(terms)) WITH (gin_pending_list_limit = 512)",
+        "ALTER INDEX words ALTER COLUMN 1 SET STATISTICS 0",
+    ],
+}
+
+for dialect, statements in WORD_INDEX.items():
+    for statement in statements:
+        event.listen(documents, "after_create", DDL(statement).execute_if(dialect=dialect))  # type: ignore[no-untyped-call]
