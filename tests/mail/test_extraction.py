@@ -45,7 +45,7 @@ async def test_a_file_past_the_time_cap_is_stopped(started):
 
 async def test_a_file_past_the_memory_cap_costs_only_its_own_answer():
     extraction = Extraction(memory=150_000_000)
-    for data in (docx("<w:p/>" * 4_000_000), xlsx({"Sparse": {"A1": 1, "XFD1048576": 2}})):
+    for data in (docx("<w:p/>" * 4_000_000), xlsx({"Sparse": {"A1": 1, "XFD5000": 2}})):
         assert [warning.code for warning in (await extraction.read(file(data))).warnings] == ["too_large"]
     assert (await extraction.read(file(b"still here"))).text == "still here"
 

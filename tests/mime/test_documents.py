@@ -216,6 +216,7 @@ UNREADABLE = {
     "old word": (OLE, "unknown_type"),
     "binary": (random.Random(1).randbytes(5000), "unknown_type"),
     "huge image": (b"GIF89a\xff\xff\xff\xff\0\0\0,\0\0\0\0\xff\xff\xff\xff\0\x02\x02D\x01\0;", "too_large"),
+    "vast sheet": (xlsx({"Sparse": {"A1": 1, "XFD1048576": 2}}), "too_large"),
     "empty": (b"", "empty"),
 }
 

@@ -3,9 +3,9 @@
 import csv
 import io
 
-from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from mailmcp.mime.documents.values import ENCRYPTED, MAX_TEXT, Document
+from mailmcp.mime.documents.values import ENCRYPTED, MAX_TEXT, TOO_LARGE, Document
 from mailmcp.mime.values import Notice
 
 _HIDDEN_SHEETS = Notice("hidden_text", "The workbook has hidden sheets, which were left out.")
@@ -24,7 +24,12 @@ def read_sheets(data: bytes) -> Document:
         if out.tell() > MAX_TEXT:
             break
         out.write(f"\n## {name}\n")
-        sheet = workbook.get_sheet_by_name(name)
+        try:
+            sheet = workbook.get_sheet_by_name(name)
+        except CalamineError as error:
+            if "limit exceeded" in str(error):  # it holds every cell between the first and the last
+                return TOO_LARGE
+            raise
         for row in sheet.iter_rows() if sheet.height else ():
             cells = [_shown(value) for value in row]
             while cells and not cells[-1]:
