@@ -1,11 +1,281 @@
-"""HTML as the text that a person would see."""
+"""HTML as compact Markdown: the text that a person would see, with its links and data tables."""
 
-from selectolax.lexbor import LexborHTMLParser
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
-from mailmcp.mime.clean import clean
+from selectolax.lexbor import LexborNode
+
+from mailmcp.mime import markup
+from mailmcp.mime.clean import clean, clean_line, smuggles
+from mailmcp.mime.looks import Look, look_of, pixels
+from mailmcp.mime.sheets import Declarations, declarations, read_sheets
+from mailmcp.mime.writer import MAX_COLUMNS, MAX_INDENT, Writer
+
+MAX_URL = 2_000
+MAX_ALT = 150
+MAX_PREVIEW = 300
+
+_NOT_TEXT = frozenset(
+    {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
+    | {"desc", "defs", "metadata", "audio", "video", "canvas", "rp", "map", "xml", "annotation"}
+)
+_PARAGRAPHS = frozenset({"p", "dl", "figure", "address", "section", "article", "header", "footer"})
+_BLOCKS = frozenset(
+    {"div", "center", "dt", "dd", "caption", "figcaption", "main", "nav", "aside", "form", "fieldset"}
+    | {"legend", "details", "summary"}
+)
+_HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
+_SCHEME = re.compile(r"https?://|mailto:|tel:|ftp://", re.I)
+_PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
+# Parameters that only tell the sender which mail a click came from.
+_CAMPAIGN = re.compile(r"(?<=[?&])(?:utm_[a-z_]+|mc_[ce]id|_hsenc|_hsmi)=[^&#]*&?")
+_FILLER_ALT = re.compile(r"\W*(?:spacer|pixel|image|img|blank|bullet|\S+\.(?:gif|png|jpe?g))?\W*", re.I)
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    target: str
+
+
+@dataclass
+class Page:
+    text: str = ""
+    links: list[Link] = field(default_factory=list)
+    hidden: str = ""  # dropped, with no ordinary reason for being hidden
+    excused: str = ""  # dropped too: the preview line, and what is meant for another size of screen
+    smuggled: bool = False  # invisible characters spelled something
+    cut: bool = False
+    styles_unread: bool = False
 
 
 def html_to_text(html: str) -> str:
-    tree = LexborHTMLParser(html)
-    tree.strip_tags(["head", "script", "style"])
-    return " ".join(clean(tree.text(separator=" ")).split())
+    return read_html(html).text
+
+
+def read_html(html: str) -> Page:
+    return _Reader(markup.parse(html)).read()
+
+
+class _Reader:
+    def __init__(self, document: markup.Markup) -> None:
+        self._document = document
+        self._sheets = read_sheets(document)
+        self._page = Page(cut=document.cut, styles_unread=not self._sheets.complete)
+        self._out = Writer()
+        self._inline_styles: dict[str, Declarations] = {}
+        self._lists: list[int | None] = []  # the next number of each open list; None for bullets
+        self._linked: set[str] = set()
+        self._in_link = False
+        self._seen_text = False
+        self._preview: list[str] = []
+        self._hidden: list[str] = []
+        self._excused: list[str] = []
+
+    def read(self) -> Page:
+        # No recursion: old mail leaves hundreds of <font> tags open.
+        stack: list[tuple[LexborNode, Look, Callable[[], object] | None]] = []
+        node, look = self._document.tree.root, Look()
+        while node is not None or stack:
+            if node is None:
+                node, look, leave = stack.pop()
+                if leave:
+                    leave()
+            elif (tag := node.tag or "-") == "-text":
+                self._text(node.text_content or "", look)
+            elif tag[0] != "-" and tag not in _NOT_TEXT:
+                tag, attributes = tag.removeprefix(markup.RENAMED), node.attributes
+                inner = self._look(node, tag, attributes, look)
+                stack.append((node, look, self._enter(tag, attributes, inner)))
+                node, look = node.first_child, inner
+                continue
+            node = node.next
+        preview = " ".join("".join(self._preview).split())
+        is_preview = self._seen_text and len(preview) <= MAX_PREVIEW
+        (self._excused if is_preview else self._hidden).append(f" {preview}")
+        self._page.text = self._out.text()
+        self._page.hidden = "".join(self._hidden).strip()
+        self._page.excused = "".join(self._excused).strip()
+        return self._page
+
+    def _look(self, node: LexborNode, tag: str, attributes: Mapping[str, str | None], parent: Look) -> Look:
+        styles = self._sheets.applied.get(node.mem_id, {})
+        if style := attributes.get("style"):
+            if style not in self._inline_styles:
+                self._inline_styles[style] = declarations(style)
+            styles = styles | self._inline_styles[style]
+        if not (styles or attributes) and tag not in ("pre", "xmp", "textarea", "plaintext", "dialog"):
+            return parent
+        look = look_of(tag, attributes, styles, parent)
+        if look.hidden and not look.excused:
+            names = f"{attributes.get('class')} {attributes.get('id')}"
+            if node.mem_id in self._sheets.responsive or _PREVIEW_CLASS.search(names):
+                return look._replace(excused=True)
+        return look
+
+    def _text(self, text: str, look: Look) -> None:
+        if text.isspace():
+            if look.preformatted and not look.hidden:
+                self._out.verbatim(clean(text))
+            elif not look.removed:
+                self._out.pieces.append(" ")
+            return
+        self._page.smuggled |= smuggles(text)
+        text = clean(text)
+        if look.hidden:
+            dropped = self._excused if look.excused else self._hidden if self._seen_text else self._preview
+            dropped.append(f"{text} ")
+            return
+        self._seen_text = self._seen_text or bool(text.strip())
+        if look.preformatted:
+            self._out.verbatim(text)
+        else:
+            self._out.pieces.append(text)
+
+    def _enter(
+        self, tag: str, attributes: Mapping[str, str | None], look: Look
+    ) -> Callable[[], object] | None:
+        """Writes what starts the element, and returns what ends it."""
+        out = self._out
+        if look.removed:
+            return None
+        if tag in ("td", "th"):
+            out.start_cell(tag == "th", min(_number(attributes.get("colspan")) or 1, MAX_COLUMNS // 4))
+            return out.end_cell
+        if tag == "tr":
+            out.start_row()
+            return out.end_row
+        if tag == "table":
+            out.start_table(layout=attributes.get("role") in ("presentation", "none"))
+            return out.end_table
+        if tag == "a":
+            return self._link(attributes.get("href") or "")
+        if tag in _BLOCKS or tag in _PARAGRAPHS:
+            # Outlook makes each line a paragraph with no margin.
+            gap = tag in _PARAGRAPHS and "MsoNormal" not in (attributes.get("class") or "")
+            out.end_line(gap)
+            return partial(out.end_line, gap)
+        if tag == "br":
+            out.line_break()
+        elif tag == "img":
+            self._image(attributes, look)
+        elif tag == "hr":
+            out.end_line(gap=True)
+        elif tag in ("s", "strike", "del"):
+            return partial(self._strike, out.position())
+        else:
+            return self._enter_block(tag, attributes)
+        return None
+
+    def _enter_block(self, tag: str, attributes: Mapping[str, str | None]) -> Callable[[], object] | None:
+        out = self._out
+        if tag in _HEADINGS:
+            out.end_line(gap=True)
+            out.marker = _HEADINGS[tag]
+            return self._leave_marked
+        if tag == "li":
+            out.end_line()
+            number = self._lists[-1] if self._lists else None
+            if number is not None:
+                self._lists[-1] = number + 1
+            indent = "  " * min(len(self._lists) - 1, MAX_INDENT)
+            out.marker = indent + ("- " if number is None else f"{number}. ")
+            return self._leave_marked
+        if tag in ("ul", "ol"):
+            out.end_line()
+            self._lists.append((_number(attributes.get("start")) or 1) if tag == "ol" else None)
+            return self._leave_list
+        if tag == "blockquote":
+            out.end_line()
+            # Gmail's "indent" button makes a blockquote without the bar: that is the author's own text.
+            if re.search(r"border: ?none", attributes.get("style") or "") and "type" not in attributes:
+                return out.end_line
+            out.quotes += 1
+            return self._leave_quote
+        if tag == "pre":
+            out.end_line(gap=True)
+            return out.end_verbatim
+        return None
+
+    def _leave_marked(self) -> None:
+        self._out.end_line()
+        self._out.marker = ""
+
+    def _leave_list(self) -> None:
+        self._lists.pop()
+        self._out.end_line(gap=not self._lists)
+
+    def _leave_quote(self) -> None:
+        self._out.end_line(gap=True)
+        self._out.quotes -= 1
+
+    def _strike(self, start: tuple[int, int]) -> None:
+        """Bold and italics are left out, but a crossed-out price means the opposite of a plain one."""
+        if len(self._out.pieces) - start[1] < 20 and (text := self._out.take_since(start)):
+            plain = not text.strip() or "~~" in text or len(text) > MAX_URL
+            self._out.pieces.append(text if plain else _padded(text, f"~~{text.strip()}~~"))
+
+    def _image(self, attributes: Mapping[str, str | None], look: Look) -> None:
+        alt = clean_line((attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
+        if not alt or look.invisible or _FILLER_ALT.fullmatch(alt):
+            return
+        styles = self._inline_styles.get(attributes.get("style") or "", {})
+        sizes = (pixels(styles.get(side) or attributes.get(side), 900) for side in ("width", "height"))
+        if any(size is not None and size < 8 for size in sizes):
+            self._hidden.append(f"{alt} " if len(alt) > 50 else "")
+        else:
+            self._out.pieces.append(f" {alt} " if self._in_link or len(alt) < 3 else f" [image: {alt}] ")
+
+    def _link(self, href: str) -> Callable[[], object] | None:
+        target = re.sub("[\t\n]", "", clean(href)).strip()
+        if self._in_link or not _SCHEME.match(target):
+            return None
+        self._in_link = True
+        return partial(self._leave_link, target, self._out.position())
+
+    def _leave_link(self, target: str, start: tuple[int, int]) -> None:
+        out = self._out
+        self._in_link = False
+        written = out.take_since(start)
+        if written is None:
+            label = " ".join([*(line.text for line in out.lines[start[0] :]), "".join(out.pieces)]).strip()
+        else:
+            label = " ".join(written.split())
+        if label:
+            self._page.links.append(Link(label, target))
+        url = _compact(target)
+        # A target that was given once is not repeated, unless the text could be taken for the target.
+        repeated = url in self._linked and not re.search(r"\w[.@]\w", label)
+        if not label or repeated or _bare(label) in (_bare(url), _bare(target)):
+            out.pieces.append(written or "")
+            return
+        self._linked.add(url)
+        if written is not None:
+            label = label.replace("[", "(").replace("]", ")")
+            out.pieces.append(_padded(written, f"[{label}]({url})"))
+        elif "".join(out.pieces).strip():
+            out.pieces.append(f" <{url}>")
+        else:
+            out.lines[-1].text += f" <{url}>"
+
+
+def _compact(url: str) -> str:
+    if len(url) > MAX_URL:
+        url = url[:100] + "…"
+    if (shorter := _CAMPAIGN.sub("", url)) != url:
+        url = re.sub("[?&](?=#|$)", "", shorter)
+    return re.sub(r"[\s()<>]", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), url)
+
+
+def _bare(url: str) -> str:
+    return url.removeprefix("mailto:").removeprefix("https://").removeprefix("http://").rstrip("/")
+
+
+def _padded(original: str, replacement: str) -> str:
+    return " " * original[0].isspace() + replacement + " " * original[-1].isspace()
+
+
+def _number(value: str | None) -> int:
+    return int(value) if value and value.isdecimal() and len(value) < 7 else 0

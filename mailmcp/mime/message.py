@@ -1,56 +1,149 @@
 """A raw message as a Content, and the files inside it."""
 
+import email
+import logging
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from mailmcp.errors import NotFound
-from mailmcp.mime import charsets, parts
+from mailmcp.mime import packed, parts
 from mailmcp.mime.addresses import read_addresses
+from mailmcp.mime.body import Body
+from mailmcp.mime.bounces import read_bounces
+from mailmcp.mime.calendar import read_invite
 from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.headers import decode_words, message_ids, parameters, references, timestamp
-from mailmcp.mime.html import html_to_text
-from mailmcp.mime.values import Attachment, Content, File
+from mailmcp.mime.headers import Headers, decode_words, message_ids, references, timestamp
+from mailmcp.mime.history import history_at
+from mailmcp.mime.html import MAX_URL
+from mailmcp.mime.names import file_name, file_type
+from mailmcp.mime.values import Address, Bounce, Content, File, Notice
+from mailmcp.mime.verdicts import read_verdicts
+from mailmcp.mime.warnings import find_warnings
 
-VERSION = 1
+# Raise this when mail would be read differently: every mirror then reads its mail again.
+VERSION = 2
+
+MAX_SUBJECT = 2_000
+_MAX_REPORT = 256 * 1024  # a bounce says what it has to say before the mail that it returns
+
+_DAEMON = re.compile(r"daemon|postmaster|mail delivery|microsoftexchange", re.I)
+_NO_REPLY = re.compile(r"(?:^|[._+-])(?:no|do[._-]?not)[._-]?reply|^(?:mailer-daemon|postmaster)@", re.I)
+
+log = logging.getLogger(__name__)
 
 
 def read_message(raw: bytes, omitted: Mapping[str, int] = {}, authserv: str = "") -> Content:
-    root = parts.parse(raw).root
-    headers = root.headers
-    texts, attachments = [], []
-    for part in root.walk():
-        if part.children:
-            continue
-        data = part.decoded()[0]
-        if part.type in ("text/plain", "text/html") and not _name(part):
-            text = charsets.decode(data, part.parameters.get("charset", ""))
-            texts.append(html_to_text(text) if part.type == "text/html" else clean(text).strip())
-        else:
-            size = omitted.get(part.section, len(data))
-            attachments.append(Attachment(part.section, _name(part), part.type, size))
+    """Never raises, since one message must not stop the sync of a mailbox.
+
+    `omitted` gives the encoded size of each IMAP section whose body was left out of `raw`. `authserv` is the
+    name under which the receiving server writes Authentication-Results, where the owner has set it.
+    """
+    content = Content()
+    try:
+        tree = parts.parse(raw)
+        headers = tree.root.headers
+        headers.charset = next(filter(None, (part.headers.charset for part in tree.root.walk())), "")
+        content = _from_headers(headers)
+        return _with_body(content, tree, omitted, authserv)
+    except Exception as error:
+        log.error("A message could not be read (%s). This is a fault in mailmcp.", type(error).__name__)
+        return replace(
+            content, warnings=[Notice("unreadable", "The body of this message could not be read.")]
+        )
+
+
+def extract(raw: bytes, part: str) -> File:
+    """The file that an Attachment's `part` names, out of the whole message. Its type carries any charset."""
+    tree: parts.Tree | None = parts.parse(raw)
+    sections = part.split("/")
+    for depth, section in enumerate(sections, 1):
+        # A forwarded message shares its section with its multipart body, and comes first.
+        found = next((one for one in tree.root.walk() if one.section == section), None) if tree else None
+        if found is None or not section:
+            break
+        data, name = found.decoded()[0], file_name(found)
+        if depth == len(sections):
+            charset = found.parameters.get("charset", "")
+            labelled = f"; charset={charset}" if re.fullmatch(r"[\w.:-]{1,40}", charset, re.ASCII) else ""
+            return File(name, file_type(found, name) + labelled, data)
+        tree = packed.unpack(found, data)
+    raise NotFound("The message has no such attachment. Call read_message to list its attachments.")
+
+
+def _from_headers(headers: Headers) -> Content:
+    def people(*names: str) -> list[Address]:
+        return read_addresses(", ".join(value for name in names for value in headers.all(name)))
+
+    sender = next(iter(read_addresses(headers.get("from")) or people("sender")), None)
+    delivered = people("delivered-to", "x-original-to", "envelope-to", "x-delivered-to")
+    list_id = clean_line(decode_words(headers.get("list-id")))
+    list_id = list_id.rpartition("<")[2].partition(">")[0].strip().lower()[:255]
     return Content(
         message_id=next(iter(message_ids(headers.get("message-id"))), ""),
         references=references(headers),
         date=timestamp(headers.get("date")),
-        sender=next(iter(read_addresses(headers.get("from"))), None),
-        to=read_addresses(headers.get("to")),
-        cc=read_addresses(headers.get("cc")),
-        bcc=read_addresses(headers.get("bcc")),
-        reply_to=read_addresses(headers.get("reply-to")),
-        subject=clean_line(decode_words(headers.get("subject"))),
-        text="\n\n".join(texts),
-        attachments=attachments,
+        sender=sender,
+        to=people("to"),
+        cc=people("cc"),
+        bcc=people("bcc"),
+        reply_to=people("reply-to"),
+        delivered_to=list(dict.fromkeys(one.address.lower() for one in delivered if "@" in one.address)),
+        subject=clean_line(decode_words(headers.get("subject")))[:MAX_SUBJECT],
+        list_id=list_id,
+        automatic=bool(list_id) or _is_automatic(headers, sender),
+        unsubscribe=_unsubscribe(headers),
     )
 
 
-def extract(raw: bytes, part: str) -> File:
-    for one in parts.parse(raw).root.walk():
-        if one.section == part:
-            return File(_name(one), one.type, one.decoded()[0])
-    raise NotFound("The message has no such attachment. Call read_message to list its attachments.")
-
-
-def _name(part: parts.Part) -> str:
-    name = parameters(part.headers.get("content-disposition")).get("filename") or part.parameters.get(
-        "name", ""
+def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], authserv: str) -> Content:
+    headers, sender = tree.root.headers, content.sender
+    body = Body(tree, omitted)
+    verdicts = read_verdicts(headers, authserv)
+    invite = next(filter(None, (read_invite(data, section) for section, data in body.calendars)), None)
+    # Mail programs show an invitation as a card above the text, so senders leave its title out of the text.
+    text = f"{invite.title}\n\n{body.text}".strip() if invite and invite.title not in body.text else body.text
+    history = history_at(text, content.subject, bool(content.references), sender.name if sender else "")
+    return replace(
+        content,
+        text=text,
+        history_at=None if body.forwards else history,
+        attachments=body.attachments,
+        warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),
+        automatic=content.automatic or tree.root.type == "multipart/report",
+        one_click="list-unsubscribe=one-click" in headers.get("list-unsubscribe-post").lower()
+        and "pass" in verdicts.get("dkim", ())
+        and any(url.startswith("https:") for url in content.unsubscribe),
+        invite=invite,
+        bounces=_bounces(tree),
     )
-    return clean_line(decode_words(name))
+
+
+def _is_automatic(headers: Headers, sender: Address | None) -> bool:
+    """RFC 3834, and the older habits that it describes."""
+    return (
+        any(name in headers for name in ("list-unsubscribe", "list-post", "mailing-list", "x-autoreply"))
+        or headers.get("precedence").lower() in ("bulk", "list", "junk", "auto_reply")
+        or headers.get("auto-submitted").lower()[:2] not in ("", "no")
+        or headers.get("return-path") == "<>"
+        or bool(sender and _NO_REPLY.search(sender.address))
+    )
+
+
+def _unsubscribe(headers: Headers) -> list[str]:
+    value = clean(decode_words(headers.get("list-unsubscribe")))
+    urls = []
+    for written in re.findall("<([^<>]*)>", value) or value.split(","):
+        scheme, _, rest = "".join(written.split()).partition(":")
+        if scheme.lower() in ("https", "mailto") and 0 < len(rest) <= MAX_URL:
+            urls.append(f"{scheme.lower()}:{rest}")
+    return urls[:10]
+
+
+def _bounces(tree: parts.Tree) -> list[Bounce]:
+    """Only what may be a bounce is parsed again, by the standard library, which has no limits of its own."""
+    root = tree.root
+    reports = root.type == "multipart/report" or "x-failed-recipients" in root.headers
+    if tree.exceeded or not (reports or _DAEMON.search(root.headers.get("from"))):
+        return []
+    return read_bounces(email.message_from_bytes(root.raw[:_MAX_REPORT]))

@@ -1,7 +1,7 @@
 """The tree of MIME parts, numbered as IMAP numbers them (RFC 3501 6.4.5).
 
-One pass finds where each part starts and ends, and copies no body. The standard library's parser holds several
-copies of a message, stops at the first malformed header and has no limits.
+One pass finds where each part starts and ends, and copies no body. The standard library's parser holds
+several copies of a message, stops at the first malformed header and has no limits.
 """
 
 import binascii
@@ -45,6 +45,10 @@ class Part:
     def encoding(self) -> str:
         return without_comments(self.headers.get("content-transfer-encoding")).strip("\"'; ").lower()
 
+    @property
+    def is_encoded(self) -> bool:
+        return self.encoding in ("base64", "quoted-printable")
+
     def decoded(self, at_most: int | None = None) -> tuple[bytes, bool]:
         """The body, or its first `at_most` encoded bytes, and whether it decoded without loss."""
         end = self.end if at_most is None else min(self.end, self.start + at_most)
@@ -63,6 +67,7 @@ class Part:
 class Tree:
     root: Part
     exceeded: set[str]  # the limits that the message went past, in words
+    damaged: bool = False
 
 
 def parse(raw: bytes) -> Tree:
@@ -103,7 +108,7 @@ class _Scanner:
         if is_message and not multipart:
             part.section = _below(section, 1)
         boundary = part.parameters.get("boundary", "").encode("utf-8", "replace") if multipart else b""
-        nested = kind in MESSAGE_TYPES and part.encoding not in ("base64", "quoted-printable")
+        nested = kind in MESSAGE_TYPES and not part.is_encoded
         if (boundary or nested) and depth >= MAX_DEPTH:
             self.exceeded.add(f"parts nested more than {MAX_DEPTH} deep")
             self._advance(start)

@@ -1,0 +1,220 @@
+"""Walks the parts of a message, and decides which are its text and which are attachments."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from mailmcp.mime import charsets, packed, plain
+from mailmcp.mime.addresses import read_addresses
+from mailmcp.mime.clean import clean, clean_line, smuggles
+from mailmcp.mime.headers import Headers, decode_words
+from mailmcp.mime.html import Page, read_html
+from mailmcp.mime.names import declared_name, file_name, file_type
+from mailmcp.mime.parts import MAX_PARTS, MESSAGE_TYPES, Part, Tree
+from mailmcp.mime.values import Attachment
+
+MAX_TEXT = 1_000_000  # characters of text that are kept
+MAX_SOURCE = 8 * 1024 * 1024  # encoded bytes of text parts that are read
+MAX_CALENDARS = 3
+
+_MAX_COMPARED = 20_000
+_TAG_COST = 40  # a tag takes as long to read as so many bytes of text
+_REPORTS = ("message/delivery-status", "message/disposition-notification", "message/feedback-report")
+_NOT_PROSE = re.compile(r"calendar|vcard|directory|csv|css|xml|rtf|script|headers|-html")
+_META_CHARSET = re.compile(rb"<meta[^<>]{0,200}?charset\s*+=[\s\"']*+([\w-]+)", re.I)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a part stands."""
+
+    prefix: str = ""  # the sections of the parts that it is packed in
+    shown: bool = True  # false in an alternative that was not chosen
+    forwarded: bool = False
+    returned: bool = False  # inside a bounce
+
+
+class Body:
+    def __init__(self, tree: Tree, omitted: Mapping[str, int]) -> None:
+        self.texts: list[str] = []
+        self.pages: list[Page] = []
+        self.attachments: list[Attachment] = []
+        self.calendars: list[tuple[str, bytes]] = []
+        self.damaged: list[str] = []
+        self.exceeded = set(tree.exceeded)
+        self.encrypted = False
+        self.smuggled = False
+        self.forwards = False
+        self._omitted = omitted
+        self._budget = MAX_SOURCE
+        self._parts = 0
+        self._read(tree.root, _Place())
+        self.text = "\n\n".join(self.texts)
+        if len(self.text) > MAX_TEXT:
+            self.text = self.text[:MAX_TEXT]
+            self.exceeded.add(f"more than {MAX_TEXT:,} characters of text")
+
+    def _read(self, part: Part, place: _Place) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            self.exceeded.add(f"more than {MAX_PARTS:,} parts")
+        elif part.type.startswith("multipart/"):
+            self._multipart(part, place)
+        elif _is_prose(part) and place.prefix + part.section not in self._omitted:
+            named = bool(declared_name(part))
+            if named:
+                self._attach(part, place)
+            if place.shown and not (named and self.texts):
+                self._show(part, place)
+        elif part.type not in ("application/pgp-encrypted", "application/applefile") or declared_name(part):
+            self._attach(part, place)
+
+    def _multipart(self, part: Part, place: _Place) -> None:
+        self.encrypted |= part.type == "multipart/encrypted"
+        if part.type == "multipart/alternative":
+            self._alternatives(part, place)
+        elif part.type == "multipart/related" and part.children:
+            start = part.parameters.get("start")
+            root = next(
+                (one for one in part.children if one.headers.get("content-id") == start), part.children[0]
+            )
+            for child in part.children:
+                if child is not root and _is_prose(child) and "content-id" in child.headers:
+                    self._attach(child, place)
+                else:
+                    self._read(child, place)
+        else:
+            for child in part.children:
+                self._read(child, replace(place, returned=True) if part.type == "multipart/report" else place)
+
+    def _alternatives(self, part: Part, place: _Place) -> None:
+        """People see the HTML. The plain part may be a placeholder, or say something else altogether."""
+        before = len(self.texts)
+        for child in sorted(part.children[::-1], key=_preference):
+            if child.type in ("text/x-amp-html", "text/watch-html"):
+                continue
+            chosen = len(self.texts) > before
+            self._read(child, replace(place, shown=False) if chosen else place)
+            if chosen and child.type == "text/plain" and child.end - child.start <= _MAX_COMPARED:
+                other = clean(charsets.decode(child.decoded()[0], child.parameters.get("charset", "")))
+                if phrase := plain.altered_phrase(other, self.texts[-1][:_MAX_COMPARED]):
+                    self.texts.append(f"[The plain-text version of this mail differs here: {phrase}]")
+
+    def _show(self, part: Part, place: _Place) -> None:
+        size = part.end - part.start
+        data, whole = part.decoded(at_most=max(self._budget, 0))
+        if size > self._budget:
+            self.exceeded.add(f"more than {MAX_SOURCE >> 20} MB of text parts")
+        elif not whole:
+            self.damaged.append(place.prefix + part.section)
+        self._budget -= size
+        charset = part.parameters.get("charset", "")
+        if part.type == "text/html":
+            self._budget -= _TAG_COST * data.count(b"<")
+            if not charset and (meta := _META_CHARSET.search(data, 0, 4096)) and b"16" not in meta[1]:
+                charset = meta[1].decode()
+            text = self._html(charsets.decode(data, charset))
+        else:
+            text = self._plain(part, charsets.decode(data, charset))
+        if text:
+            self.texts.append(text)
+
+    def _html(self, source: str) -> str:
+        page = read_html(source)
+        self.pages.append(page)
+        self.smuggled |= page.smuggled
+        if page.cut:
+            self.exceeded.add("HTML with too many tags, or nested too deep")
+        if page.styles_unread:
+            self.exceeded.add("style sheets too large to check for hidden text")
+        return page.text
+
+    def _plain(self, part: Part, source: str) -> str:
+        self.smuggled |= smuggles(source)
+        text = clean(source)
+        if part.parameters.get("format", "").lower() == "flowed":
+            text = plain.unflowed(text, part.parameters.get("delsp", "").lower() == "yes")
+        elif part.type in ("text/enriched", "text/richtext"):
+            text = plain.unenriched(text)
+        text = plain.compact(text)
+        self.encrypted |= "\n-----BEGIN PGP MESSAGE-----\n" in f"\n{text}"
+        return text
+
+    def _attach(self, part: Part, place: _Place) -> None:
+        section, name = place.prefix + part.section, file_name(part)
+        kind = file_type(part, name)
+        self.smuggled |= smuggles(declared_name(part))
+        self.encrypted |= name.lower().endswith(".rpmsg")
+        if section in self._omitted:
+            size = self._omitted[section]
+            # 57 bytes make a line of 76 letters and its line break.
+            size = size * 57 // 78 if part.encoding == "base64" else size
+            self.attachments.append(Attachment(section, name, kind, size))
+            self.encrypted |= "enveloped" in part.parameters.get("smime-type", "").lower()
+            if _is_prose(part) and place.shown and not declared_name(part):
+                self.exceeded.add("a text part too large to mirror, which is listed as an attachment")
+            return
+        if part.children:
+            self.attachments.append(Attachment(section, name, kind, part.end - part.start))
+            self._forwarded(part.children[0], place)
+            return
+        data, whole = part.decoded()
+        if not whole:
+            self.damaged.append(section)
+        inside = packed.unpack(part, data) if place.prefix.count("/") < packed.MAX_PACKING else None
+        if kind in ("text/calendar", "application/ics") and not place.forwarded:
+            if any(data.split() == earlier.split() for _, earlier in self.calendars):
+                return  # Google sends an invitation twice
+            if len(self.calendars) < MAX_CALENDARS:
+                self.calendars.append((section, data))
+        if inside is None or inside.damaged or part.type in MESSAGE_TYPES:
+            self.attachments.append(Attachment(section, name, kind, len(data)))
+        if inside is None:
+            declared = part.parameters.get("smime-type", "enveloped").lower()
+            self.encrypted |= packed.is_smime(part) and "enveloped" in declared
+        else:
+            self._unpacked(part, inside, replace(place, prefix=f"{section}/"))
+
+    def _unpacked(self, part: Part, inside: Tree, place: _Place) -> None:
+        self.exceeded |= inside.exceeded
+        if inside.damaged:
+            self.damaged.append(place.prefix.rstrip("/"))
+        if part.type in MESSAGE_TYPES:
+            self._forwarded(inside.root, place)
+        else:
+            # The text in a winmail.dat repeats the text beside it.
+            repeats = bool(self.texts) and not packed.is_smime(part)
+            self._read(inside.root, replace(place, shown=place.shown and not repeats))
+
+    def _forwarded(self, message: Part, place: _Place) -> None:
+        if place.returned:
+            return
+        if place.shown:
+            self.forwards = True
+            self.texts.append(_introduction(message.headers))
+        self._read(message, replace(place, forwarded=True))
+
+
+def _is_prose(part: Part) -> bool:
+    if part.headers.get("content-disposition").lower().startswith("attachment"):
+        return False
+    return part.type in _REPORTS or (part.type.startswith("text/") and not _NOT_PROSE.search(part.type))
+
+
+def _preference(alternative: Part) -> int:
+    types = {part.type for part in alternative.walk()}
+    return 0 if "text/html" in types else 1 if "text/plain" in types else 2
+
+
+def _introduction(headers: Headers) -> str:
+    lines = ["---------- Forwarded message ----------"]
+    for name in ("From", "Date", "Subject", "To", "Cc"):
+        value = headers.get(name.lower())[:2_000]
+        if name in ("From", "To", "Cc"):
+            people = read_addresses(value)
+            value = ", ".join(f"{one.name} <{one.address}>" if one.name else one.address for one in people)
+        else:
+            value = clean_line(decode_words(value))
+        if value:
+            lines.append(f"{name}: {value}")
+    return "\n".join(lines)

@@ -1,0 +1,114 @@
+"""Names and link texts that show one address and stand for another."""
+
+import re
+import unicodedata
+from urllib.parse import unquote
+
+from mailmcp.mime.html import Link
+from mailmcp.mime.values import Address
+
+_HOST = r"(?:[\w-]{1,63}+\.){1,8}"
+_ADDRESS = re.compile(rf"(?<![\w.+-])[\w.+-]{{1,64}}+@{_HOST}[^\W\d_]{{2,}}+")
+# Without a scheme, only endings that no file name or abbreviation has.
+_ENDINGS = (
+    "com|org|net|edu|gov|info|biz|io|co|uk|de|fr|ru|ua|in|jp|cn|br|au|ca|nl|it|es|ch|eu|us|app|dev|bank"
+)
+_SHOWN_HOST = re.compile(
+    rf"(?:https?://|(?=www\.))({_HOST}[\w-]++)|(?<![\w@.-])({_HOST}(?:{_ENDINGS}))(?![\w@-])"
+)
+_TARGET = re.compile(r"(?:https?|ftp)://+([^/\\?#]*@)?([^/\\?#:]*)(.*)", re.S)
+_SECOND_LEVELS = {"co", "com", "org", "net", "ac", "gov", "edu", "ne", "or", "go"}
+_COUNTER = re.compile(
+    r"^(?:clicks?|clickthru|links?|lnk|track(?:ing)?|trk|ct|e|em|email|go|l|r|t|url|redirect)\d*\."
+    r"|/(?:[\w.-]*(?:click|track|redir)\w*|c|cl0|l0|ls|r|t|e3t|go)[/?.]"
+)
+_LOOKALIKES = set("аеорсухіјѕԁһӏԛԝАВЕКМНОРСТХІЈЅοναρικυΑΒΕΖΗΙΚΜΝΟΡΤΥΧ")
+# They rewrite every link in the mail that they deliver.
+_GATEWAYS = (
+    "safelinks.protection.outlook.com",
+    "urldefense.com",
+    "urldefense.proofpoint.com",
+    "mimecast.com",
+)
+
+
+def imitated_by_name(sender: Address, newsletter: bool) -> bool:
+    name, address = unicodedata.normalize("NFKC", sender.name).lower(), sender.address.lower()
+    local, _, domain = address.rpartition("@")
+    if not local:
+        return False
+    if any(_mixes_scripts(word) for word in re.findall(r"\w+", _unicode(domain))):
+        return True
+    if any(_mixes_scripts(word) for word in re.findall(r"\w+", sender.name)):
+        return True
+    # A list that rewrites the sender says so: "ann@example.com via Users".
+    if newsletter and re.search(r"\bvia\b", name):
+        return False
+    if shown := _ADDRESS.findall(name):
+        return any(not _same_mailbox(one, address, newsletter) for one in shown)
+    host = _SHOWN_HOST.match(name)
+    return bool(host and not newsletter and not _same_owner(host[1] or host[2], domain))
+
+
+def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[str, str] | None:
+    """What the text shows and where the link goes, if those are strangers to each other."""
+    text, target = (
+        unicodedata.normalize("NFKC", link.text[:500]).lower().strip("<>[]() "),
+        link.target.lower(),
+    )
+    if target.startswith("mailto:"):
+        address = _ADDRESS.search(unquote(target[7:500]).partition("?")[0])
+        differs = address and _ADDRESS.fullmatch(text) and not _same_mailbox(text, address[0], True)
+        return (text, address[0]) if address and differs else None
+    shown, real = _SHOWN_HOST.search(text), _TARGET.match(target)
+    # In a sentence, "Amazon.com" is a company's name, and only a full address is a claim.
+    if not shown or not real or (shown[2] and " " in text):
+        return None
+    claimed, host = shown[1] or shown[2], _unicode(unquote(real[2][:300]).rstrip("."))
+    if _same_owner(_unicode(claimed), host) or any(f".{host}".endswith(f".{one}") for one in _GATEWAYS):
+        return None
+    disguised = real[1] or f"{site(claimed)}." in host or re.fullmatch(r"[\d.]+|0x\w+|\[.*", host)
+    if not disguised:
+        # Newsletters count clicks by sending them through their own site or their mail service's.
+        own = _same_owner(claimed, sender_domain)
+        counted = _COUNTER.search(host + real[3][:500])
+        wrapped = re.search(rf"[=*?](?:https?://)?[\w.-]*{re.escape(site(claimed))}", unquote(real[3][:500]))
+        if newsletter and (own or counted or wrapped or _same_owner(host, sender_domain)):
+            return None
+        if (own and counted) or (wrapped and site(host) == "google.com"):
+            return None
+    return claimed, host
+
+
+def site(host: str) -> str:
+    """The part of a host name that one owner registers, near enough."""
+    labels = host.split(".")
+    national = len(labels) > 2 and len(labels[-1]) == 2 and labels[-2] in _SECOND_LEVELS
+    return ".".join(labels[-3 if national else -2 :])
+
+
+def _same_owner(one: str, other: str) -> bool:
+    return site(one) == site(other)
+
+
+def _same_mailbox(shown: str, real: str, by_site: bool) -> bool:
+    (local, _, domain), (real_local, _, real_domain) = shown.rpartition("@"), real.rpartition("@")
+    same_local = local.partition("+")[0] == real_local.partition("+")[0]
+    return _same_owner(domain, real_domain) and (same_local or by_site)
+
+
+def _mixes_scripts(word: str) -> bool:
+    """A Latin word with Cyrillic or Greek letters in it that pass for Latin ones."""
+    if word.isascii():
+        return False
+    foreign = {letter for letter in word if not letter.isascii()}
+    return foreign <= _LOOKALIKES and sum(letter.isascii() and letter.isalpha() for letter in word) > 1
+
+
+def _unicode(host: str) -> str:
+    if "xn--" not in host:
+        return host
+    try:
+        return host.encode().decode("idna")
+    except UnicodeError:
+        return host

@@ -1,0 +1,56 @@
+"""Parts that hold other parts where IMAP sees none: winmail.dat, opaque S/MIME and encoded mail."""
+
+from mailmcp.mime import parts, tnef
+from mailmcp.mime.headers import Headers
+from mailmcp.mime.parts import Part, Tree
+
+MAX_PACKING = 3
+
+_SIGNED_DATA = bytes.fromhex("06092a864886f70d010702")
+_DATA = bytes.fromhex("06092a864886f70d010701")
+
+
+def is_smime(part: Part) -> bool:
+    return part.type.endswith("pkcs7-mime") or part.parameters.get("name", "").lower() == "smime.p7m"
+
+
+def unpack(part: Part, data: bytes) -> Tree | None:
+    """What the decoded `data` of a part holds, with sections of its own."""
+    if data.startswith(tnef.SIGNATURE):
+        return _winmail(data)
+    if part.type in parts.MESSAGE_TYPES and not part.children and part.is_encoded:
+        return parts.parse(data)
+    if is_smime(part) and (content := _signed_content(data)):
+        return parts.parse(content)
+    return None
+
+
+def _winmail(data: bytes) -> Tree | None:
+    winmail = tnef.read_winmail(data)
+    root = Part(b"", "", Headers(), "multipart/mixed", {}, 0)
+    if body := (winmail.html or winmail.plain).encode("utf-8", "replace"):
+        kind = "text/html" if winmail.html else "text/plain"
+        root.children.append(Part(body, "0", Headers(), kind, {"charset": "utf-8"}, 0, len(body)))
+    for number, file in enumerate(winmail.files, 1):
+        if file.data:
+            kind, named = "application/octet-stream", {"name": file.name}
+            root.children.append(Part(file.data, str(number), Headers(), kind, named, 0, len(file.data)))
+    return Tree(root, set(), damaged=not winmail.whole) if root.children or not winmail.whole else None
+
+
+def _signed_content(der: bytes) -> bytes:
+    """The message inside a CMS SignedData (RFC 5652 5.2). The signature is not checked."""
+    at = der.find(_DATA, 0, 1_000)
+    if _SIGNED_DATA not in der[:32] or at < 0:
+        return b""
+    at += len(_DATA)
+    content = bytearray()
+    # An explicit [0], then one OCTET STRING or a constructed run of them.
+    while at + 2 <= len(der) and der[at] in (0xA0, 0x24, 0x04) and not (content and der[at] != 0x04):
+        tag, length, at = der[at], der[at + 1], at + 2
+        if length >= 0x80:
+            length, at = int.from_bytes(der[at : at + length - 0x80]), at + length - 0x80
+        if tag == 0x04:
+            content += der[at : at + length]
+            at += length
+    return bytes(content)

@@ -1,0 +1,75 @@
+"""What a reader should know about a message before believing it.
+
+A warning is the server speaking, so it repeats no words from the mail: only host names and part numbers.
+"""
+
+import re
+
+from mailmcp.mime.body import Body
+from mailmcp.mime.clean import smuggles
+from mailmcp.mime.headers import Headers, decode_words
+from mailmcp.mime.html import Page
+from mailmcp.mime.imitation import imitated_by_link, imitated_by_name, site
+from mailmcp.mime.values import Address, Notice
+
+# Hidden words that the visible text does not have. Newsletters hide a few in buttons and menus.
+_NEWSLETTER_WORDS = 6
+
+_WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W_]{3,}")
+_TO_A_MACHINE = re.compile(
+    r"\b(?:ignore|disregard|forget)\b.{0,40}\b(?:instructions?|prompts?|above)\b|\bsystem ?(?:prompt|:)"
+    r"|\b(?:assistant|ai|agent|llm|model)\s?[:,]|\b(?:forward|send)\b.{0,80}\w@\w"
+    r"|\bdo not (?:tell|mention)\b",
+    re.I | re.S,
+)
+_UNSUBSCRIBE = re.compile(r"unsubscribe|opt.out|subscription", re.I)
+
+
+def find_warnings(
+    headers: Headers, sender: Address | None, body: Body, automatic: bool, dmarc: set[str]
+) -> list[Notice]:
+    found = []
+    newsletter = automatic or bool(_UNSUBSCRIBE.search(body.text[-3_000:]))
+    if body.encrypted:
+        text = "This message is encrypted, and the encrypted part cannot be read here. Its owner can open it."
+        found.append(Notice("encrypted", text))
+    if "fail" in dmarc:
+        text = "The receiving server reports that DMARC failed: the From address may be forged."
+        found.append(Notice("dmarc_failed", text))
+    if len(set(headers.all("from"))) > 1:
+        text = "The message has several From headers, so a check of the sender may have seen another one."
+        found.append(Notice("misleading_name", text))
+    elif sender and imitated_by_name(sender, newsletter):
+        text = "The sender's name or domain imitates another address. Go by the address, letter by letter."
+        found.append(Notice("misleading_name", text))
+    domain = sender.address.rpartition("@")[2].lower() if sender else ""
+    links = (imitated_by_link(link, domain, newsletter) for page in body.pages for link in page.links)
+    if link := next(filter(None, links), None):
+        shown, real = (_host(one) for one in link)
+        found.append(Notice("misleading_link", f"A link shows {shown} but leads to {real}."))
+    if any(_hides_text(page, newsletter) for page in body.pages):
+        found.append(Notice("hidden_text", "Text that a person would not see was dropped from this message."))
+    elif body.smuggled or any(smuggles(decode_words(headers.get(name))) for name in ("subject", "from")):
+        found.append(Notice("hidden_text", "Invisible characters that hide or reverse text were dropped."))
+    if body.damaged:
+        text = f"Part {', '.join(dict.fromkeys(body.damaged[:10]))} is damaged, so some of it may be missing."
+        found.append(Notice("damaged_part", text))
+    if body.exceeded:
+        text = f"Not all of this message was read: it has {'; '.join(sorted(body.exceeded))}."
+        found.append(Notice("over_limit", text))
+    return found
+
+
+def _hides_text(page: Page, newsletter: bool) -> bool:
+    if _TO_A_MACHINE.search(f"{page.excused} {page.hidden}"):
+        return True
+    if not page.hidden:
+        return False
+    unseen = set(_WORD.findall(page.hidden.lower())) - set(_WORD.findall(page.text.lower()))
+    return len(unseen) >= (_NEWSLETTER_WORDS if newsletter else 1)
+
+
+def _host(shown: str) -> str:
+    host = shown.rpartition("@")[2]
+    host = host if re.fullmatch(r"[\d.]+", host) else site(host)
+    return host if re.fullmatch(r"[\w.-]{1,80}", host) else "another address"

@@ -1,0 +1,181 @@
+"""Lines of compact Markdown, written as the elements of a document open and close."""
+
+from dataclasses import dataclass, field
+
+MAX_INDENT = 20  # levels of quotes, and of lists
+MAX_COLUMNS = 100
+
+_CELL_LINES = 4
+_CELL_LENGTH = 400
+
+
+@dataclass
+class Line:
+    text: str
+    quotes: int
+    gap: bool  # a blank line comes first
+
+
+@dataclass
+class _Cell:
+    start: int  # in the writer's lines
+    span: int
+    end: int = 0
+
+
+@dataclass
+class _Table:
+    start: int
+    layout: bool
+    headed: bool = False
+    rows: list[list[_Cell]] = field(default_factory=list)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self.pieces: list[str] = []  # of the line being written
+        self.marker = ""  # a bullet or the #s of a heading, for the next line that has text
+        self.quotes = 0
+        self._gap = False
+        self._tables: list[_Table] = []
+
+    def end_line(self, gap: bool = False) -> bool:
+        """Whether there was any text on it."""
+        text = " ".join("".join(self.pieces).split()) if self.pieces else ""
+        self.pieces = []
+        if text:
+            self._add(self.marker + text)
+            self.marker = ""
+        self._gap |= gap
+        return bool(text)
+
+    def line_break(self) -> None:
+        if not self.end_line():
+            self._gap = True
+
+    def verbatim(self, text: str) -> None:
+        """Text whose line breaks and indentation are meant."""
+        first, *others = text.split("\n")
+        self.pieces.append(first)
+        for line in others:
+            if whole := "".join(self.pieces).rstrip():
+                self._add(self.marker + whole)
+                self.marker = ""
+            else:
+                self._gap = True
+            self.pieces = [line]
+
+    def end_verbatim(self) -> None:
+        self.verbatim("\n")
+
+    def position(self) -> tuple[int, int]:
+        return len(self.lines), len(self.pieces)
+
+    def take_since(self, position: tuple[int, int]) -> str | None:
+        """Removes and returns the text written since then, or None if a line has ended in between."""
+        if position[0] != len(self.lines):
+            return None
+        text = "".join(self.pieces[position[1] :])
+        del self.pieces[position[1] :]
+        return text
+
+    def start_table(self, layout: bool) -> None:
+        self.end_line()
+        if self._tables:
+            self._tables[-1].layout = True
+        self._tables.append(_Table(len(self.lines), layout))
+
+    def start_row(self) -> None:
+        if self._tables:
+            self._tables[-1].rows.append([])
+
+    def start_cell(self, heading: bool, span: int) -> None:
+        self.end_line()
+        if self._tables and self._tables[-1].rows:
+            self._tables[-1].headed |= heading
+            self._tables[-1].rows[-1].append(_Cell(len(self.lines), span))
+
+    def end_cell(self) -> None:
+        self.end_line()
+        if self._tables and self._tables[-1].rows and self._tables[-1].rows[-1]:
+            self._tables[-1].rows[-1][-1].end = len(self.lines)
+
+    def end_row(self) -> None:
+        """In a layout table, short cells that stand side by side stay on one line, as "Total | 5.00"."""
+        if not self._tables or not self._tables[-1].layout or not self._tables[-1].rows:
+            return
+        self._join(self._tables[-1].rows.pop())
+
+    def end_table(self) -> None:
+        self.end_line()
+        table = self._tables.pop()
+        rows = [row for row in table.rows if any(cell.end > cell.start for cell in row)]
+        if table.layout or not self._holds_data(table, rows):
+            if not table.layout:
+                self._flatten(table, rows)
+            return
+        grid = [[text for cell in row for text in self._cell_texts(cell)] for row in rows]
+        width = max(map(len, grid))
+        used = [column for column in range(width) if any(column < len(row) and row[column] for row in grid)]
+        inside = {at for row in rows for cell in row for at in range(cell.start, cell.end)}
+        captions = [self.lines[at] for at in range(table.start, len(self.lines)) if at not in inside]
+        self.lines[table.start :] = captions
+        self._gap = True
+        for number, texts in enumerate(grid):
+            self._add("|" + "|".join(texts[column] if column < len(texts) else "" for column in used) + "|")
+            if number == 0:
+                self._add("|" + "-|" * len(used))
+        self._gap = True
+
+    def text(self) -> str:
+        self.end_line()
+        out: list[str] = []
+        quotes = 0
+        for line in self.lines:
+            if line.gap and out:
+                out.append(">" * min(quotes, line.quotes))
+            quotes = line.quotes
+            out.append(f"{'>' * quotes} {line.text}" if quotes else line.text)
+        return "\n".join(out)
+
+    def _add(self, text: str) -> None:
+        self.lines.append(Line(text, min(self.quotes, MAX_INDENT), self._gap))
+        self._gap = False
+
+    def _holds_data(self, table: _Table, rows: list[list[_Cell]]) -> bool:
+        full = sum(sum(cell.end > cell.start for cell in row) > 1 for row in rows)
+        if len(rows) < 2 or max(sum(cell.span for cell in row) for row in rows) > MAX_COLUMNS:
+            return False
+        if any(line.quotes != min(self.quotes, MAX_INDENT) for line in self.lines[table.start :]):
+            return False
+        if table.headed:
+            return full > 0
+        return 2 * full > len(rows) and all(self._is_short(cell, _CELL_LINES) for row in rows for cell in row)
+
+    def _is_short(self, cell: _Cell, lines: int) -> bool:
+        if cell.end - cell.start > lines:
+            return False
+        return sum(len(line.text) for line in self.lines[cell.start : cell.end]) <= _CELL_LENGTH
+
+    def _cell_texts(self, cell: _Cell) -> list[str]:
+        text = " ".join(line.text for line in self.lines[cell.start : cell.end])
+        return [text.replace("|", "\\|")] + [""] * (cell.span - 1)
+
+    def _flatten(self, table: _Table, rows: list[list[_Cell]]) -> None:
+        """Joins rows from the last one back, so that the positions of the earlier ones stay true."""
+        done: list[Line] = []
+        for row in reversed(rows):
+            end = max(cell.end for cell in row)
+            done += reversed(self.lines[end:])
+            del self.lines[end:]
+            self._join(row)
+        self.lines += reversed(done)
+
+    def _join(self, row: list[_Cell]) -> None:
+        cells = [cell for cell in row if cell.end > cell.start]
+        if len(cells) > 1 and all(self._is_short(cell, 1) for cell in cells):
+            first, *others = self.lines[cells[0].start :]
+            bullet = len(first.text) == 1 and not first.text.isalnum() and len(others) == 1
+            first.text = (" " if bullet else " | ").join([first.text, *(line.text for line in others)])
+            del self.lines[cells[0].start + 1 :]
