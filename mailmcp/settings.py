@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from mailmcp.errors import Invalid
 
 SHORTEST_KEY = 16
+CALLS_PER_MINUTE = 600_000
 
 
 class Settings(BaseSettings):
@@ -29,6 +30,9 @@ class Settings(BaseSettings):
     timezone: str = ""
     public_url: str = ""
     trusted_proxies: str = "127.0.0.1,::1"
+    calls_per_minute: int = Field(default=CALLS_PER_MINUTE, gt=0)
+    oauth_issuer: str = ""
+    oauth_audience: str = ""
 
     @field_validator("home")
     @classmethod

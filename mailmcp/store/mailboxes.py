@@ -7,7 +7,7 @@ from sqlalchemy import Row, delete, insert, select, update
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
-from mailmcp.store import changes, index
+from mailmcp.store import audit, changes, index
 from mailmcp.store.config import MailboxConfig
 from mailmcp.store.signals import signal
 from mailmcp.store.sql import Tx
@@ -87,6 +87,8 @@ def set_state(tx: Tx, mailbox_id: int, state: State, problem: str = "", synced: 
 
 
 def remove(tx: Tx, mailbox_id: int) -> None:
+    if mailbox := get(tx, mailbox_id):
+        audit.erase_mailbox(tx, mailbox.address, mailbox.handle)
     index.erase_mailbox(tx, mailbox_id)
     tx.execute(delete(mailboxes).where(mailboxes.c.id == mailbox_id))
     signal(tx, "mailboxes")

@@ -1,0 +1,63 @@
+"""Collects the audit entries of calls and writes them in batches, so that no call waits for a commit."""
+
+import asyncio
+import contextlib
+import time
+
+from mailmcp.errors import StorageUnavailable
+from mailmcp.store import audit
+from mailmcp.store.audit import LONGEST_FIELD, SERVER, Entry
+from mailmcp.store.database import Database
+
+FLUSH_SECONDS = 0.5
+PRUNE_SECONDS = 60
+MOST_WAITING = 20_000
+
+Event = tuple[str, str, str, str, str]
+OVERFLOW: Event = (SERVER, "audit", "", "", "entries lost")
+
+
+class Audit:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # Repeats of one event within a batch share an entry: its first time, and a count.
+        self._waiting: dict[Event, tuple[float, int]] = {}
+
+    def record(
+        self, who: str, action: str, *, mailbox: str = "", target: str = "", outcome: str = "ok"
+    ) -> None:
+        size = LONGEST_FIELD
+        self._keep((who, action[:size], mailbox[:size], target[:size], outcome[:size]), time.time(), 1)
+
+    def _keep(self, event: Event, at: float, times: int) -> None:
+        if len(self._waiting) >= MOST_WAITING and event not in self._waiting:
+            event = OVERFLOW
+        first, earlier = self._waiting.get(event, (at, 0))
+        self._waiting[event] = (min(first, at), earlier + times)
+
+    async def flush(self) -> None:
+        """While the database is down, entries wait for the next try."""
+        batch, self._waiting = self._waiting, {}
+        if not batch:
+            return
+        try:
+            await self._db.write(
+                audit.add, [Entry(at, *event, times) for event, (at, times) in batch.items()]
+            )
+        except StorageUnavailable:
+            for event, (at, times) in batch.items():
+                self._keep(event, at, times)
+
+    async def run(self) -> None:
+        """Write and prune until cancelled, and write once more then."""
+        prune_at = time.monotonic()
+        try:
+            while True:
+                await asyncio.sleep(FLUSH_SECONDS)
+                await self.flush()
+                if time.monotonic() >= prune_at:
+                    with contextlib.suppress(StorageUnavailable):
+                        if not await self._db.write(audit.prune):
+                            prune_at = time.monotonic() + PRUNE_SECONDS
+        finally:
+            await self.flush()

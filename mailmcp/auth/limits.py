@@ -1,0 +1,81 @@
+"""Requests per minute. Each replica counts in memory, and adds its counts to the others' once a second."""
+
+import asyncio
+import ipaddress
+import time
+from collections import Counter
+
+from mailmcp.errors import Refused, StorageUnavailable
+from mailmcp.settings import CALLS_PER_MINUTE
+from mailmcp.store import rates
+from mailmcp.store.database import Database
+from mailmcp.store.grants import Grant
+
+ANONYMOUS_PER_MINUTE = 6000
+SHARE_SECONDS = 1
+MOST_ADDRESSES = 10_000
+
+
+class Limits:
+    def __init__(self, db: Database, calls_per_minute: int = CALLS_PER_MINUTE) -> None:
+        self._db = db
+        self._calls_per_minute = calls_per_minute
+        self._until = 0
+        self._used: Counter[str] = Counter()
+        self._unshared: Counter[str] = Counter()
+
+    def check(self, key: str, per_minute: int) -> None:
+        """Count one request, or refuse it."""
+        now = time.time()
+        if now >= self._until:
+            self._until = window_end(now, 60)
+            self._used, self._unshared = Counter(), Counter()
+        if self._used[key] >= per_minute:
+            wait = int(self._until - now) + 1
+            raise Refused(f"The limit is {per_minute:,} requests a minute. Try again in {wait} seconds.")
+        self._used[key] += 1
+        self._unshared[key] += 1
+
+    def check_token(self, grant: Grant) -> None:
+        self.check(f"grant {grant.id}", self._calls_per_minute)
+
+    def check_address(self, host: str, what: str = "address", per_minute: int = ANONYMOUS_PER_MINUTE) -> None:
+        """For a request that proves nobody's identity."""
+        key = f"{what} {network_of(host)}"
+        # Strangers must not grow memory: past a crowd, newcomers share one count.
+        if len(self._used) >= MOST_ADDRESSES and key not in self._used:
+            key = what
+        self.check(key, per_minute)
+
+    async def share(self) -> None:
+        """While the database is down, each replica holds to the limits by itself."""
+        until, mine, self._unshared = self._until, self._unshared, Counter()
+        if not mine:
+            return
+        try:
+            totals = await self._db.write(rates.add, until, mine)
+        except StorageUnavailable:
+            return
+        if until == self._until:
+            for key, total in totals.items():
+                self._used[key] = max(self._used[key], total + self._unshared[key])
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SHARE_SECONDS)
+            await self.share()
+
+
+def window_end(now: float, seconds: int) -> int:
+    return (int(now) // seconds + 1) * seconds
+
+
+def network_of(host: str) -> str:
+    """One IPv6 subscriber has a whole /64, so that counts as one address."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return "unknown"
+    if isinstance(address, ipaddress.IPv4Address):
+        return str(address)
+    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))

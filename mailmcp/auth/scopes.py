@@ -1,0 +1,28 @@
+"""Scopes as people type and read them."""
+
+from collections.abc import Collection, Iterable
+
+from mailmcp.errors import Invalid
+from mailmcp.settings import split_list
+from mailmcp.store.grants import ORGANIZE, SCOPES
+
+
+def parse(typed: Iterable[str] | None) -> list[str]:
+    """Read `--scope read,draft --scope mail:send`. With no option at all, every scope."""
+    if not typed:
+        return list(SCOPES)
+    wanted = set()
+    for word in split_list(" ".join(typed).lower()) or [""]:
+        scope = ORGANIZE if word.endswith("organise") else f"mail:{word.removeprefix('mail:')}"
+        if scope not in SCOPES and word != "all":
+            raise Invalid(f"{word!r} is not a scope. Choose from read, organize, draft and send.")
+        wanted |= set(SCOPES) if word == "all" else {scope}
+    return in_order(wanted)
+
+
+def in_order(scopes: Collection[str]) -> list[str]:
+    return [scope for scope in SCOPES if scope in scopes]
+
+
+def in_words(scopes: Collection[str]) -> str:
+    return ", ".join(scope.removeprefix("mail:") for scope in in_order(scopes))

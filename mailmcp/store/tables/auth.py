@@ -1,0 +1,88 @@
+"""Who may do what, and who did. A secret is stored only as its hash, so no row here depends on the key."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+
+from mailmcp.store.tables.core import Id, metadata
+
+# A grant is never deleted: drafts name the one that made them.
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    # The name without case, cleared when the grant ends. The audit log tells agents apart by name.
+    Column("live_name", Text, unique=True),
+    # An OAuth client's id, an outside provider's issuer and subject, or the limits of a local grant.
+    Column("holder", Text, nullable=False, index=True),
+    Column("scopes", Text, nullable=False),
+    Column("mailbox_ids", JSON),
+    Column("folders", JSON),
+    Column("created", Double, nullable=False),
+    Column("expires", Double),
+    Column("revoked", Boolean, nullable=False, default=False),
+)
+
+oauth_clients = Table(
+    "oauth_clients",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("redirect_uris", JSON, nullable=False),
+    Column("secret_hash", Text, nullable=False),
+    Column("stored", Double, nullable=False, index=True),
+    # When a client's own document must be fetched again. None for a registered client.
+    Column("stale", Double),
+)
+
+oauth_codes = Table(
+    "oauth_codes",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("grant_id", ForeignKey("grants.id"), nullable=False),
+    Column("redirect_uri", Text, nullable=False),
+    Column("challenge", Text, nullable=False),
+    Column("used", Boolean, nullable=False, default=False),
+)
+
+# One row for all the refresh tokens of a grant, which share their first half: the family.
+oauth_refresh = Table(
+    "oauth_refresh",
+    metadata,
+    Column("family_hash", Text, primary_key=True),
+    Column("grant_id", ForeignKey("grants.id"), nullable=False),
+    Column("current_hash", Text, nullable=False),
+    Column("salt", Text, nullable=False),
+    Column("rotated", Double, nullable=False),
+)
+
+owner_sessions = Table(
+    "owner_sessions",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("expires", Double, nullable=False),
+)
+
+rates = Table(
+    "rates",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("until", BigInteger, primary_key=True),
+    Column("used", BigInteger, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("at", Double, nullable=False, index=True),
+    Column("who", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("mailbox", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("times", Integer, nullable=False),
+    # A decision, such as an approval, which no flood of calls may push out of the log.
+    Column("lasting", Boolean, nullable=False),
+    Index(None, "who", "at"),
+)
