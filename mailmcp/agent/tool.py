@@ -12,6 +12,7 @@ from mailmcp.agent.schemas import plain_schema
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
+from mailmcp.store.grants import DRAFT, READ
 
 
 class Arguments(BaseModel):
@@ -59,8 +60,18 @@ class Tool:
             },
         }
 
+    def scopes(self, given: dict[str, Any]) -> list[str]:
+        """A draft that is made from mail shows that mail, so it needs the scope to read too."""
+        files = given.get("attachments")
+        attaches = isinstance(files, list) and any(
+            isinstance(file, dict) and file.get("attachment") for file in files
+        )
+        return (
+            [self.scope, READ] if self.scope == DRAFT and (given.get("message") or attaches) else [self.scope]
+        )
+
     async def call(self, caller: Caller, given: dict[str, Any]) -> Result:
-        caller.require(self.scope)
+        caller.require(*self.scopes(given))
         try:
             arguments = self.arguments.model_validate(given)
         except ValidationError as error:

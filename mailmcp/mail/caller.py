@@ -28,9 +28,12 @@ class Caller:
     def db(self) -> Database:
         return self.site.db
 
-    def require(self, scope: str) -> None:
-        if scope not in self.grant.scopes:
-            raise Refused(f"This needs the {scope} scope. Ask the owner for a token that has it.")
+    def require(self, *scopes: str) -> None:
+        if missing := [scope for scope in scopes if scope not in self.grant.scopes]:
+            raise Refused(f"This needs {' and '.join(missing)}. Ask the owner for a token that allows it.")
+
+    def limited_to(self, mailbox: Mailbox) -> "Caller":
+        return Caller(self.site, self.grant, self.view.only(mailbox))
 
     def mailbox(self, typed: str | None) -> Mailbox:
         """By handle, address or name. A caller with one mailbox need not name it."""

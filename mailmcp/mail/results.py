@@ -1,8 +1,15 @@
 """What calls return, and how it is kept small enough for a model's context."""
 
 import json
+from collections.abc import Sequence
+from typing import TypeVar
 
 from pydantic import BaseModel
+from pydantic_core import to_json
+
+from mailmcp.mime.documents.values import Picture
+
+T = TypeVar("T")
 
 # The promise is 40,000 characters; the rest is room for a result's frame and its cursor.
 PAGE_CHARS = 36_000
@@ -18,6 +25,10 @@ class Result(BaseModel):
 
     def as_text(self) -> str:
         return self.model_dump_json(exclude_none=True, by_alias=True)
+
+    def pictures(self) -> Sequence[Picture]:
+        """Sent beside the text, as image content."""
+        return ()
 
 
 class Outside(Result):
@@ -36,3 +47,12 @@ def cut(text: str, start: int, room: int) -> tuple[str, int | None]:
     if (line_end := page.rfind("\n")) > len(page) * 0.8:
         page = page[: line_end + 1]
     return page, start + len(page)
+
+
+def fitting(items: Sequence[T], room: int) -> list[T]:
+    """As many of the first items as fit in `room` characters of JSON, and at least one."""
+    for count, item in enumerate(items):
+        room -= len(to_json(item)) + 1
+        if room < 0:
+            return list(items[: max(count, 1)])
+    return list(items)

@@ -1,9 +1,10 @@
 """One mailmcp: its settings, keys and database, set up and checked against each other."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mailmcp.settings import Settings
 from mailmcp.store import facts
@@ -21,6 +22,8 @@ class Installation:
     settings: Settings
     vault: Vault
     db: Database
+    # Set when this process is asked to stop, so that long waits end early.
+    draining: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @asynccontextmanager

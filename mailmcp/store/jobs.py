@@ -101,10 +101,10 @@ def cancel(tx: Tx, job_id: int) -> Job | None:
     return None if row is None else Job(*row)
 
 
-def resume(tx: Tx, mailbox_id: int) -> None:
-    """Put back the jobs that an earlier worker left running."""
+def resume(tx: Tx, mailbox_id: int, lanes: Collection[Lane] = ("imap", "smtp")) -> None:
+    """Put back the jobs that are marked running, though nobody runs them."""
     query = update(jobs).where(jobs.c.mailbox_id == mailbox_id, jobs.c.state == "running")
-    tx.execute(query.values(state="waiting"))
+    tx.execute(query.where(jobs.c.lane.in_(lanes)).values(state="waiting"))
     signal(tx, "jobs")
 
 

@@ -28,6 +28,7 @@ class Mailbox:
     revision: int  # rises with each edit by the owner, which restarts the worker
     state: State
     problem: str
+    send_problem: str
     synced: bool
     last_change: int
 
@@ -64,6 +65,7 @@ def add(tx: Tx, address: str, config: MailboxConfig, sealed: str) -> Mailbox:
 def edit(tx: Tx, mailbox_id: int, config: MailboxConfig, sealed: str | None = None) -> None:
     """The owner's edit. With new credentials, a mailbox that needed sign-in tries again."""
     values: dict[str, Any] = {"config": config.model_dump_json(), "revision": mailboxes.c.revision + 1}
+    values["send_problem"] = ""
     if sealed is not None:
         values |= {"sealed": sealed, "state": "syncing", "problem": ""}
     _update(tx, mailbox_id, **values)
@@ -84,6 +86,11 @@ def set_state(tx: Tx, mailbox_id: int, state: State, problem: str = "", synced: 
     if (old.state, old.problem, old.synced) != (state, problem, synced):
         _update(tx, mailbox_id, state=state, problem=problem, synced=synced)
         changes.log(tx, mailbox_id, [changes.Change("mailbox")])
+
+
+def set_send_problem(tx: Tx, mailbox_id: int, problem: str) -> None:
+    _update(tx, mailbox_id, send_problem=problem)
+    changes.log(tx, mailbox_id, [changes.Change("mailbox")])
 
 
 def remove(tx: Tx, mailbox_id: int) -> None:

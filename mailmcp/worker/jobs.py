@@ -77,8 +77,17 @@ async def run_due(shift: Shift, lane: Lane, handle: Callable[[Job], Awaitable[An
     while shift.due[lane].is_set() and not shift.stopping:
         shift.due[lane].clear()
         async with shift.busy[lane]:
-            while not shift.stopping and (job := await shift.write(jobs.claim, shift.mailbox.id, lane)):
+            while not shift.stopping and (job := await _claim(shift, lane)):
                 await _run(shift, job, handle)
+
+
+async def _claim(shift: Shift, lane: Lane) -> Job | None:
+    try:
+        return await shift.write(jobs.claim, shift.mailbox.id, lane)
+    except StorageUnavailable:
+        # The claim may have been committed all the same.
+        await record(shift, jobs.resume, shift.mailbox.id, [lane])
+        raise
 
 
 async def _run(shift: Shift, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
@@ -87,25 +96,25 @@ async def _run(shift: Shift, job: Job, handle: Callable[[Job], Awaitable[Any]]) 
     except LeaseLost:
         raise
     except Later as later:
-        await _record(shift, jobs.postpone, job.id, later.seconds)
+        await record(shift, jobs.postpone, job.id, later.seconds)
     except (Unavailable, SignInRefused):
-        await _record(shift, jobs.postpone, job.id, backoff(job.attempts))
+        await record(shift, jobs.postpone, job.id, backoff(job.attempts))
         raise
     except MailError as error:
         kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "")
-        await _record(shift, jobs.finish, job, "failed", {"error": kind, "text": str(error)})
+        await record(shift, jobs.finish, job, "failed", {"error": kind, "text": str(error)})
     except Exception:
         log.exception("job %s failed", job.kind)
         if job.deadline is None:
-            await _record(shift, jobs.postpone, job.id, backoff(job.attempts))
+            await record(shift, jobs.postpone, job.id, backoff(job.attempts))
         else:
             text = "The server met a fault of its own, which is in its log. Tell the owner."
-            await _record(shift, jobs.finish, job, "failed", {"error": "", "text": text})
+            await record(shift, jobs.finish, job, "failed", {"error": "", "text": text})
     else:
-        await _record(shift, jobs.finish, job, "done", result)
+        await record(shift, jobs.finish, job, "done", result)
 
 
-async def _record(shift: Shift, function: Callable[..., None], *args: Any) -> None:
+async def record(shift: Shift, function: Callable[..., None], *args: Any) -> None:
     """Outlast a database restart: a job left running would wait for the next shift."""
     while True:
         try:

@@ -1,5 +1,6 @@
 """Every tool, in the order in which it is listed."""
 
 from mailmcp.agent.tool import Tool
+from mailmcp.agent.tools import reading
 
-TOOLS: dict[str, Tool] = {tool.name: tool for tool in []}
+TOOLS: dict[str, Tool] = {tool.name: tool for module in (reading,) for tool in module.TOOLS}

@@ -54,6 +54,8 @@ mailboxes = Table(
     Column("revision", Integer, nullable=False, default=1),
     Column("state", Text, nullable=False, default="syncing"),
     Column("problem", Text, nullable=False, default=""),
+    # Why SMTP refused the login. It stops deliveries, but not the mirror.
+    Column("send_problem", Text, nullable=False, default=""),
     Column("synced", Boolean, nullable=False, default=False),
     Column("last_change", BigInteger, nullable=False, default=0),
     # Grants name mailboxes by id, so an id is never used twice.

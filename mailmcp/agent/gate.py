@@ -1,0 +1,195 @@
+"""Stands in front of the SDK at POST /mcp: token, scope, size and rate, and the one log line of a call."""
+
+import asyncio
+import json
+import logging
+import re
+import time
+from typing import Any
+
+from mcp_types import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from mailmcp.agent import resources
+from mailmcp.agent.tools import TOOLS
+from mailmcp.auth import tokens
+from mailmcp.auth.audit import Audit
+from mailmcp.auth.limits import Limits
+from mailmcp.errors import Refused, Unavailable
+from mailmcp.mail.caller import Caller
+from mailmcp.store.grants import SCOPES
+from mailmcp.store.installation import Installation
+
+log = logging.getLogger("mailmcp.calls")
+
+# Room for 35 MB of attachments in base64.
+LARGEST_BODY = 48 * 2**20
+LARGEST_ANONYMOUS_BODY = 64 * 2**10
+LARGEST_BATCH = 50
+BATCHING_VERSION = "2025-03-26"
+
+
+class Denied(Exception):
+    """Answered as a JSON-RPC error, whose code is the HTTP status unless the protocol has one."""
+
+    def __init__(self, status: int, text: str, code: int = 0, headers: dict[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.status, self.code, self.headers = status, code or status, headers
+
+
+class Call:
+    """What the gate knows of one request. Handlers find it in the ASGI scope."""
+
+    def __init__(self) -> None:
+        self.caller: Caller | None = None
+        self.id: object = None
+        self.name = "-"
+        self.status = 0
+        self.outcome = ""
+
+
+class Gate:
+    def __init__(self, site: Installation, sdk: ASGIApp, audit: Audit, rates: Limits) -> None:
+        self._site = site
+        self._sdk = sdk
+        self._audit = audit
+        self._rates = rates
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = scope["call"] = Call()
+        began = time.perf_counter()
+
+        async def noting_status(message: Message) -> None:
+            call.status = message.get("status", call.status)
+            await send(message)
+
+        try:
+            await self._pass(Request(scope, receive), call, noting_status)
+        except Denied as denied:
+            error = {"jsonrpc": "2.0", "id": call.id, "error": {"code": denied.code, "message": str(denied)}}
+            await JSONResponse(error, denied.status, denied.headers)(scope, receive, noting_status)
+        except ClientDisconnect:
+            pass
+        finally:
+            who = json.dumps(call.caller.grant.name) if call.caller else "-"
+            took = (time.perf_counter() - began) * 1000
+            log.info("%s %s %d%s %.1fms", who, call.name, call.status, call.outcome, took)
+
+    async def _pass(self, request: Request, call: Call, send: Send) -> None:
+        if request.method != "POST":
+            raise Denied(405, "This endpoint takes POST only.", headers={"Allow": "POST"})
+        no_entry = await self._identify(request, call)
+        body = await _read(request, no_entry)
+        try:
+            decoded = from_json(body)
+        except ValueError as error:
+            raise no_entry or Denied(400, f"The body is not JSON: {error}.", PARSE_ERROR) from None
+        if isinstance(decoded, list) and not no_entry:
+            await self._pass_batch(request, call, decoded, send)
+            return
+        self._admit(request, call, decoded, no_entry)
+        del decoded
+        await self._sdk(request.scope, _replaying(body, request.receive), send)
+
+    async def _identify(self, request: Request, call: Call) -> Denied | None:
+        """Set the caller, or return the answer to any method that needs one."""
+        kind, _, token = request.headers.get("authorization", "").strip().partition(" ")
+        no_entry = self._challenge(401, "Send a token as `Authorization: Bearer`, or sign in with OAuth.")
+        try:
+            if kind.lower() == "bearer":
+                try:
+                    call.caller = await Caller.of(self._site, await tokens.verify(self._site, token.strip()))
+                except tokens.BadToken as error:
+                    no_entry = self._challenge(401, str(error), "invalid_token")
+                else:
+                    self._rates.check_token(call.caller.grant)
+                    return None
+            self._rates.check_address(request.client.host if request.client else "")
+        except Refused as error:
+            raise Denied(429, str(error), headers={"Retry-After": "60"}) from None
+        except Unavailable as error:
+            return Denied(503, str(error), headers={"Retry-After": "1"})
+        return no_entry
+
+    def _admit(self, request: Request, call: Call, message: Any, no_entry: Denied | None) -> None:
+        """Decide on the body alone: nothing ties an older client's headers to it."""
+        fields = _object(message)
+        method, params = fields.get("method"), _object(fields.get("params"))
+        call.id = fields.get("id") if isinstance(fields.get("id"), str | int) else None
+        if isinstance(method, str) and re.fullmatch(r"[\w/]{1,60}", method, re.ASCII):
+            call.name = method
+        if no_entry and method != "server/discover":
+            raise no_entry
+
+        # The SDK would take a request with no version header for one of 2025-03-26.
+        version = _object(params.get("_meta")).get(PROTOCOL_VERSION_META_KEY)
+        if version is not None and version != request.headers.get("mcp-protocol-version"):
+            raise Denied(
+                400, "The MCP-Protocol-Version header must repeat the body's version.", HEADER_MISMATCH
+            )
+
+        needed: list[str] = []
+        if method == "tools/call" and (tool := TOOLS.get(str(params.get("name")))):
+            call.name, needed = tool.name, tool.scopes(_object(params.get("arguments")))
+        elif method == "resources/read":
+            needed = resources.scopes(str(params.get("uri")))
+        if call.caller and not call.caller.grant.scopes.issuperset(needed):
+            self._audit.record(call.caller.grant.name, call.name, outcome="refused")
+            text = f"This call needs {' and '.join(needed)}. Ask the owner for a token that allows it."
+            raise self._challenge(403, text, "insufficient_scope", " ".join(needed))
+
+    async def _pass_batch(self, request: Request, call: Call, batch: list[Any], send: Send) -> None:
+        """One revision has batches, which the SDK does not take."""
+        if request.headers.get("mcp-protocol-version", BATCHING_VERSION) != BATCHING_VERSION:
+            raise Denied(400, "This protocol version takes one request in a body.", INVALID_REQUEST)
+        if not 0 < len(batch) <= LARGEST_BATCH:
+            raise Denied(400, f"A batch holds 1 to {LARGEST_BATCH} messages.", INVALID_REQUEST)
+        for message in batch:
+            self._admit(request, call, message, None)
+        replies: list[bytes] = []
+
+        async def keep(message: Message) -> None:
+            if message.get("body"):
+                replies.append(message["body"])
+
+        for message in batch:
+            await self._sdk(request.scope, _replaying(json.dumps(message).encode(), asyncio.Future), keep)
+        body = b"[" + b",".join(replies) + b"]"
+        response = Response(body, media_type="application/json") if replies else Response(status_code=202)
+        await response(request.scope, request.receive, send)
+
+    def _challenge(self, status: int, text: str, error: str = "", scope: str = " ".join(SCOPES)) -> Denied:
+        metadata = f"{self._site.settings.public_url}/.well-known/oauth-protected-resource/mcp"
+        fields = {"error": error, "resource_metadata": metadata, "scope": scope}
+        value = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
+        return Denied(status, text, headers={"WWW-Authenticate": f"Bearer {value}"})
+
+
+async def _read(request: Request, no_entry: Denied | None) -> bytes:
+    largest = LARGEST_ANONYMOUS_BODY if no_entry else LARGEST_BODY
+    size = int(request.headers.get("content-length", 0))
+    if size <= largest:
+        chunks, size = [], 0
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > largest:
+                break
+        else:
+            return b"".join(chunks)
+    raise no_entry or Denied(413, f"A request may be {LARGEST_BODY >> 20} MB at most. Send smaller files.")
+
+
+def _replaying(body: bytes, afterwards: Receive) -> Receive:
+    waiting = [{"type": "http.request", "body": body}]
+
+    async def receive() -> Message:
+        return waiting.pop() if waiting else await afterwards()
+
+    return receive
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

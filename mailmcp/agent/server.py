@@ -1,0 +1,223 @@
+"""The MCP methods, on the SDK's low-level server. The same ones serve HTTP and stdio."""
+
+import base64
+import bisect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import mcp_types as types
+from mcp.server import Server
+from mcp.server.caching import CacheHint
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mailmcp import __version__, handles
+from mailmcp.agent import listen, prompts, resources
+from mailmcp.agent.feed import Feed
+from mailmcp.agent.tool import Tool
+from mailmcp.agent.tools import TOOLS
+from mailmcp.auth.audit import Audit
+from mailmcp.cursors import BadCursor
+from mailmcp.errors import Invalid, MailError, NotFound, Refused
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.results import Result
+from mailmcp.store.grants import SEND
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Context = ServerRequestContext[Any]
+
+LIST_PAGE = 100
+HOUR_MS = 3_600_000
+LEGACY_RESOURCE_NOT_FOUND = -32002
+
+
+class Methods:
+    def __init__(self, identify: Callable[[Context], Awaitable[Caller]], audit: Audit, feed: Feed) -> None:
+        self._identify = identify
+        self._audit = audit
+        self._feed = feed
+
+    def server(self) -> Server[Any]:
+        server: Server[Any] = Server(
+            "mailmcp",
+            version=__version__,
+            instructions=prompts.INSTRUCTIONS,
+            cache_hints={
+                "server/discover": CacheHint(HOUR_MS, "public"),
+                "prompts/list": CacheHint(HOUR_MS, "public"),
+                "resources/templates/list": CacheHint(HOUR_MS, "public"),
+                "tools/list": CacheHint(HOUR_MS, "private"),
+                "resources/list": CacheHint(0, "private"),
+                "resources/read": CacheHint(0, "private"),
+            },
+            # No tool mirrors an argument in a header. Without this, each call would list the tools first.
+            get_tool_input_schema=lambda _: None,
+            on_list_tools=self.list_tools,
+            on_call_tool=self.call_tool,
+            on_list_resources=self.list_resources,
+            on_list_resource_templates=self.list_templates,
+            on_read_resource=self.read_resource,
+            on_subscriptions_listen=self.listen,
+            on_list_prompts=self.list_prompts,
+            on_get_prompt=self.get_prompt,
+            on_completion=self.complete,
+        )
+        server.middleware = [_render_errors]
+        return server
+
+    async def list_tools(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        caller = await self._identify(context)
+        allowed = {
+            (index,): types.Tool.model_validate(tool.definition)
+            for index, tool in enumerate(TOOLS.values())
+            if tool.scope in caller.grant.scopes
+        }
+        tools, cursor = _page(caller, context, params, allowed)
+        return types.ListToolsResult(tools=tools, next_cursor=cursor)
+
+    async def call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        if (tool := TOOLS.get(params.name)) is None:
+            raise Invalid("There is no such tool. Call tools/list for the names.")
+        arguments = params.arguments or {}
+        caller = await self._identify(context)
+        try:
+            result = await tool.call(caller, arguments)
+        except MailError as error:
+            self._record(context, caller, tool.name, arguments, error)
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        structured = result.model_dump(mode="json", exclude_none=True, by_alias=True)
+        self._record(context, caller, tool.name, arguments | structured)
+        if not params.input_responses and (question := _approval_question(context, tool, structured)):
+            return question
+        return types.CallToolResult(content=_blocks(result), structured_content=structured)
+
+    async def list_resources(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourcesResult:
+        caller = await self._identify(context)
+        listed, cursor = _page(caller, context, params, await resources.listing(caller))
+        return types.ListResourcesResult(resources=listed, next_cursor=cursor)
+
+    async def list_templates(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourceTemplatesResult:
+        numbered = {(index,): template for index, template in enumerate(resources.TEMPLATES)}
+        templates, cursor = _page(await self._identify(context), context, params, numbered)
+        return types.ListResourceTemplatesResult(resource_templates=templates, next_cursor=cursor)
+
+    async def read_resource(
+        self, context: Context, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        caller = await self._identify(context)
+        named: dict[str, Any] = {}
+        try:
+            name = resources.parse(params.uri)
+            named = {"mailbox" if name.folder else name.kind: name.handle}
+            contents = await resources.read(caller, params.uri)
+        except MailError as error:
+            self._record(context, caller, "read_resource", named, error)
+            if not isinstance(error, NotFound):
+                raise
+            code = types.INVALID_PARAMS if _is_modern(context) else LEGACY_RESOURCE_NOT_FOUND
+            raise MCPError(code, str(error), {"uri": params.uri}) from None
+        self._record(context, caller, "read_resource", named)
+        return types.ReadResourceResult(contents=[contents])
+
+    async def listen(
+        self, context: Context, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        return await listen.listen(self._feed, await self._identify(context), context, params.notifications)
+
+    async def list_prompts(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListPromptsResult:
+        numbered = {(index,): prompt for index, prompt in enumerate(prompts.listing())}
+        listed, cursor = _page(await self._identify(context), context, params, numbered)
+        return types.ListPromptsResult(prompts=listed, next_cursor=cursor)
+
+    async def get_prompt(
+        self, context: Context, params: types.GetPromptRequestParams
+    ) -> types.GetPromptResult:
+        return prompts.render(params.name, params.arguments or {})
+
+    async def complete(self, context: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
+        known = (params.context.arguments if params.context else None) or {}
+        caller = await self._identify(context)
+        completion = await resources.complete(caller, params.argument.name, params.argument.value, known)
+        return types.CompleteResult(completion=completion)
+
+    def _record(
+        self,
+        context: Context,
+        caller: Caller,
+        action: str,
+        fields: dict[str, Any],
+        error: MailError | None = None,
+    ) -> None:
+        """Only handles reach the audit log, never what the caller wrote."""
+        outcome = "ok" if error is None else "refused" if isinstance(error, Refused | NotFound) else "failed"
+        named = (fields.get(key) for key in ("draft", "change", "attachment", "message", "thread"))
+        target = next((handle for value in named if (handle := handles.tidy(str(value)[:40]))), "")
+        typed = str(fields.get("mailbox", ""))[:400]
+        fitting = [box.address for box in caller.view.mailboxes if not typed or box.is_named(typed)]
+        mailbox = fitting[0] if len(fitting) == 1 else ""
+        self._audit.record(caller.grant.name, action, mailbox=mailbox, target=target, outcome=outcome)
+        if error and context.request:
+            context.request.scope["call"].outcome = f" {outcome}"
+
+
+async def _render_errors(context: Context, call_next: CallNext) -> HandlerResult:
+    try:
+        return await call_next(context)
+    except MailError as error:
+        callers_fault = isinstance(error, Invalid | NotFound | Refused)
+        raise MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error)) from None
+
+
+def _page(
+    caller: Caller, context: Context, params: types.PaginatedRequestParams | None, items: Mapping[Any, T]
+) -> tuple[list[T], str | None]:
+    """`items` is in the order of its keys, which are tuples of numbers."""
+    cursors = caller.cursors(context.method)
+    if params and params.cursor == "":
+        raise BadCursor
+    keys = list(items)
+    start = bisect.bisect_right(keys, tuple(cursors.read(params.cursor if params else None, ())))
+    page = keys[start : start + LIST_PAGE]
+    return [items[key] for key in page], cursors.write(page[-1]) if start + LIST_PAGE < len(keys) else None
+
+
+def _blocks(result: Result) -> list[types.ContentBlock]:
+    images = [
+        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.type)
+        for image in result.pictures()
+    ]
+    return [types.TextContent(text=result.as_text()), *images]
+
+
+def _is_modern(context: Context) -> bool:
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _approval_question(
+    context: Context, tool: Tool, result: dict[str, Any]
+) -> types.InputRequiredResult | None:
+    """Have a client that can open links offer the approval page. Its retry only reports the draft's state."""
+    if tool.scope != SEND or "approval_url" not in result or not _is_modern(context):
+        return None
+    declared = context.session.client_capabilities
+    if not (declared and declared.elicitation and declared.elicitation.url is not None):
+        return None
+    params = types.ElicitRequestURLParams(
+        message="This mail waits for your approval. Open it to see exactly what will be sent.",
+        url=result["approval_url"],
+    )
+    return types.InputRequiredResult(input_requests={"approval": types.ElicitRequest(params=params)})

@@ -1,0 +1,55 @@
+"""Tools that read mailboxes, messages and changes."""
+
+from pydantic import Field
+
+from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.mail import changes, mailboxes, reading
+from mailmcp.store.grants import READ
+
+
+class ListMailboxes(Arguments):
+    """List the mail accounts you can use, with their addresses, send policy and sync state. Wherever a tool
+    takes `mailbox`, give its handle or address, or leave it out if there is only one."""
+
+    cursor: str | None = None
+
+
+class ListFolders(Arguments):
+    """List a mailbox's folders, with their roles and counts."""
+
+    mailbox: str | None = None
+    cursor: str | None = None
+
+
+class ReadMessage(Arguments):
+    """Read one message as text, with its attachments, invitation and warnings. Does not mark it read."""
+
+    message: str = Field(description="A msg_ handle")
+    full: bool = Field(False, description="Keep the quoted history")
+    cursor: str | None = Field(None, description="next_cursor of the page before")
+
+
+class ReadThread(Arguments):
+    """Read a whole conversation across folders, own replies included, oldest first and without repeated
+    quotes. A long one starts with its newest messages, and next_cursor goes back."""
+
+    thread: str = Field(description="A thr_ handle")
+    cursor: str | None = None
+
+
+class WaitForChanges(Arguments):
+    """Wait for new mail, flag changes, moves, draft states and bounces. Without a cursor it returns one at
+    once; with one, it returns what happened since, waiting if nothing did."""
+
+    mailbox: str | None = None
+    cursor: str | None = None
+    seconds: float = Field(25, ge=0, description=f"Longest wait, at most {changes.LONGEST_WAIT}")
+
+
+TOOLS = [
+    Tool(mailboxes.list_mailboxes, READ, ListMailboxes, read_only=True),
+    Tool(mailboxes.list_folders, READ, ListFolders, read_only=True),
+    Tool(reading.read_message, READ, ReadMessage, read_only=True),
+    Tool(reading.read_thread, READ, ReadThread, read_only=True),
+    Tool(changes.wait_for_changes, READ, WaitForChanges, read_only=True),
+]

@@ -1,0 +1,152 @@
+"""The wiring: one replica, with its background work and its HTTP application."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from typing import Any
+
+import uvicorn
+from mcp.server import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from mailmcp.agent.feed import Feed
+from mailmcp.agent.gate import LARGEST_BODY, Gate
+from mailmcp.agent.server import Context, Methods
+from mailmcp.auth.audit import Audit
+from mailmcp.auth.limits import Limits
+from mailmcp.errors import StorageUnavailable
+from mailmcp.mail.caller import Caller
+from mailmcp.settings import split_list
+from mailmcp.store import changes, drafts, jobs, leases
+from mailmcp.store.installation import Installation
+from mailmcp.web.hosts import KnownHosts
+from mailmcp.web.routes import routes
+from mailmcp.worker import delivery, mailbox
+from mailmcp.worker.supervisor import DRAIN_SECONDS, Supervisor
+
+log = logging.getLogger(__name__)
+
+DUTIES = [mailbox.run, delivery.run]
+PRUNING = [changes.prune, drafts.prune, jobs.prune, leases.prune]
+PRUNE_SECONDS = 3600
+# Longer than the proxies keep an idle connection, so that they are the ones to close it.
+KEEP_ALIVE_SECONDS = 130
+
+
+class Replica:
+    def __init__(self, site: Installation) -> None:
+        self.site = site
+        self.audit = Audit(site.db)
+        self.limits = Limits(site.db)
+        self.feed = Feed(site)
+        self.supervisor = Supervisor(site, DUTIES)
+
+    @contextlib.asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        """Runs all that is not a request. If any of it dies, so does the replica."""
+        await self.feed.start()
+        loops = (
+            self.site.db.follow,
+            self.supervisor.run,
+            self.feed.run,
+            self.audit.run,
+            self.limits.run,
+            self._prune,
+        )
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(loop()) for loop in loops]
+            handing_over = group.create_task(self._hand_over())
+            yield
+            self.drain()
+            await handing_over
+            for task in tasks:
+                task.cancel()
+
+    def drain(self) -> None:
+        """Fail health checks, and end listen streams and long waits."""
+        self.site.draining.set()
+        self.site.db.signals.fire(["changes"])
+
+    def mcp_server(self) -> Server[Any]:
+        return Methods(_admitted_caller, self.audit, self.feed).server()
+
+    async def serve(self, listener: socket.socket, lame_duck: int = 0) -> None:
+        """Until `drain`. For `lame_duck` more seconds it then answers, but is unhealthy."""
+        sdk = StreamableHTTPSessionManager(
+            self.mcp_server(),
+            stateless=True,
+            json_response=True,
+            json_cancel_on_disconnect=True,
+            max_request_body_size=LARGEST_BODY,
+        )
+        gate = Gate(self.site, sdk.handle_request, self.audit, self.limits)
+        app = Starlette(
+            routes=[
+                Route("/mcp", gate),
+                Route("/mcp/", gate),
+                Route("/healthz", self._health),
+                *routes(self.site, self.audit, self.limits),
+            ],
+            middleware=[Middleware(KnownHosts, self.site.settings.public_url)],
+        )
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            forwarded_allow_ips=split_list(self.site.settings.trusted_proxies),
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=lame_duck,
+            timeout_graceful_shutdown=int(DRAIN_SECONDS),
+        )
+        async with self.working(), sdk.run():
+            await _Http(config, self).serve([listener])
+
+    async def _health(self, request: Request) -> Response:
+        if self.site.draining.is_set():
+            return JSONResponse({"status": "draining"}, 503)
+        try:
+            await self.site.db.read(changes.latest)
+        except StorageUnavailable:
+            return JSONResponse({"status": "the database is unavailable"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    async def _hand_over(self) -> None:
+        await self.site.draining.wait()
+        await self.supervisor.hand_over()
+
+    async def _prune(self) -> None:
+        while True:
+            await asyncio.sleep(60)
+            with contextlib.suppress(StorageUnavailable):
+                for prune in PRUNING:
+                    await self.site.db.write(prune)
+            await asyncio.sleep(PRUNE_SECONDS)
+
+
+class _Http(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, replica: Replica) -> None:
+        super().__init__(config)
+        self._replica = replica
+
+    def capture_signals(self) -> contextlib.AbstractContextManager[None]:  # type: ignore[override]
+        # uvicorn would raise the signal again on its way out, before the workers have finished.
+        return contextlib.nullcontext()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._replica.site.draining.is_set()
+
+
+async def _admitted_caller(context: Context) -> Caller:
+    assert context.request
+    caller: Caller = context.request.scope["call"].caller
+    return caller

@@ -1,0 +1,69 @@
+"""What the commands that run a replica share: the log, the socket, and stopping on a signal."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+import traceback
+from typing import Any
+
+from mailmcp.app import Replica
+from mailmcp.cli.terminal import printable
+from mailmcp.errors import Invalid
+from mailmcp.settings import Settings
+
+
+class _Lines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record)).replace("\n", " ")
+
+    def formatException(self, ei: Any) -> str:
+        """Where it failed, without the exception's text, which may quote mail or a secret."""
+        error = ei[1]
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("mailmcp").setLevel(logging.INFO)
+
+
+def listen_on(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise Invalid(
+            f"Cannot listen on {host} port {port}: {reason}. Choose another --host or --port."
+        ) from None
+
+
+def served_at(settings: Settings, listener: socket.socket) -> Settings:
+    """Without a public URL, clients use the address that is served on."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    return settings.model_copy(update={"public_url": settings.public_url or f"http://{host}:{port}"})
+
+
+async def serve_until_signalled(replica: Replica, listener: socket.socket, lame_duck: int = 0) -> None:
+    loop = asyncio.get_running_loop()
+
+    def interrupt() -> None:
+        replica.drain()
+        # A second Ctrl-C stops at once.
+        loop.remove_signal_handler(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, replica.drain)
+    # Each listen stream is an open file, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    await replica.serve(listener, lame_duck)

@@ -1,0 +1,100 @@
+"""`mailmcp serve`: one replica, or several that share a port."""
+
+import asyncio
+import multiprocessing
+import multiprocessing.connection
+import signal
+import socket
+import time
+from multiprocessing.process import BaseProcess
+from typing import Annotated
+
+import typer
+import uvloop
+
+from mailmcp.app import Replica
+from mailmcp.cli import running
+from mailmcp.cli.terminal import warn
+from mailmcp.errors import MailError
+from mailmcp.settings import Settings, load_settings
+from mailmcp.store import mailboxes
+from mailmcp.store.installation import Installation, open_installation
+
+# Time for a proxy's health check to see a 503, before the port closes.
+LAME_DUCK_SECONDS = 2
+
+NEXT_STEPS = """No mailbox is connected yet. In another terminal:
+  mailmcp mailbox add you@example.com    connect an account
+  mailmcp connect claude-code            set up an agent (see --help for other hosts)"""
+
+
+def command(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="How many processes share the port.")] = 1,
+) -> None:
+    """Run the server. An empty data folder is set up first."""
+    given = load_settings()
+    listener = running.listen_on(host, port)
+    settings = running.served_at(given, listener)
+    # A server with a public URL stands behind a proxy.
+    lame_duck = LAME_DUCK_SECONDS if given.public_url else 0
+    if workers == 1:
+        uvloop.run(_serve(settings, listener, lame_duck, greet=True))
+    else:
+        asyncio.run(_set_up(settings))
+        _keep_processes(workers, settings, listener, lame_duck)
+
+
+async def _set_up(settings: Settings) -> None:
+    async with open_installation(settings) as site:
+        await _greet(site)
+
+
+async def _greet(site: Installation) -> None:
+    warn(f"mailmcp is serving {site.settings.public_url}/mcp")
+    if not await site.db.read(mailboxes.every):
+        warn(NEXT_STEPS)
+
+
+async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:
+    running.start_logging()
+    async with open_installation(settings) as site:
+        if greet:
+            await _greet(site)
+        replica = Replica(site)
+        if parent := multiprocessing.parent_process():
+            # An orphan would keep the port from the next server.
+            loop = asyncio.get_running_loop()
+            loop.add_reader(parent.sentinel, lambda: (loop.remove_reader(parent.sentinel), replica.drain()))
+        await running.serve_until_signalled(replica, listener, lame_duck)
+
+
+def _child(settings: Settings, listener: socket.socket, lame_duck: int) -> None:
+    try:
+        uvloop.run(_serve(settings, listener, lame_duck))
+    except MailError as error:
+        warn(str(error))
+
+
+def _keep_processes(count: int, settings: Settings, listener: socket.socket, lame_duck: int) -> None:
+    """Replace any process that dies, until a signal asks all to drain."""
+    processes: list[BaseProcess] = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        while True:
+            while len(processes) < count:
+                spawning = multiprocessing.get_context("spawn")
+                process = spawning.Process(target=_child, args=(settings, listener, lame_duck))
+                process.start()
+                processes.append(process)
+            multiprocessing.connection.wait([process.sentinel for process in processes])
+            time.sleep(1)
+            processes = [process for process in processes if process.is_alive()]
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        listener.close()
+        for running_process in processes:
+            running_process.terminate()
+        for running_process in processes:
+            running_process.join()

@@ -1,0 +1,40 @@
+"""`mailmcp stdio`: the same tools and policy, for a host that starts the server itself."""
+
+from typing import Annotated
+
+import typer
+from mcp.server.stdio import stdio_server
+
+from mailmcp.agent.server import Context, Methods
+from mailmcp.app import Replica
+from mailmcp.auth import tokens
+from mailmcp.cli.running import start_logging
+from mailmcp.cli.site import find_mailbox, with_site
+from mailmcp.errors import Refused
+from mailmcp.mail.caller import Caller
+from mailmcp.store import grants
+from mailmcp.store.installation import Installation
+
+
+@with_site
+async def command(
+    site: Installation,
+    scope: Annotated[
+        list[str] | None, typer.Option(help="read, organize, draft, send. All by default.")
+    ] = None,
+    mailbox: Annotated[list[str] | None, typer.Option(help="Limit it to this mailbox. Repeatable.")] = None,
+) -> None:
+    """Serve one local host over standard input and output."""
+    start_logging()
+    mailbox_ids = [(await find_mailbox(site, typed)).id for typed in mailbox] if mailbox else None
+    grant = await tokens.local_grant(site, tokens.parse_scopes(scope), mailbox_ids)
+
+    async def identify(_: Context) -> Caller:
+        if not await site.db.read(grants.live, grant.id):
+            raise Refused("The owner revoked this connection. Start it again to go on.")
+        return await Caller.of(site, grant)
+
+    replica = Replica(site)
+    server = Methods(identify, replica.audit, replica.feed).server()
+    async with replica.working(), stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())

@@ -1,0 +1,75 @@
+"""News about a mailbox, for hosts that cannot subscribe."""
+
+import time
+
+from pydantic import BaseModel, Field
+
+from mailmcp.errors import Conflict, Refused
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.results import Result
+from mailmcp.store import changes, drafts, grants
+from mailmcp.store.changes import Change
+from mailmcp.store.views import View
+
+PAGE = 300
+POLL_SECONDS = 1.0
+# Under the minute after which proxies and hosts give up on a call.
+LONGEST_WAIT = 50
+
+
+class ChangeInfo(BaseModel):
+    kind: str = Field(description="arrived, flagged, moved, removed, draft or bounced")
+    message: str | None
+    thread: str | None
+    draft: str | None
+
+
+class Changes(Result):
+    changes: list[ChangeInfo]
+    cursor: str
+
+
+def concerns(view: View, change: Change) -> bool:
+    """Whether a change to a message happened in a folder that the view includes."""
+    return view.folder_ids is None or not view.folder_ids.isdisjoint(change.folder_ids)
+
+
+async def wait_for_changes(
+    caller: Caller, mailbox: str | None = None, cursor: str | None = None, seconds: float = 25
+) -> Changes:
+    own = caller.mailbox(mailbox)
+    cursors = caller.cursors("wait_for_changes", own.id)
+    if not cursor:
+        return Changes(changes=[], cursor=cursors.write(own.last_change))
+    seen = cursors.read(cursor)
+    give_up = time.monotonic() + min(seconds, LONGEST_WAIT)
+    with caller.db.signals.watch("changes") as wakeup:
+        while True:
+            batch = await caller.db.read(changes.after, own.id, seen, PAGE)
+            if own.last_change > seen and (not batch or batch[0].number != seen + 1):
+                raise Conflict(
+                    "This cursor is older than the 30 days of changes that are kept. "
+                    "Call wait_for_changes without a cursor, and search_messages for what you missed."
+                )
+            seen = batch[-1].number if batch else seen
+            news = await _news(caller, batch)
+            left = give_up - time.monotonic()
+            if news or caller.site.draining.is_set() or (left <= 0 and len(batch) < PAGE):
+                return Changes(changes=news, cursor=cursors.write(seen))
+            if len(batch) < PAGE:
+                await wakeup.sleep(min(left, POLL_SECONDS))
+
+
+async def _news(caller: Caller, batch: list[Change]) -> list[ChangeInfo]:
+    if not batch:
+        return []
+    if not await caller.db.read(grants.live, caller.grant.id):
+        raise Refused("This token was revoked. Ask the owner for a new one.")
+    mine = await caller.db.read(
+        drafts.made_by, caller.grant.id, [change.draft for change in batch if change.draft]
+    )
+    return [
+        ChangeInfo(kind=change.kind, message=change.message, thread=change.thread, draft=change.draft)
+        for change in batch
+        if (change.draft in mine if change.draft else change.message and concerns(caller.view, change))
+    ]

@@ -1,0 +1,88 @@
+"""The mailboxes and folders that a caller can use."""
+
+from pydantic import BaseModel, Field
+
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.results import PAGE_CHARS, Result, fitting
+from mailmcp.mime.values import Address
+from mailmcp.store import messages, views
+from mailmcp.store.folders import Folder
+from mailmcp.store.mailboxes import Mailbox
+
+
+class MailboxInfo(Result):
+    mailbox: str
+    name: str
+    address: str
+    identities: list[Address]
+    send: str = Field(description="off, approve or auto")
+    state: str = Field(description="syncing, ready, unreachable or needs_sign_in")
+    problem: str | None
+    messages: int
+    synced: bool = Field(description="All mail is searchable.")
+    read_only: bool | None
+
+
+class Mailboxes(Result):
+    mailboxes: list[MailboxInfo]
+    next_cursor: str | None = None
+
+
+class FolderInfo(BaseModel):
+    name: str
+    role: str | None
+    messages: int
+    unread: int
+    mirrored: bool | None = Field(description="False where the owner left the folder out of search.")
+
+
+class Folders(Result):
+    folders: list[FolderInfo]
+    next_cursor: str | None = None
+
+
+async def list_mailboxes(caller: Caller, cursor: str | None = None) -> Mailboxes:
+    cursors = caller.cursors("list_mailboxes")
+    after = cursors.read(cursor, 0)
+    counts = await caller.db.read(messages.counts, caller.view)
+    left = [mailbox for mailbox in caller.view.mailboxes if mailbox.id > after]
+    page = fitting([describe_mailbox(mailbox, counts.get(mailbox.id, 0)) for mailbox in left], PAGE_CHARS)
+    more = len(page) < len(left)
+    return Mailboxes(mailboxes=page, next_cursor=cursors.write(left[len(page) - 1].id) if more else None)
+
+
+async def list_folders(caller: Caller, mailbox: str | None = None, cursor: str | None = None) -> Folders:
+    own = caller.mailbox(mailbox)
+    cursors = caller.cursors("list_folders", own.id)
+    after = cursors.read(cursor, 0)
+    every = await caller.db.read(views.visible_folders, caller.view.only(own))
+    left = [folder for folder in every if folder.id > after]
+    page = fitting([describe_folder(folder) for folder in left], PAGE_CHARS)
+    more = len(page) < len(left)
+    return Folders(folders=page, next_cursor=cursors.write(left[len(page) - 1].id) if more else None)
+
+
+def describe_mailbox(mailbox: Mailbox, count: int) -> MailboxInfo:
+    config = mailbox.config
+    return MailboxInfo(
+        mailbox=mailbox.handle,
+        name=config.name or mailbox.address,
+        address=mailbox.address,
+        identities=[Address(identity.name, identity.address) for identity in config.identities],
+        send=config.send if config.smtp and not config.read_only else "off",
+        state=mailbox.state,
+        problem=mailbox.problem or mailbox.send_problem or None,
+        messages=count,
+        synced=mailbox.synced,
+        read_only=config.read_only or None,
+    )
+
+
+def describe_folder(folder: Folder) -> FolderInfo:
+    return FolderInfo(
+        name=folder.name,
+        role=folder.role,
+        messages=folder.messages,
+        unread=folder.unread,
+        mirrored=None if folder.mirrored else False,
+    )

@@ -1,0 +1,112 @@
+"""Reads single messages and threads from the mirror, always through a view."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Select, bindparam, exists, func, select
+
+from mailmcp import handles
+from mailmcp.mime.values import Content
+from mailmcp.store.contents import unpack
+from mailmcp.store.sql import Tx
+from mailmcp.store.tables.mirror import attachments, contents, folders, merged_threads, messages, placements
+from mailmcp.store.views import View, visible
+
+
+@dataclass(frozen=True)
+class Message:
+    id: int
+    handle: str
+    mailbox_id: int
+    thread: str
+    date: int
+    unread: bool
+    flagged: bool
+    version: int
+    content: Content
+    folders: list[str]  # the names of those that the view includes
+    attachments: dict[str, str]  # part to handle
+
+
+_m = messages.c
+_MESSAGES = select(
+    _m.id, _m.handle, _m.mailbox_id, _m.thread, _m.date, _m.unread, _m.flagged, _m.version, contents.c.packed
+).join_from(messages, contents)
+_BY_HANDLE = _MESSAGES.where(_m.handle == bindparam("handle"))
+_IDS = bindparam("ids", expanding=True)
+_PLACES = (
+    select(placements.c.message_id, folders.c.id, folders.c.name)
+    .join_from(placements, folders)
+    .where(placements.c.message_id.in_(_IDS))
+    .order_by(folders.c.id)
+)
+_PARTS = select(attachments).where(attachments.c.message_id.in_(_IDS))
+
+
+def get(tx: Tx, view: View, handle: str) -> Message | None:
+    found = _load(tx, view, _BY_HANDLE, handle=handles.tidy(handle))
+    return found[0] if found else None
+
+
+def with_attachment(tx: Tx, view: View, handle: str) -> tuple[Message, str] | None:
+    """The message that holds an attachment, and the attachment's part."""
+    handle = handles.tidy(handle)
+    found = _load(tx, view, _MESSAGES.join(attachments).where(attachments.c.handle == handle))
+    parts = [
+        (message, part) for message in found for part, own in message.attachments.items() if own == handle
+    ]
+    return parts[0] if parts else None
+
+
+def current_thread(tx: Tx, view: View, handle: str) -> tuple[str, int] | None:
+    """The handle that a thread has after any merges, and its mailbox, if the view includes any of it."""
+    handle = handles.tidy(handle)
+    handle = tx.scalar(select(merged_threads.c.thread).where(merged_threads.c.old == handle)) or handle
+    mailbox_id = tx.scalar(select(_m.mailbox_id).where(_m.thread == handle, visible(view)).limit(1))
+    return None if mailbox_id is None else (handle, mailbox_id)
+
+
+def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
+    """The handles that were merged into each of these threads."""
+    former = defaultdict(list)
+    for row in tx.execute(select(merged_threads).where(merged_threads.c.thread.in_(threads))):
+        former[row.thread].append(row.old)
+    return former
+
+
+def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
+    """Newest first. Unsent drafts are no part of a conversation, unless they are all there is."""
+    draft = exists().where(
+        placements.c.message_id == _m.id, placements.c.folder_id == folders.c.id, folders.c.role == "drafts"
+    )
+    query = select(_m.id, draft).where(_m.thread == thread, visible(view)).order_by(_m.id.desc())
+    rows = tx.execute(query).all()
+    return [number for number, is_draft in rows if not is_draft] or [number for number, _ in rows]
+
+
+def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
+    return _load(tx, view, _MESSAGES.where(_m.id.in_(ids)).order_by(_m.id.desc()))
+
+
+def counts(tx: Tx, view: View) -> dict[int, int]:
+    """How many messages the view includes in each mailbox."""
+    query = select(_m.mailbox_id, func.count()).where(visible(view)).group_by(_m.mailbox_id)
+    return {mailbox_id: count for mailbox_id, count in tx.execute(query)}
+
+
+def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:
+    allowed = view.mailbox_ids
+    rows = [row for row in tx.execute(query, parameters) if row.mailbox_id in allowed]
+    loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}) for row in rows}  # type: ignore[call-arg]
+    if not loaded:
+        return []
+    for message_id, folder_id, name in tx.execute(_PLACES, {"ids": list(loaded)}):
+        if view.sees_folder(folder_id) and name not in loaded[message_id].folders:
+            loaded[message_id].folders.append(name)
+    if with_files := [message.id for message in loaded.values() if message.content.attachments]:
+        for row in tx.execute(_PARTS, {"ids": with_files}):
+            loaded[row.message_id].attachments[row.part] = row.handle
+    # A message is visible exactly when one of its placements is.
+    return [message for message in loaded.values() if message.folders]

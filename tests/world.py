@@ -1,0 +1,192 @@
+"""The whole product in this process, on real Dovecot and SMTP, driven by the official MCP client."""
+
+import asyncio
+import contextlib
+import dataclasses
+import socket
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.oauth import BearerAuth
+
+from mailmcp.app import Replica
+from mailmcp.auth import tokens
+from mailmcp.cli.running import served_at
+from mailmcp.store import mailboxes
+from mailmcp.store.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.grants import SCOPES
+from tests.waiting import eventually
+
+VERSION = "2026-07-28"
+
+
+class ToolError(Exception):
+    pass
+
+
+class Agent:
+    """`await agent.search_messages(query="x")` gives the structured result, or raises ToolError."""
+
+    def __init__(self, client, token):
+        self.client = client
+        self.token = token
+        self.calls = 0
+
+    async def call(self, tool, **arguments):
+        self.calls += 1
+        result = await self.client.call_tool(tool, arguments)
+        if result.is_error:
+            raise ToolError(result.content[0].text)
+        return result.structured_content
+
+    def __getattr__(self, tool):
+        return lambda **arguments: self.call(tool, **arguments)
+
+    async def search(self, query="", **arguments):
+        return (await self.search_messages(query=query, **arguments))["messages"]
+
+    async def find(self, query, **arguments):
+        """The newest hit, once the mirror has one."""
+        return (await eventually(lambda: self.search(query, **arguments)))[0]
+
+    async def settled(self, draft, *states):
+        """The draft, once it is in one of these states."""
+
+        async def reached():
+            found = await self.get_draft(draft=draft)
+            return found if found["state"] in states else None
+
+        return await eventually(reached)
+
+
+class Clients:
+    """Opens MCP clients, each in a task of its own: a fixture's set-up and teardown run in different tasks."""
+
+    def __init__(self):
+        self._done = asyncio.Event()
+        self._tasks = []
+
+    async def open(self, url, token, **options):
+        opened = asyncio.get_running_loop().create_future()
+
+        async def hold():
+            async with Client(url, auth=BearerAuth(token), **options) as client:
+                opened.set_result(client)
+                await self._done.wait()
+
+        self._tasks.append(asyncio.create_task(hold()))
+        await asyncio.wait([opened, self._tasks[-1]], return_when=asyncio.FIRST_COMPLETED)
+        return Agent(opened.result() if opened.done() else self._tasks[-1].result(), token)
+
+    async def close(self):
+        self._done.set()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+async def add_mailbox(site, account, smtp, **config):
+    """Stores a mailbox as `mailmcp mailbox add` would. Its own address is `account.address`."""
+    defaults = {
+        "identities": [Identity(address=account.address, name="Me")],
+        "imap": account.url,
+        "user": account.address,
+        "smtp": smtp.url,
+        "ca_pem": account.server.ca_pem + smtp.ca_pem,
+        "send": "auto",
+    }
+    sealed = site.vault.seal(
+        Credentials(password=account.password, smtp_password=smtp.password).model_dump_json()
+    )
+    return await site.db.write(mailboxes.add, account.address, MailboxConfig(**defaults | config), sealed)
+
+
+async def synced(site, mailbox):
+    async def ready():
+        now = await site.db.read(mailboxes.get, mailbox.id)
+        return now if now.synced else None
+
+    return await eventually(ready, 150)
+
+
+def request(method, params=None, token=None, id=1):
+    """The `json` and `headers` of a well-formed 2026-07-28 request, as keywords for an HTTP client."""
+    params = params or {}
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": VERSION,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    headers = {
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": VERSION,
+        "Mcp-Method": method,
+    }
+    if name := params.get("name") or params.get("uri"):
+        headers["Mcp-Name"] = name
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    body = {"jsonrpc": "2.0", "id": id, "method": method, "params": {"_meta": meta, **params}}
+    return {"json": body, "headers": headers}
+
+
+class World:
+    def __init__(self, site, account, smtp):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.site = dataclasses.replace(site, settings=served_at(site.settings, self._listener))
+        self.db = site.db
+        self.account = account
+        self.smtp = smtp
+        self.url = self.site.settings.public_url
+        self.http = httpx2.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
+        self._clients = Clients()
+        self._tokens = 0
+
+    def start(self, replica=Replica):
+        self.replica = replica(self.site)
+        self._serving = asyncio.create_task(self.replica.serve(self._listener))
+
+    async def stop(self):
+        self.replica.drain()
+        await self._serving
+
+    async def restart(self):
+        """A new replica on the same port and database. Open clients go on working."""
+        listener = self._listener.dup()
+        await self.stop()
+        self._listener = listener
+        self.site = dataclasses.replace(self.site, draining=asyncio.Event())
+        self.start()
+
+    async def connect(self, account=None, **config):
+        """Adds a mailbox (`send` is "auto" unless given), and waits for its first sync."""
+        return await synced(
+            self.site, await add_mailbox(self.site, account or self.account, self.smtp, **config)
+        )
+
+    async def token(self, scopes=SCOPES, mailboxes=None, folders=None, seconds=None):
+        self._tokens += 1
+        ids = mailboxes and [mailbox.id for mailbox in mailboxes]
+        return await tokens.create(self.site, f"agent {self._tokens}", scopes, ids, folders, seconds)
+
+    async def agent(self, scopes=SCOPES, mailboxes=None, folders=None, token=None, **client_options):
+        token = token or await self.token(scopes, mailboxes, folders)
+        return await self._clients.open(f"{self.url}/mcp", token, **client_options)
+
+    async def post(self, method, params=None, token=None):
+        return await self.http.post("/mcp", **request(method, params, token))
+
+    @contextlib.asynccontextmanager
+    async def running(self, replica=Replica):
+        self.start(replica)
+        try:
+            yield self
+        finally:
+            await self._clients.close()
+            await self.http.aclose()
+            await self.stop()
+
+
+@pytest.fixture
+async def world(site, account, smtp):
+    """Fill `world.account`, then `await world.connect()`, then `agent = await world.agent()`."""
+    async with World(site, account, smtp).running() as world:
+        yield world
