@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from mailmcp.errors import Invalid
 from mailmcp.query import dates, folding, tokens
-from mailmcp.query.tree import ANYWHERE, Bound, Folder, Is, Label, Me, Node, Not, Words
+from mailmcp.query.tree import Bound, Folder, Is, Label, Me, Node, Not, Words
 
 PEOPLE = ("from", "to", "cc", "bcc")
 FIELDS = (*PEOPLE, "subject", "list", "filename")
@@ -55,7 +55,7 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
     if operator in FIELDS:
         return _in_field(operator, value)
     if operator == "in":
-        return Folder(ANYWHERE if lower == ANYWHERE else value)
+        return Folder(value)
     if operator == "label":
         return Label(value)
     if operator == "is":

@@ -16,6 +16,7 @@ from mailmcp.query.tree import EVERYTHING, And, Node, Not, Or, Words, leaves
 
 MAX_LENGTH = 8_000
 MAX_CONDITIONS = 200
+MAX_TERMS = 1_000
 MAX_DEPTH = 12
 
 _CLOSERS = {"(": ")", "{": "}"}
@@ -38,8 +39,11 @@ def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
     if query.strip() in ("", "*"):
         return EVERYTHING
     node = _Parser(query, zone, now or datetime.now(UTC)).whole()
-    if sum(1 for _ in leaves(node)) > MAX_CONDITIONS:
-        raise Invalid(f"The query has more than {MAX_CONDITIONS} words and conditions. Split it.")
+    sizes = [len(leaf.terms) if isinstance(leaf, Words) else 0 for leaf, _ in leaves(node)]
+    if len(sizes) > MAX_CONDITIONS:
+        raise Invalid(f"The query has more than {MAX_CONDITIONS} words, phrases and operators. Split it.")
+    if sum(sizes) > MAX_TERMS:
+        raise Invalid(f"The phrases of the query hold more than {MAX_TERMS:,} words. Shorten them.")
     return node
 
 

@@ -3,9 +3,9 @@
 import zlib
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import delete, exists, insert, select
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select
 
-from mailmcp.query import folding
+from mailmcp.query import folding, tokens
 from mailmcp.query.tokens import Document
 from mailmcp.store.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.tables.index import appearances, documents, people, words
@@ -19,8 +19,7 @@ def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
     if not by_id:
         return
     remove(tx, by_id)
-    stored = _distinct_terms if is_sqlite(tx) else " {} ".format
-    rows = [{"message_id": id, "opening": d.opening, "terms": stored(d.terms)} for id, d in by_id.items()]
+    rows = [{"message_id": id, "opening": d.opening, "terms": _stored(tx, d)} for id, d in by_id.items()]
     tx.execute(insert(documents), rows)
     if is_sqlite(tx):
         tx.execute(insert(words), [{"rowid": id, "terms": d.terms} for id, d in by_id.items()])
@@ -58,8 +57,22 @@ def erase_mailbox(tx: Tx, mailbox_id: int) -> None:
         tx.execute(insert(words).values(words="delete-all"))
 
 
-def _distinct_terms(terms: str) -> bytes:
-    return zlib.compress(" ".join(sorted(set(terms.split()))).encode(), 1)
+def drift(tx: Tx) -> list[str]:
+    """For the audit: where the index and the mirror disagree."""
+    faults: dict[str, ColumnElement[bool]] = {
+        "messages are not indexed": ~messages.c.id.in_(select(documents.c.message_id)),
+        "people appear in no message": ~people.c.id.in_(select(appearances.c.person_id)),
+    }
+    if is_sqlite(tx):
+        indexed = words.c.words.op("MATCH")(tokens.GAP)
+        faults["deleted messages are still indexed"] = indexed & ~words.c.rowid.in_(select(messages.c.id))
+    counts = {fault: tx.scalar(select(func.count()).where(found)) for fault, found in faults.items()}
+    return [f"{count} {fault}" for fault, count in counts.items() if count]
+
+
+def _stored(tx: Tx, document: Document) -> str | bytes:
+    spaced = f" {document.terms} "
+    return zlib.compress(spaced.encode(), 4) if is_sqlite(tx) else spaced
 
 
 def _add_people(tx: Tx, by_id: dict[int, Document]) -> None:

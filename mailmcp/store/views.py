@@ -50,5 +50,8 @@ def visible(view: View, table: Any = messages) -> ColumnElement[bool]:
         return condition
     placed = placements.alias()
     return and_(
-        condition, exists().where(placed.c.message_id == table.c.id, placed.c.folder_id.in_(view.folder_ids))
+        condition,
+        exists(placed.c.uid).where(
+            placed.c.message_id == table.c.id, placed.c.folder_id.in_(view.folder_ids)
+        ),
     )

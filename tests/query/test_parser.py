@@ -98,6 +98,7 @@ def test_a_bad_query_says_where_and_why(query, where, why):
     [
         (lambda n: "a" * n, parser.MAX_LENGTH),
         (lambda n: "a " * n, parser.MAX_CONDITIONS),
+        (lambda n: "a." * n, parser.MAX_TERMS),
         (lambda n: "(" * n + "a" + ")" * n, parser.MAX_DEPTH),
         (lambda n: "NOT " * n + "a", parser.MAX_DEPTH),
     ],

@@ -10,9 +10,9 @@ documents = Table(
     metadata,
     message_column(primary_key=True),
     Column("opening", Text, nullable=False),
-    # PostgreSQL: all the terms in order, a space before and after each, for checking phrases.
-    # SQLite: the distinct terms, compressed. A contentless FTS5 table forgets a row only when told
-    # its terms, and a later tokeniser would not make the same ones.
+    # In order, with a space on both sides of each; compressed on SQLite. The word index holds no positions,
+    # so phrases are checked here. And FTS5 forgets a row only when told its terms, which a later tokeniser
+    # would not make again.
     Column("terms", Text().with_variant(LargeBinary, "sqlite"), nullable=False),
 )
 
@@ -44,7 +44,7 @@ words = table("words", column("rowid", Id), column("terms", Text), column("words
 WORD_INDEX = {
     "sqlite": [
         "CREATE VIRTUAL TABLE words USING fts5"
-        "(terms, content='', columnsize=0, tokenize=\"ascii tokenchars '_'\")"
+        "(terms, content='', columnsize=0, detail=none, tokenize=\"ascii tokenchars '_'\")"
     ],
     "postgresql": [
         # The cost keeps the planner from ever running this on each row in place of using the index.
