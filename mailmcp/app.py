@@ -24,7 +24,7 @@ from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.settings import split_list
-from mailmcp.store import changes, drafts, jobs, leases
+from mailmcp.store import changes, drafts, edits, jobs, leases
 from mailmcp.store.installation import Installation
 from mailmcp.web.hosts import KnownHosts
 from mailmcp.web.routes import routes
@@ -34,7 +34,7 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Supervisor
 log = logging.getLogger(__name__)
 
 DUTIES = [mailbox.run, delivery.run]
-PRUNING = [changes.prune, drafts.prune, jobs.prune, leases.prune]
+PRUNING = [changes.prune, drafts.prune, edits.prune, jobs.prune, leases.prune]
 PRUNE_SECONDS = 3600
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.
 KEEP_ALIVE_SECONDS = 130
@@ -44,7 +44,7 @@ class Replica:
     def __init__(self, site: Installation) -> None:
         self.site = site
         self.audit = Audit(site.db)
-        self.limits = Limits(site.db)
+        self.limits = Limits(site.db, site.settings.calls_per_minute)
         self.feed = Feed(site)
         self.supervisor = Supervisor(site, DUTIES)
 

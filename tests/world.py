@@ -61,7 +61,7 @@ class Agent:
 
 
 class Clients:
-    """Opens MCP clients, each in a task of its own: a fixture's set-up and teardown run in different tasks."""
+    """Opens MCP clients, each in a task of its own: a fixture starts and ends in different tasks."""
 
     def __init__(self):
         self._done = asyncio.Event()

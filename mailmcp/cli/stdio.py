@@ -1,15 +1,13 @@
 """`mailmcp stdio`: the same tools and policy, for a host that starts the server itself."""
 
-from typing import Annotated
-
-import typer
 from mcp.server.stdio import stdio_server
 
 from mailmcp.agent.server import Context, Methods
 from mailmcp.app import Replica
-from mailmcp.auth import tokens
+from mailmcp.auth import scopes, tokens
 from mailmcp.cli.running import start_logging
 from mailmcp.cli.site import find_mailbox, with_site
+from mailmcp.cli.token import Mailboxes, Scopes
 from mailmcp.errors import Refused
 from mailmcp.mail.caller import Caller
 from mailmcp.store import grants
@@ -17,17 +15,11 @@ from mailmcp.store.installation import Installation
 
 
 @with_site
-async def command(
-    site: Installation,
-    scope: Annotated[
-        list[str] | None, typer.Option(help="read, organize, draft, send. All by default.")
-    ] = None,
-    mailbox: Annotated[list[str] | None, typer.Option(help="Limit it to this mailbox. Repeatable.")] = None,
-) -> None:
+async def command(site: Installation, scope: Scopes = None, mailbox: Mailboxes = None) -> None:
     """Serve one local host over standard input and output."""
     start_logging()
     mailbox_ids = [(await find_mailbox(site, typed)).id for typed in mailbox] if mailbox else None
-    grant = await tokens.local_grant(site, tokens.parse_scopes(scope), mailbox_ids)
+    grant = await tokens.local_grant(site, scopes.parse(scope), mailbox_ids)
 
     async def identify(_: Context) -> Caller:
         if not await site.db.read(grants.live, grant.id):

@@ -4,11 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, delete, insert, or_, select, update
+from sqlalchemy import bindparam, delete, exists, insert, or_, select, update
 
 from mailmcp.store.signals import signal
 from mailmcp.store.sql import NOW, Tx
 from mailmcp.store.tables.core import jobs
+from mailmcp.store.tables.edits import edits
 
 # Each lane runs one job at a time, so that a slow delivery holds up no IMAP work.
 Lane = Literal["imap", "smtp"]
@@ -109,4 +110,5 @@ def resume(tx: Tx, mailbox_id: int, lanes: Collection[Lane] = ("imap", "smtp")) 
 
 
 def prune(tx: Tx) -> None:
-    tx.execute(delete(jobs).where(jobs.c.deadline < NOW - KEPT_SECONDS, jobs.c.state != "running"))
+    undoable = exists().where(edits.c.job_id == jobs.c.id)
+    tx.execute(delete(jobs).where(jobs.c.deadline < NOW - KEPT_SECONDS, jobs.c.state != "running", ~undoable))

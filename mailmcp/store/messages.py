@@ -78,7 +78,7 @@ def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
 
 def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
     """Newest first. Unsent drafts are no part of a conversation, unless they are all there is."""
-    draft = exists().where(
+    draft = exists(placements.c.message_id).where(
         placements.c.message_id == _m.id, placements.c.folder_id == folders.c.id, folders.c.role == "drafts"
     )
     query = select(_m.id, draft).where(_m.thread == thread, visible(view)).order_by(_m.id.desc())
@@ -93,7 +93,7 @@ def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
 def counts(tx: Tx, view: View) -> dict[int, int]:
     """How many messages the view includes in each mailbox."""
     query = select(_m.mailbox_id, func.count()).where(visible(view)).group_by(_m.mailbox_id)
-    return {mailbox_id: count for mailbox_id, count in tx.execute(query)}
+    return dict(tx.execute(query).all())
 
 
 def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:

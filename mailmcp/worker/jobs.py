@@ -12,6 +12,7 @@ from mailmcp.store import jobs
 from mailmcp.store.database import Database
 from mailmcp.store.jobs import Job, Json, Lane
 from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.sql import Tx
 from mailmcp.worker.shift import LeaseLost, Shift
 
 log = logging.getLogger(__name__)
@@ -39,12 +40,24 @@ def backoff(attempts: int) -> float:
     return float(min(2 ** min(attempts - 1, 20), LONGEST_BACKOFF))
 
 
-async def ask(db: Database, mailbox: Mailbox, kind: str, args: Json) -> Any:
-    """Have the worker do something at the provider, and return its result or raise its error."""
+async def ask(
+    db: Database, mailbox: Mailbox, kind: str, args: Json, also: Callable[[Tx, int], None] | None = None
+) -> Any:
+    """Have the worker do something at the provider, and return its result or raise its error.
+
+    `also` gets the job's id, in the transaction that stores it.
+    """
+
+    def store(tx: Tx) -> int:
+        job_id = jobs.add(tx, mailbox.id, kind, args, start_within=START_SECONDS)
+        if also:
+            also(tx, job_id)
+        return job_id
+
     if mailbox.state == "needs_sign_in":
         raise NotStarted(f"Nothing was changed. {mailbox.problem}")
     with db.signals.watch("results") as wakeup:
-        job_id = await db.write(jobs.add, mailbox.id, kind, args, start_within=START_SECONDS)
+        job_id = await db.write(store)
         began = time.monotonic()
         while (waited := time.monotonic() - began) < FINISH_SECONDS:
             await wakeup.sleep(POLL_SECONDS)

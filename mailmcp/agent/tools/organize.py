@@ -1,0 +1,63 @@
+"""Tools that flag and move mail."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.mail import organize, undo
+from mailmcp.store.grants import ORGANIZE
+
+Name = Annotated[str, Field(max_length=255)]
+
+
+class Selection(Arguments):
+    messages: list[str] | None = Field(None, max_length=organize.MOST_HANDLES, description="msg_ handles")
+    mailbox: str | None = None
+    query: str | None = Field(None, description="Instead of messages: all that match")
+    expect: int | None = Field(
+        None,
+        ge=0,
+        le=organize.MOST_MATCHES,
+        description="Required with query: the count you saw. If more match, nothing changes",
+    )
+
+
+class FlagMessages(Selection):
+    """Mark messages read or unread, flag or unflag them, or change their labels. Select by `messages`, or by
+    `query` with `expect`. Returns a `change` for undo_change."""
+
+    read: bool | None = None
+    flagged: bool | None = None
+    add_labels: list[Name] | None = Field(None, max_length=50)
+    remove_labels: list[Name] | None = Field(None, max_length=50)
+
+
+class MoveMessages(Selection):
+    """Move messages to a folder: to archive, `to` is archive; to delete, trash. Select by `messages`, or
+    thousands at once by `query` with `expect`. Returns a `change` for undo_change."""
+
+    to: str = Field(description="A folder's name, or inbox, archive, junk or trash")
+    from_folder: str | None = Field(None, description="Move only the copy in this folder")
+
+
+class UndoChange(Arguments):
+    """Take back a move or flag change of the last 30 days. Each message returns to its own earlier state;
+    what changed since is left alone."""
+
+    change: str = Field(description="A chg_ handle")
+
+
+class CreateFolder(Arguments):
+    """Create a folder, unless it exists. Write a subfolder as Parent/Child."""
+
+    mailbox: str | None = None
+    name: Name
+
+
+TOOLS = [
+    Tool(organize.flag_messages, ORGANIZE, FlagMessages),
+    Tool(organize.move_messages, ORGANIZE, MoveMessages, destructive=True),
+    Tool(undo.undo_change, ORGANIZE, UndoChange),
+    Tool(organize.create_folder, ORGANIZE, CreateFolder),
+]
