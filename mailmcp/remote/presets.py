@@ -24,6 +24,10 @@ class Preset:
     short_imap_user: bool = False  # IMAP wants only the part before the @
     files_sent: bool = False  # SMTP puts the copy in Sent, so ours would be a second one
 
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.imap.host, self.smtp.host, *self.other_hosts
+
 
 @cache
 def presets() -> list[Preset]:
@@ -46,7 +50,7 @@ def for_server(server: Server) -> Preset | None:
         if is_loopback(server.host):
             if is_loopback(preset.imap.host) and server.port == preset.imap.port:
                 return preset
-        elif server.host in (preset.imap.host, preset.smtp.host, *preset.other_hosts):
+        elif server.host in preset.hosts:
             return preset
     return None
 

@@ -26,7 +26,7 @@ class Server:
     host: str
     port: int
     security: Security = "tls"
-    ca_pem: str = field(default="", repr=False)  # trusted in place of the system's authorities
+    ca_pem: str = field(default="", repr=False)  # trusted beside the system's authorities
 
     def __post_init__(self) -> None:
         if self.security == "plain" and not is_loopback(self.host):
@@ -79,11 +79,14 @@ class Login:
 
 @lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
 def verifying_context(ca_pem: str = "") -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cadata=ca_pem or None)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise Invalid("The CA file holds no certificate. Give --ca-file a file in PEM format.") from None
+    context = ssl.create_default_context()
     if ca_pem:
+        try:
+            context.load_verify_locations(cadata=ca_pem)
+        except (ssl.SSLError, TypeError, ValueError):
+            raise Invalid(
+                "The CA file holds a damaged certificate. Export it again, in PEM format."
+            ) from None
         # The owner may pin the server's own certificate, home-made as Proton Bridge's is.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT

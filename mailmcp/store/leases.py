@@ -43,8 +43,7 @@ def renew(tx: Tx, holder: str, *, take: bool) -> Holdings:
     held = tx.execute(update(leases).where(leases.c.holder == holder).values(expires=until)).rowcount
     count = select(func.count())
     total = tx.execute(count.select_from(leases)).scalar_one()
-    peers = tx.execute(count.where(replicas.c.expires > NOW)).scalar_one()
-    share = math.ceil(total / max(peers, 1))
+    share = math.ceil(total / max(replicas_alive(tx), 1))
     if take and held < share:
         free = select(leases.c.mailbox_id).where(leases.c.expires < NOW).limit(share - held)
         for mailbox_id in tx.scalars(free.with_for_update(skip_locked=True)).all():
@@ -53,6 +52,10 @@ def renew(tx: Tx, holder: str, *, take: bool) -> Holdings:
     mine = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases)
     rows = tx.execute(mine.where(leases.c.holder == holder))
     return Holdings({Lease(row.id, row.epoch): row.revision for row in rows}, share)
+
+
+def replicas_alive(tx: Tx) -> int:
+    return tx.execute(select(func.count()).where(replicas.c.expires > NOW)).scalar_one()
 
 
 def release(tx: Tx, lease: Lease) -> None:

@@ -1,0 +1,197 @@
+"""`mailmcp mailbox`: connect, list, change and remove mail accounts."""
+
+from typing import Annotated
+
+import typer
+
+from mailmcp.cli.mailbox import choices, report, signin
+from mailmcp.cli.mailbox.first_sync import show_first_sync
+from mailmcp.cli.mailbox.options import Options, with_options
+from mailmcp.cli.site import find_mailbox, with_site
+from mailmcp.cli.terminal import AsJson, can_ask, print_json, say
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.mime.values import Address
+from mailmcp.remote import presets
+from mailmcp.remote.discovery import discover
+from mailmcp.remote.servers import Server
+from mailmcp.store import audit, mailboxes
+from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
+from mailmcp.store.installation import Installation
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.sql import Tx
+from mailmcp.worker import credentials
+
+command = typer.Typer()
+
+Which = Annotated[str, typer.Argument(metavar="MAILBOX", help="Its address or name.")]
+
+# A change to any of these is tried at the provider before it is saved.
+CONNECTION = {"imap", "smtp", "user", "smtp_user", "oauth", "ca_pem", "plain_text"}
+
+
+@command.command()
+@with_options
+@with_site
+async def add(
+    site: Installation,
+    address: Annotated[str, typer.Argument(help="ann@example.com, or 'Ann Lee <ann@example.com>'.")],
+    options: Options,
+    wait: Annotated[
+        bool | None, typer.Option(help="Show the first sync until it is done, as in a terminal.")
+    ] = None,
+) -> None:
+    """Connect a mail account. Nothing is saved unless its logins work."""
+    own = choices.one_address(address)
+    others = await site.db.read(mailboxes.every)
+    if any(other.address == own.address.lower() for other in others):
+        raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
+    config, doubtful = await _starting_point(own, options)
+    config = choices.apply(config, options, site.settings.zone)
+    _check_name(config, others)
+
+    report.print_servers(config)
+    if doubtful:
+        _agree_to_servers(config)
+    preset = presets.for_server(credentials.server_of(config, "imap"))
+    if preset and not (config.oauth and preset.passwords):
+        say(f"{preset.name}: {preset.advice}")
+    config = signin.with_client_id(config)
+    given = await signin.ask(config, options, Credentials())
+    secret = Credentials(**given, **signin.ask_for_smtp(config, options, Credentials()))
+    config = await signin.tried(config, secret, options)
+
+    mailbox = await site.db.write_durably(
+        _add, own.address, config, site.vault.seal(secret.model_dump_json())
+    )
+    say(f"Connected {mailbox.address}. {report.sending(config)}")
+    await show_first_sync(site, mailbox, wait=can_ask() if wait is None else wait)
+
+
+@command.command("list")
+@with_site
+async def list_mailboxes(site: Installation, as_json: AsJson = False) -> None:
+    """List the mailboxes, with their state and how far the mirror is."""
+    statuses = await site.db.read(report.statuses)
+    if as_json:
+        print_json([report.as_json(status, site.settings.zone) for status in statuses])
+    else:
+        report.print_list(statuses)
+
+
+@command.command()
+@with_site
+async def show(site: Installation, which: Which, as_json: AsJson = False) -> None:
+    """Show a mailbox's settings and folders. Passwords and tokens are never shown."""
+    status = await site.db.read(report.status, await find_mailbox(site, which))
+    if as_json:
+        print_json(report.as_json(status, site.settings.zone))
+    else:
+        report.print_details(status, site.settings.zone)
+
+
+@command.command("set")
+@with_options
+@with_site
+async def change(
+    site: Installation,
+    which: Which,
+    options: Options,
+    sign_in: Annotated[bool, typer.Option("--sign-in", help="Sign in again, keeping the mirror.")] = False,
+) -> None:
+    """Change a mailbox. --trust, --allow and --exclude-folder each replace the whole list."""
+    mailbox, zone = await find_mailbox(site, which), site.settings.zone
+    if options == Options() and not sign_in:
+        raise Invalid("Nothing to change was given. `mailmcp mailbox set --help` lists the flags.")
+    old = mailbox.config
+    config = signin.with_client_id(choices.apply(old, options, zone))
+    _check_name(config, [other for other in await site.db.read(mailboxes.every) if other.id != mailbox.id])
+
+    secret, given = credentials.unseal(site.vault, mailbox), {}
+    moved = config.model_dump(include=CONNECTION) != old.model_dump(include=CONNECTION)
+    sign_in = sign_in or options.password_stdin or bool(options.oauth or options.client_secret)
+    sign_in = sign_in or config.oauth != old.oauth
+    reconnect = sign_in or moved or options.smtp_password_stdin or old.read_only > config.read_only
+    if reconnect or options.exclude_folder:
+        report.print_servers(config)
+        if sign_in:
+            given = await signin.ask(config, options, secret)
+        else:
+            secret = await credentials.current(site, mailbox)
+        if sign_in or options.smtp_user is not None or options.smtp_password_stdin:
+            given |= signin.ask_for_smtp(config, options, secret)
+        config = await signin.tried(config, secret.model_copy(update=given), options)
+
+    def save(tx: Tx) -> None:
+        # Read again, since the worker may have stored newer tokens while the owner was typing.
+        latest = mailboxes.get(tx, mailbox.id, lock=True)
+        if latest is None or latest.revision != mailbox.revision:
+            raise Conflict("Another command changed this mailbox meanwhile. Run this one again.")
+        merged = credentials.unseal(site.vault, latest).model_copy(update=given)
+        mailboxes.edit(
+            tx, mailbox.id, config, site.vault.seal(merged.model_dump_json()) if reconnect else None
+        )
+        audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
+
+    await site.db.write_durably(save)
+    report.print_changes(old, config, zone)
+    say(f"{'Signed in to' if sign_in else 'Saved'} {mailbox.address}.")
+
+
+@command.command()
+@with_site
+async def remove(
+    site: Installation,
+    which: Which,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Erase all that is stored here for a mailbox. Its mail at the provider is not touched."""
+    mailbox = await find_mailbox(site, which)
+    if can_ask() and not yes:
+        signin.confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
+    await site.db.write_durably(mailboxes.remove, mailbox.id)
+    await site.db.maintain(mailboxes.erase_traces)
+    say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
+
+
+async def _starting_point(own: Address, options: Options) -> tuple[MailboxConfig, bool]:
+    """What is known before the flags apply, and whether the owner must agree to the servers."""
+    identities = [Identity(address=own.address, name=own.name)]
+    config = MailboxConfig(identities=identities, imap=options.imap or "", user=own.address)
+    if options.imap is None:
+        found = await discover(own.address)
+        say(f"Found the servers through {found.source}.")
+        preset, outgoing, doubtful = found.preset, found.smtp, found.doubtful
+        # iCloud wants the whole address for SMTP, and only its first part for IMAP.
+        smtp_user = "" if options.user or found.smtp_user == found.imap_user else found.smtp_user
+        config = config.model_copy(
+            update={"imap": found.imap.url("imap"), "user": found.imap_user, "smtp_user": smtp_user}
+        )
+    else:
+        preset, doubtful = presets.for_server(Server.parse(options.imap, "imap")), False
+        outgoing = preset.smtp if preset else None
+    if outgoing and not options.read_only:
+        files_sent = bool(preset and preset.files_sent)
+        config = config.model_copy(update={"smtp": outgoing.url("smtp"), "files_sent": files_sent})
+    if preset and preset.oauth and (options.client_id or not preset.passwords):
+        if options.password_stdin:
+            raise Invalid(f"{preset.name} signs in with OAuth here. Leave out --password-stdin.")
+        config = config.model_copy(update={"oauth": OAuthClient(provider=preset.oauth, client_id="")})
+    return config, doubtful
+
+
+def _agree_to_servers(config: MailboxConfig) -> None:
+    doubt = "DNS names servers outside the address's domain, and DNS can be forged."
+    if not can_ask():
+        raise Invalid(f"{doubt} If they are right, add --imap {config.imap} --smtp {config.smtp or 'none'}.")
+    signin.confirm(f"{doubt} Are these your provider's?")
+
+
+def _check_name(config: MailboxConfig, others: list[Mailbox]) -> None:
+    if config.name and any(other.is_named(config.name) for other in others):
+        raise Conflict(f"Another mailbox is called {config.name!r}. Choose another --name.")
+
+
+def _add(tx: Tx, address: str, config: MailboxConfig, sealed: str) -> Mailbox:
+    mailbox = mailboxes.add(tx, address, config, sealed)
+    audit.write(tx, audit.OWNER, "add_mailbox", mailbox=mailbox.address)
+    return mailbox

@@ -1,0 +1,77 @@
+"""Shows a new mailbox's mirror filling. Where no server runs, this process does the work meanwhile."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from mailmcp.cli.mailbox import report
+from mailmcp.cli.terminal import say
+from mailmcp.errors import NotFound, Unavailable
+from mailmcp.store import leases, mailboxes
+from mailmcp.store.installation import Installation
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.worker.supervisor import Supervisor
+
+POLL_SECONDS = 0.25
+
+
+async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -> None:
+    served = await site.db.read(leases.replicas_alive) > 0
+    goes_on = "The server" if served else "`mailmcp serve`"
+    if not wait:
+        say(f"{goes_on} mirrors it, newest mail first. `mailmcp mailbox list` shows how far it is.")
+        return
+    say(f"Mirroring, newest mail first. You can leave with Ctrl-C: {goes_on.lower()} does the rest.")
+    try:
+        async with _beside(_stand_in(site)):
+            status = await _follow(site, mailbox)
+    except asyncio.CancelledError:  # Ctrl-C
+        return
+    if not status.mailbox.synced:
+        raise Unavailable(f"The mailbox is saved, but its first sync stopped. {status.problem}")
+    say(f"Mirrored {status.messages:,} messages.")
+    say(f"Next: {'' if served else 'start `mailmcp serve`, and '}set up an agent with `mailmcp connect`.")
+
+
+async def _stand_in(site: Installation) -> None:
+    """Mirror for as long as no server does. It does not deliver mail, so it gives way to one that starts."""
+    from mailmcp.worker import mailbox
+
+    while True:
+        while await site.db.read(leases.replicas_alive):
+            await asyncio.sleep(1)
+        supervisor = Supervisor(site, [mailbox.run])
+        async with _beside(supervisor.run()):
+            try:
+                while await site.db.read(leases.replicas_alive) <= 1:
+                    await asyncio.sleep(1)
+            finally:
+                await supervisor.hand_over()
+
+
+@asynccontextmanager
+async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+async def _follow(site: Installation, mailbox: Mailbox) -> report.Status:
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=100)
+        while latest := await site.db.read(mailboxes.get, mailbox.id):
+            status = await site.db.read(report.status, latest)
+            bar.update(task, completed=status.percent, description=f"{status.messages:,} messages")
+            if latest.synced or latest.problem:
+                return status
+            await asyncio.sleep(POLL_SECONDS)
+    raise NotFound("The mailbox was removed meanwhile.")

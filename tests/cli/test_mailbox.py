@@ -1,0 +1,232 @@
+"""`mailmcp mailbox`, run as a user would, against Dovecot and a real SMTP server."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from mailmcp.cli import mailbox as commands
+from mailmcp.cli.mailbox.options import Options
+from mailmcp.errors import Invalid
+from mailmcp.remote.discovery import Found
+from mailmcp.store import mailboxes
+from tests.servers.dovecot import Dovecot, letter
+from tests.servers.provider_oauth import CLIENT_ID
+from tests.terminal import Terminal
+from tests.waiting import eventually
+
+INTROSPECTION = """
+auth_mechanisms = plain xoauth2
+passdb {{
+  driver = oauth2
+  mechanisms = xoauth2
+  args = {file}
+}}
+"""
+
+
+@pytest.fixture
+def servers(account, smtp, tmp_path):
+    """The address and the flags that reach this account. One password serves for both."""
+    smtp.password = account.password
+    (tmp_path / "ca.pem").write_text(account.server.ca_pem + smtp.ca_pem)
+    return [account.address, "--imap", account.url, "--smtp", smtp.url, "--ca-file", tmp_path / "ca.pem"]
+
+
+@pytest.fixture
+def add(cli, account, servers):
+    def run(*flags, stdin=f"{account.password}\n", status=0):
+        return cli("mailbox", "add", *servers, "--password-stdin", *flags, stdin=stdin, status=status)
+
+    return run
+
+
+@pytest.fixture
+def oauth_account(sign_in_service, smtp, tmp_path):
+    """An account on a Dovecot that asks the sign-in service about each token, and the flags for it."""
+    dovecot = Dovecot()
+    settings = dovecot.home / "introspection.conf"
+    settings.write_text(
+        f"introspection_mode = post\nintrospection_url = {sign_in_service.base_url}/introspect\n"
+        "active_attribute = active\nactive_value = true\n"
+    )
+    with (dovecot.home / "dovecot.conf").open("a") as config:
+        config.write(INTROSPECTION.format(file=settings))
+    smtp.access_tokens = sign_in_service.access_tokens
+    (tmp_path / "ca.pem").write_text(dovecot.ca_pem + smtp.ca_pem)
+    with dovecot:
+        account = dovecot.account(sign_in_service.user)
+        servers = ["--imap", account.url, "--smtp", smtp.url, "--ca-file", tmp_path / "ca.pem"]
+        client = ["--client-id", CLIENT_ID, "--oauth-url", sign_in_service.base_url]
+        yield account, [account.address, *servers, *client]
+
+
+def stored_bytes(environment):
+    return b"".join(file.read_bytes() for file in Path(environment["MAILMCP_HOME"]).iterdir())
+
+
+def test_add_tries_both_logins_and_stores_every_choice(cli, add, account, smtp, environment):
+    added = add(
+        *("--name", "Work", "--send", "Approve", "--trust", "Ann@Example.org, @example.net"),
+        *("--allow", "*@example.org", "--identity", "Sales <sales@example.com>", "--signature", "The shop"),
+        *("--mails-per-hour", 5, "--recipients-per-mail", 3, "--delay", "2 min", "--trash-per-day", 9),
+        *("--exclude-folder", "spam", "--since", "31 Jan 2024", "--smtp-user", "relay"),
+    )
+    assert f"127.0.0.1:{smtp.port} (TLS), as relay" in added.stdout
+    assert smtp.logins == [("relay", True)]
+    expected = {
+        "address": account.address,
+        "send": "approve",
+        "trust": ["ann@example.org", "*@example.net"],
+        "allow": ["*@example.org"],
+        "mails_per_hour": 5,
+        "recipients_per_mail": 3,
+        "delay_seconds": 120,
+        "trash_per_day": 9,
+        "exclude_folders": ["Junk"],
+        "since": "2024-01-31T00:00:00+02:00",
+        "max_mail_bytes": smtp.size_limit,
+    }
+    mailbox = json.loads(cli("mailbox", "show", "work", "--json").stdout)
+    assert {key: mailbox[key] for key in expected} == expected
+    assert mailbox["identities"][1] == {
+        "address": "sales@example.com",
+        "name": "Sales",
+        "signature": "The shop",
+    }
+    assert account.password.encode() not in stored_bytes(environment)
+    assert "already connected" in add(status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "stdin", "words"),
+    [
+        ([], "wrong\n", "refused the user name or password"),
+        (["--smtp-password-stdin"], "correct horse\nwrong\n", "SMTP server"),
+        (["--ca-file", "none"], "correct horse\n", "certificate"),
+        (["--exclude-folder", "Privat"], "correct horse\n", "no folder called 'Privat'"),
+        ([], "", "no password"),
+    ],
+)
+async def test_a_failed_add_says_why_in_one_line_and_saves_nothing(add, db, flags, stdin, words):
+    [line] = add(*flags, stdin=stdin, status=1).stderr.splitlines()
+    assert words in line
+    assert await db.read(mailboxes.every) == []
+
+
+@pytest.mark.parametrize(
+    ("address", "said"),
+    [
+        ("me@gmail.com", ["imap.gmail.com:993", "myaccount.google.com/apppasswords", "--password-stdin"]),
+        ("me@outlook.com", ["smtp-mail.outlook.com:587 (STARTTLS)", "--client-id"]),
+    ],
+)
+def test_a_known_provider_is_shown_before_any_secret_is_asked_for(cli, address, said):
+    # With no secret to send, the command ends before it connects anywhere.
+    done = cli("mailbox", "add", address, status=1)
+    assert [words for words in said if words not in done.stdout + done.stderr] == []
+
+
+def test_no_password_goes_unasked_to_a_host_that_only_dns_vouches_for(environment, account, monkeypatch):
+    async def discover(address):
+        return Found("SRV records", account.server, None, address, address, doubtful=True)
+
+    monkeypatch.setattr(commands, "discover", discover)
+    with pytest.raises(Invalid, match=f"add --imap {account.url} --smtp none"):
+        commands.add(address=account.address, **vars(Options(password_stdin=True)))
+
+
+def test_in_a_terminal_it_asks_for_the_password_and_shows_the_first_sync(environment, account, servers):
+    account.fill([letter(f"Number {number}") for number in range(30)])
+    with Terminal("mailbox", "add", *servers) as terminal:
+        terminal.expect(r"(?s)IMAP  127.0.0.1.*Password for")
+        terminal.type(account.password)
+        terminal.expect(r"(?s)100%.*Mirrored 30 messages")
+        assert terminal.finish() == 0
+        assert account.password not in terminal.screen
+
+
+async def test_ctrl_c_at_the_prompt_saves_nothing(db, servers):
+    with Terminal("mailbox", "add", *servers) as terminal:
+        terminal.expect("Password for")
+        terminal.type("\x03", end="")
+        assert terminal.finish() != 0
+    assert await db.read(mailboxes.every) == []
+
+
+def test_set_changes_only_what_it_is_given_and_tries_new_servers_first(cli, add, account, smtp):
+    add("--read-only", "--smtp", "none", "--trust", "ann@example.org")
+    assert "read-only" in cli("mailbox", "set", account.address, "--send", "auto", status=1).stderr
+    writable = ("mailbox", "set", account.address, "--no-read-only", "--smtp", smtp.url)
+    smtp.fail("greeting", "554 Not today")
+    assert "554 Not today" in cli(*writable, status=1).stderr
+    assert "Send: approve (was off)" in cli(*writable).stdout
+    assert smtp.logins == [(account.address, True)]
+    assert "Trusted              ann@example.org" in cli("mailbox", "show", account.address).stdout
+
+
+@pytest.mark.both_databases
+def test_remove_erases_one_mailbox_and_leaves_the_other(cli, add, account, dovecot, environment, database):
+    account.fill([letter("Zanzibar", "quokka", sender="Wilhelmina <wilhelmina@example.org>")])
+    other = dovecot.account()
+    other.fill([letter()])
+    flags = ("--imap", other.url, "--ca-file", other.ca_file, "--password-stdin", "--wait")
+    cli("mailbox", "add", other.address, *flags, stdin=other.password)
+    add("--wait")
+    cli("mailbox", "remove", account.address.upper())
+    [left] = json.loads(cli("mailbox", "list", "--json").stdout)
+    assert (left["address"], left["messages"], left["synced"], left["send"]) == (
+        other.address,
+        1,
+        True,
+        "off",
+    )
+    assert len(account.messages()) == 1
+    if database == "sqlite":
+        stored = stored_bytes(environment).lower()
+        traces = ["zanzibar", "quokka", "wilhelmina", account.address]
+        assert [trace for trace in traces if trace.encode() in stored] == []
+
+
+def test_google_sign_in_works_over_ssh_by_pasting_the_address(environment, oauth_account, smtp):
+    account, flags = oauth_account
+    with Terminal("mailbox", "add", *flags, "--oauth", "google", "--no-wait") as terminal:
+        terminal.expect("Client secret")
+        terminal.type("the-clients-secret")
+        page = terminal.expect(r"(http://\S+/authorize\S+)\s")[1]
+        terminal.expect("Paste")
+        terminal.type("something else")
+        terminal.expect("not the answer")
+        terminal.type(httpx2.get(page, trust_env=False).headers["location"])
+        assert terminal.finish() == 0, terminal.screen
+    assert smtp.logins == [(account.address, True)]
+    assert b"refresh-" not in stored_bytes(environment)
+
+
+async def test_a_revoked_sign_in_keeps_the_mirror_and_one_command_mends_it(
+    cli, site, oauth_account, sign_in_service, smtp
+):
+    from tests.world import World
+
+    account, flags = oauth_account
+    account.fill([letter("Before")])
+    assert "ABCD-1234" in cli("mailbox", "add", *flags, "--oauth", "microsoft", "--wait").stdout
+    sign_in_service.revoke()
+    async with World(site, account, smtp).running() as world:
+        agent = await world.agent()
+
+        async def in_state(state):
+            [mailbox] = (await agent.list_mailboxes())["mailboxes"]
+            return mailbox if mailbox["state"] == state else None
+
+        stopped = await eventually(lambda: in_state("needs_sign_in"))
+        assert f"mailmcp mailbox set {account.address} --sign-in" in stopped["problem"]
+        assert (await agent.find("Before"))["subject"] == "Before"
+        assert sign_in_service.refreshes == 1
+
+        account.append(letter("After"))
+        await asyncio.to_thread(cli, "mailbox", "set", account.address, "--sign-in")
+        await agent.find("After")
+        await eventually(lambda: in_state("ready"))
