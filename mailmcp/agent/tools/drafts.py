@@ -1,0 +1,115 @@
+"""Tools that write and send mail."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.mail import drafts, sending, unsubscribe
+from mailmcp.mail.enclosures import Given
+from mailmcp.store.grants import DRAFT, SEND
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _as_files(given: Any) -> Any:
+    listed = [given] if isinstance(given, str | dict) else given
+    if not isinstance(listed, list):
+        return given
+    return [{"attachment": each} if isinstance(each, str) else each for each in listed]
+
+
+def _as_mode(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    word = re.sub(r"[\s_-]", "", given.lower())
+    return {"replyall": "reply_all", "": None, "new": None}.get(word, word)
+
+
+People = Annotated[list[str] | None, BeforeValidator(_as_list)]
+Files = Annotated[list[Given] | None, BeforeValidator(_as_files)]
+Mode = Annotated[Literal["reply", "reply_all", "forward", "adopt"] | None, BeforeValidator(_as_mode)]
+
+
+class CreateDraft(Arguments):
+    """Write a draft; nothing goes until send_draft. With `message` and `mode`, the recipients, subject,
+    threading and quote are filled in, and a forward keeps its files. `adopt` takes over a draft that the
+    owner began (search in:drafts). The signature is added for you."""
+
+    mailbox: str | None = None
+    to: People = Field(None, description="Each a@b or Name <a@b>")
+    cc: People = None
+    bcc: People = None
+    subject: str | None = None
+    body: str | None = Field(None, description="Markdown")
+    sender: str | None = Field(None, alias="from", description="One of the mailbox's identities")
+    attachments: Files = Field(
+        None, description="Each {attachment: att_ handle}, {name, text} or {name, base64}"
+    )
+    message: str | None = Field(None, description="A msg_ handle")
+    mode: Mode = None
+
+
+class UpdateDraft(Arguments):
+    """Replace the given fields of a draft. This withdraws a waiting send and its approval, and reopens a
+    failed one."""
+
+    draft: str
+    revision: int = Field(description="The latest you saw")
+    to: People = None
+    cc: People = None
+    bcc: People = None
+    subject: str | None = None
+    body: str | None = None
+    sender: str | None = Field(None, alias="from")
+    attachments: Files = Field(None, description="The whole new list; keep a file by its handle")
+
+
+class GetDraft(Arguments):
+    """Read a draft with its delivery state and any bounces."""
+
+    draft: str
+    cursor: str | None = None
+
+
+class ListDrafts(Arguments):
+    """List the drafts you made, sent ones too, newest first. For the owner's own, search in:drafts."""
+
+    mailbox: str | None = None
+    cursor: str | None = None
+
+
+class DiscardDraft(Arguments):
+    """Discard a draft, or cancel a send that is scheduled or waiting."""
+
+    draft: str
+
+
+class SendDraft(Arguments):
+    """Send a draft, at most once: calling again only reports its state. If it is awaiting_approval, give the
+    owner the approval_url. If unknown, it may have arrived: do not write it again."""
+
+    draft: str
+    revision: int = Field(description="The latest you saw")
+    send_at: str | None = Field(None, description="ISO 8601, or like 'monday 9am' in the owner's zone")
+
+
+class Unsubscribe(Arguments):
+    """Leave the list that a message came from, by its one-click link or a mail to it. Like any send, it may
+    await the owner's approval."""
+
+    message: str
+
+
+TOOLS = [
+    Tool(drafts.create_draft, DRAFT, CreateDraft, idempotent=False),
+    Tool(drafts.update_draft, DRAFT, UpdateDraft, destructive=True),
+    Tool(drafts.get_draft, DRAFT, GetDraft, read_only=True),
+    Tool(drafts.list_drafts, DRAFT, ListDrafts, read_only=True),
+    Tool(drafts.discard_draft, DRAFT, DiscardDraft, destructive=True),
+    Tool(sending.send_draft, SEND, SendDraft, destructive=True, open_world=True),
+    Tool(unsubscribe.unsubscribe, SEND, Unsubscribe, destructive=True, open_world=True),
+]

@@ -1,0 +1,179 @@
+"""`mailmcp outbox`: the owner's say over outgoing mail."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from mailmcp.cli.site import with_site
+from mailmcp.cli.terminal import AsJson, can_ask, print_json, print_table, say, warn
+from mailmcp.errors import Invalid, MailError
+from mailmcp.mail import outbox
+from mailmcp.mail.outbox import Entry, Shown
+from mailmcp.remote import webhook
+from mailmcp.settings import split_list
+from mailmcp.store.installation import Installation
+
+command = typer.Typer(rich_markup_mode=None)
+
+Handle = Annotated[str, typer.Argument(metavar="DRAFT", show_default=False)]
+
+OUTCOMES = {
+    "queued": "goes as soon as the server takes it up.",
+    "scheduled": "goes at its time.",
+    "sending": "is being sent.",
+    "sent": "was sent already.",
+    "draft": "will not go, and is a draft again.",
+    "cancelled": "is closed, and will not be tried again.",
+}
+
+
+@command.command("list")
+@with_site
+async def list_(site: Installation, as_json: AsJson = False) -> None:
+    """List mail that awaits approval, is scheduled or queued, failed, or has an unknown outcome."""
+    entries = await outbox.waiting(site)
+    if as_json:
+        print_json([_plain(entry) for entry in entries])
+    elif not entries:
+        say("Nothing is waiting.")
+    else:
+        rows = [
+            (each.draft, each.state, each.mailbox, _some(each.to), each.subject[:80], _time(each.send_at))
+            for each in entries
+        ]
+        print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
+
+
+@command.command()
+@with_site
+async def show(site: Installation, draft: Handle, as_json: AsJson = False) -> None:
+    """Show exactly what will go, and the code that approves it."""
+    shown = await outbox.show(site, draft)
+    if as_json:
+        print_json(_plain(shown))
+    else:
+        _print(shown)
+
+
+@command.command()
+@with_site
+async def approve(
+    site: Installation,
+    drafts: Annotated[list[str] | None, typer.Argument(metavar="DRAFT...", show_default=False)] = None,
+    code: Annotated[
+        list[str] | None, typer.Option(help="The code from `outbox show`, one for each draft, in order.")
+    ] = None,
+    unsubscribes: Annotated[
+        bool, typer.Option("--unsubscribes", help="Every one-click unsubscribe request that waits.")
+    ] = False,
+) -> None:
+    """Show one or several mails and ask once. Without a terminal, each needs its --code."""
+    handles = split_list(" ".join(drafts or []))
+    codes = split_list(" ".join(code or []))
+    if unsubscribes:
+        held = [each for each in await outbox.waiting(site) if each.state == "awaiting_approval"]
+        handles += [each.draft for each in held if each.unsubscribe_url]
+    if not handles:
+        raise Invalid("There is nothing to approve. Name a draft from `mailmcp outbox list`.")
+    if not codes:
+        if not can_ask():
+            raise Invalid("Without a terminal, give --code with the code from `mailmcp outbox show DRAFT`.")
+        for handle in handles:
+            _print(shown := await outbox.show(site, handle))
+            say()
+            codes.append(shown.code)
+        typer.confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?", abort=True)
+    if len(codes) != len(handles):
+        raise Invalid(f"There are {len(handles)} drafts and {len(codes)} codes. Give one --code for each.")
+    failed = False
+    for handle, its_code in zip(handles, codes, strict=True):
+        try:
+            say(f"Approved: {handle} {OUTCOMES[await outbox.approve(site, handle, its_code)]}")
+        except MailError as error:
+            warn(str(error))
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+@command.command()
+@with_site
+async def reject(site: Installation, draft: Handle) -> None:
+    """Stop a mail that has not gone, or close one whose outcome is unknown."""
+    say(f"{draft} {OUTCOMES[await outbox.reject(site, draft)]}")
+
+
+@command.command()
+@with_site
+async def retry(site: Installation, draft: Handle) -> None:
+    """Send a failed mail again, or an unknown one that you are sure did not arrive."""
+    if can_ask() and (shown := await outbox.show(site, draft)).state == "unknown":
+        _print(shown)
+        typer.confirm("\nIf it did arrive, this sends it twice. Send it again?", abort=True)
+    say(f"{draft} {OUTCOMES[await outbox.retry(site, draft)]}")
+
+
+@command.command("webhook")
+@with_site
+async def set_webhook(
+    site: Installation,
+    url: Annotated[
+        str, typer.Argument(help="Such as https://ntfy.example.com/topic", show_default=False)
+    ] = "",
+    off: Annotated[bool, typer.Option("--off", help="Remove it.")] = False,
+) -> None:
+    """Show or set the address that is told when a mail needs you. Setting it sends a test."""
+    if off or url.strip().lower() in ("off", "none"):
+        await outbox.set_webhook(site, "")
+    elif url:
+        url = webhook.checked(url)
+        await webhook.post(url, "This is where mailmcp will say that a mail needs you.")
+        await outbox.set_webhook(site, url)
+    current = await outbox.webhook(site)
+    say(f"The webhook is at {webhook.host(current)}." if current else "No webhook is set.")
+
+
+def _print(shown: Shown) -> None:
+    """The text is set off, so that it cannot pass for the lines around it, and the recipients come last."""
+    for line in (shown.calendar + "\n" + shown.text).strip().splitlines():
+        say(f"| {line}")
+    fields = [
+        ("Subject", shown.subject),
+        ("From", f"{shown.sender.name} <{shown.sender.address}>".strip()),
+        *(
+            (each.kind.capitalize(), f"{each.address} {_quoted(each.name)}{'(first time)' * each.first_time}")
+            for each in shown.recipients
+        ),
+        ("Calls", shown.unsubscribe_url),
+        *(("File", f"{_quoted(file.name)}({file.type}, {file.size:,} bytes)") for file in shown.files),
+        ("Send at", _time(shown.send_at)),
+        ("Draft", f"{shown.draft} by {shown.agent}, {shown.state.replace('_', ' ')}"),
+        ("Why", shown.problem),
+        ("Expires", _time(shown.expires)),
+        ("Code", shown.code if shown.state == "awaiting_approval" else ""),
+    ]
+    for name, value in fields:
+        if value:
+            say(f"{name + ':':9}{value}".rstrip())
+
+
+def _plain(entry: Entry) -> dict[str, object]:
+    return {
+        "from" if name == "sender" else name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in asdict(entry).items()
+    }
+
+
+def _quoted(text: str) -> str:
+    return text and json.dumps(text, ensure_ascii=False) + " "
+
+
+def _some(addresses: list[str]) -> str:
+    return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3} more" if len(addresses) > 3 else "")
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M %Z}" if moment else ""

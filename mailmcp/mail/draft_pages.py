@@ -1,0 +1,107 @@
+"""A draft as an agent sees it."""
+
+from pydantic import BaseModel, Field
+
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.reading import AttachmentInfo
+from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut
+from mailmcp.mime.values import Address
+from mailmcp.store.drafts import Draft
+from mailmcp.worker import policy
+
+QUOTED_CHARS = 600
+NAMED_IN_LISTS = 5
+WITHDRAWING = "It goes once its copy is out of the Drafts folder, which needs the IMAP server."
+
+
+class Bounced(BaseModel):
+    recipient: str
+    reason: str
+
+
+class Status(Result):
+    draft: str
+    revision: int
+    state: str = Field(
+        description="draft, detached, awaiting_approval, scheduled, queued, sending, sent, failed, unknown "
+        "or cancelled"
+    )
+    problem: str | None = Field(description="Why it is held, late or failed")
+    send_at: str | None
+    sent_at: str | None
+    approval_url: str | None = Field(description="Give this to the owner")
+    approval_expires: str | None
+    bounces: list[Bounced] | None
+
+
+class Summary(Status):
+    mailbox: str
+    sender: Address = Field(serialization_alias="from")
+    to: list[Address]
+    subject: str
+
+
+class DraftPage(Summary, Outside):
+    cc: list[Address]
+    bcc: list[Address]
+    attachments: list[AttachmentInfo]
+    body: str
+    signature: str | None = Field(description="Added after the body")
+    quoted: str | None = Field(description="The start of the earlier mail that is added last")
+    next_cursor: str | None = Field(description="For get_draft, where the body goes on")
+
+
+class Drafts(Outside):
+    drafts: list[Summary]
+    next_cursor: str | None
+
+
+def status(caller: Caller, draft: Draft) -> Status:
+    def time(seconds: float | None) -> str | None:
+        return None if seconds is None else caller.time(seconds)
+
+    held = draft.state == "awaiting_approval"
+    return Status(
+        draft=draft.handle,
+        revision=draft.revision,
+        state=draft.state,
+        problem=draft.problem or (WITHDRAWING if draft.state == "queued" and draft.copy_due else None),
+        send_at=time(draft.due if draft.state == "scheduled" else draft.send_at),
+        sent_at=time(draft.started if draft.state == "sent" else None),
+        approval_url=(held and policy.page_of(caller.site, draft)) or None,
+        approval_expires=time(draft.due if held else None),
+        bounces=[Bounced(**each) for each in draft.bounces] or None,
+    )
+
+
+def summary(caller: Caller, draft: Draft, named: int | None = NAMED_IN_LISTS) -> Summary:
+    return Summary(
+        **dict(status(caller, draft)),
+        mailbox=caller.mailbox_by_id(draft.mailbox_id).handle,
+        sender=draft.wording.sender,
+        to=draft.wording.to[:named],
+        subject=draft.wording.subject,
+    )
+
+
+def draft_page(caller: Caller, draft: Draft, cursor: str | None = None) -> DraftPage:
+    wording = draft.wording
+    cursors = caller.cursors("get_draft", draft.handle, draft.revision)
+    page = DraftPage(
+        **dict(summary(caller, draft, named=None)),
+        cc=wording.cc,
+        bcc=wording.bcc,
+        attachments=[
+            AttachmentInfo(
+                attachment=file.handle, name=file.name, type=file.type.partition(";")[0], size=file.size
+            )
+            for file in wording.files
+        ],
+        body="",
+        signature=wording.signature[:QUOTED_CHARS] or None,
+        quoted=wording.quoted[:QUOTED_CHARS] or None,
+        next_cursor=None,
+    )
+    page.body, more = cut(wording.body, cursors.read(cursor, 0), max(PAGE_CHARS - len(page.as_text()), 1000))
+    page.next_cursor = None if more is None else cursors.write(more)
+    return page

@@ -1,0 +1,317 @@
+"""Writing mail. A draft belongs to the grant that made it: to any other it does not exist."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
+from mailmcp.mail import enclosures, replies
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.draft_pages import DraftPage, Drafts, draft_page, summary
+from mailmcp.mail.enclosures import Gathering, Given
+from mailmcp.mail.reading import find_message
+from mailmcp.mail.replies import Fields
+from mailmcp.mail.results import PAGE_CHARS, fitting
+from mailmcp.mime.addresses import parse_addresses
+from mailmcp.mime.clean import clean, clean_line
+from mailmcp.mime.compose import wire_address
+from mailmcp.mime.message import read_message
+from mailmcp.mime.values import Address, Content
+from mailmcp.store import drafts, folders, mailboxes
+from mailmcp.store.config import Identity
+from mailmcp.store.drafts import Copy, Draft
+from mailmcp.store.grants import READ, Grant
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.messages import Message
+from mailmcp.store.sql import Tx
+from mailmcp.store.wording import Wording, digest
+
+MAX_BODY = 200_000
+MAX_SUBJECT = 2_100
+MAX_LISTED = 24_000  # characters of recipients and file names, which must fit in one result
+MAX_OPEN = 1_000  # in one mailbox
+PAGE = 50
+COPY_SECONDS = 3.0  # how long a call waits for the Drafts folder; the worker goes on without it
+POLL_SECONDS = 0.25
+
+People = Sequence[str] | None
+
+
+async def create_draft(
+    caller: Caller,
+    mailbox: str | None = None,
+    to: People = None,
+    cc: People = None,
+    bcc: People = None,
+    subject: str | None = None,
+    body: str | None = None,
+    sender: str | None = None,
+    attachments: Sequence[Given] | None = None,
+    message: str | None = None,
+    mode: str | None = None,
+) -> DraftPage:
+    if bool(message) != bool(mode):
+        raise Invalid("`message` and `mode` go together. Give both, or for a new mail neither.")
+    parent = await _parent(caller, message) if message else None
+    own = caller.mailbox_by_id(parent.mailbox_id) if parent and not mailbox else caller.mailbox(mailbox)
+    check_writable(own)
+    asked = _asked(own, to, cc, bcc, subject, body, sender)
+    gathering = Gathering(caller)
+    fields = signed_by(own.config.identities[0])
+    copy = None
+    if parent and mode:
+        if mode == "adopt":
+            copy = await _owners_copy(caller, own, parent, gathering)
+        fields = _derived(caller, own, parent, await _content(parent, gathering), mode)
+        if mode in ("forward", "adopt"):
+            fields["files"] = await gathering.all_of(parent)
+        if "to" in asked and "cc" in fields:
+            fields["cc"] = replies.without(fields["cc"], asked["to"])
+    files = fields.get("files", [])
+    asked["files"] = files + [f for f in await gathering.given(attachments or [], files) if f not in files]
+    wording = _changed(Wording(**fields), asked)
+    if copy and wording != Wording(**fields):
+        copy = copy.model_copy(update={"revision": 0})
+    draft = await caller.db.write(add, own.id, caller.grant, wording, gathering.data, copy)
+    return draft_page(caller, await _copied(caller, draft))
+
+
+async def update_draft(
+    caller: Caller,
+    draft: str,
+    revision: int,
+    to: People = None,
+    cc: People = None,
+    bcc: People = None,
+    subject: str | None = None,
+    body: str | None = None,
+    sender: str | None = None,
+    attachments: Sequence[Given] | None = None,
+) -> DraftPage:
+    found = await find_draft(caller, draft)
+    if found.wording.one_click:
+        raise Invalid("An unsubscribe request cannot be edited. Call discard_draft to withdraw it.")
+    asked = _asked(caller.mailbox_by_id(found.mailbox_id), to, cc, bcc, subject, body, sender)
+    gathering = Gathering(caller)
+    if attachments is not None:
+        asked["files"] = await gathering.given(attachments, found.wording.files)
+    wording = _changed(found.wording, asked)
+
+    def edit(tx: Tx) -> Draft:
+        now = locked(tx, found)
+        if now.state not in drafts.OPEN:
+            raise closed(now, "changed")
+        if now.wording == wording and (now.state, now.revision) != ("failed", revision):
+            return now  # a repeated call, which must not void an approval
+        if not now.revision == found.revision == revision:
+            raise stale(now)
+        return drafts.edit(tx, now, wording, gathering.data)
+
+    edited = await _copied(caller, await caller.db.write_durably(edit))
+    if edited.state == "detached":
+        raise closed(edited, "changed")
+    return draft_page(caller, edited)
+
+
+async def get_draft(caller: Caller, draft: str, cursor: str | None = None) -> DraftPage:
+    return draft_page(caller, await find_draft(caller, draft), cursor)
+
+
+async def list_drafts(caller: Caller, mailbox: str | None = None, cursor: str | None = None) -> Drafts:
+    cursors = caller.cursors("list_drafts", caller.mailbox(mailbox).id if mailbox else None)
+    ids = caller.within(mailbox).mailbox_ids
+    found = await caller.db.read(drafts.page, caller.grant.id, ids, cursors.read(cursor), PAGE + 1)
+    shown = fitting([summary(caller, each) for each in found[:PAGE]], PAGE_CHARS)
+    more = len(shown) < len(found)
+    return Drafts(drafts=shown, next_cursor=cursors.write(found[len(shown) - 1].id) if more else None)
+
+
+async def discard_draft(caller: Caller, draft: str) -> DraftPage:
+    found = await find_draft(caller, draft)
+
+    def cancel(tx: Tx) -> Draft:
+        now = locked(tx, found)
+        if now.state in ("sending", "sent", "unknown"):
+            raise closed(now, "cancelled")
+        return now if now.state == "cancelled" else drafts.move(tx, now, "cancel")
+
+    return draft_page(caller, await _copied(caller, await caller.db.write_durably(cancel)))
+
+
+async def find_draft(caller: Caller, handle: str) -> Draft:
+    draft = await caller.db.read(drafts.get, handle)
+    if draft is None or draft.grant_id != caller.grant.id or draft.mailbox_id not in caller.view.mailbox_ids:
+        raise _missing()
+    return draft
+
+
+async def wait_until(caller: Caller, draft: Draft, done: Callable[[Draft], bool], seconds: float) -> Draft:
+    """The draft as it is when `done` holds, or when the time is up."""
+    if caller.mailbox_by_id(draft.mailbox_id).state == "needs_sign_in":
+        return draft
+    give_up = time.monotonic() + seconds
+    with caller.db.signals.watch("results") as wakeup:
+        while not done(draft) and (left := give_up - time.monotonic()) > 0:
+            await wakeup.sleep(min(left, POLL_SECONDS))
+            try:
+                draft = await find_draft(caller, draft.handle)
+            except Unavailable:
+                break  # What was asked for is stored, so the call has not failed.
+    return draft
+
+
+def add(
+    tx: Tx, mailbox_id: int, grant: Grant, wording: Wording, data: dict[str, bytes], copy: Copy | None = None
+) -> Draft:
+    if mailboxes.get(tx, mailbox_id, lock=True) is None:
+        raise NotFound("The mailbox was removed. Call list_mailboxes.")
+    if copy:
+        # One message in Drafts stands for one draft, or it could be sent once for each.
+        holders = [
+            handle for handle, held in drafts.copies(tx, mailbox_id).items() if held.digest == copy.digest
+        ]
+        for holder in filter(None, (drafts.get(tx, handle) for handle in holders)):
+            if holder.state not in drafts.RESTING or holder.copy_due:
+                raise Conflict("That draft is being sent or changed just now. Call search_messages again.")
+            if holder.grant_id == grant.id and (copy.revision or holder.wording == wording):
+                return holder
+            drafts.move(tx, holder, "detach", f"It was adopted again by {grant.name}.", copy=None)
+    if drafts.count(tx, mailbox_id, drafts.OPEN) >= MAX_OPEN:
+        raise Refused(f"The mailbox has {MAX_OPEN:,} unsent drafts. Call list_drafts, and discard some.")
+    return drafts.add(tx, mailbox_id, grant, wording, data, copy)
+
+
+def locked(tx: Tx, draft: Draft) -> Draft:
+    if (now := drafts.lock(tx, draft.handle)) is None:
+        raise _missing()
+    return now
+
+
+def check_writable(mailbox: Mailbox) -> None:
+    if mailbox.config.read_only:
+        raise Refused(f"{mailbox.address} is read-only. Call list_mailboxes, and write from another mailbox.")
+
+
+def signed_by(identity: Identity) -> Fields:
+    return {
+        "sender": Address(identity.name, identity.address),
+        "signature": clean(identity.signature).strip(),
+    }
+
+
+def stale(draft: Draft) -> Conflict:
+    sentences = [f"The draft is now at revision {draft.revision}.", draft.problem, "Call get_draft."]
+    return Conflict(" ".join(filter(None, sentences)))
+
+
+def closed(draft: Draft, verb: str) -> Conflict:
+    step = {
+        "detached": draft.problem,
+        "sending": "Call get_draft for the outcome.",
+        "unknown": "It may have been delivered, and only the owner can settle that.",
+    }.get(draft.state, "Call create_draft to write another mail.")
+    return Conflict(f"The draft's state is {draft.state}, so it cannot be {verb}. {step}")
+
+
+def _missing() -> NotFound:
+    return NotFound("There is no such draft. Call list_drafts, and pass a `draft` from its results.")
+
+
+async def _copied(caller: Caller, draft: Draft) -> Draft:
+    return await wait_until(caller, draft, lambda now: not now.copy_due, COPY_SECONDS)
+
+
+async def _parent(caller: Caller, handle: str) -> Message:
+    caller.require(READ)
+    return await find_message(caller, handle)
+
+
+async def _content(message: Message, gathering: Gathering) -> Content:
+    if message.version:
+        return message.content
+    return await asyncio.to_thread(read_message, await gathering.original(message))
+
+
+def _derived(caller: Caller, own: Mailbox, parent: Message, content: Content, mode: str) -> Fields:
+    fields = signed_by(replies.written_to(own.config.identities, content)) | {"source": parent.mailbox_id}
+    when = f"{datetime.fromtimestamp(parent.date, caller.site.settings.zone):%a, %d %b %Y at %H:%M %z}"
+    if mode == "adopt":
+        return fields | replies.adopt(content)
+    if mode == "forward":
+        return fields | replies.forward(content, when)
+    mine = [*own.config.identities, *caller.mailbox_by_id(parent.mailbox_id).config.identities]
+    return fields | replies.reply(content, when, mine, to_all=mode == "reply_all") | {"answers": parent.id}
+
+
+async def _owners_copy(caller: Caller, own: Mailbox, message: Message, gathering: Gathering) -> Copy:
+    every = await caller.db.read(folders.of, [own.id])
+    names = {folder.name for folder in every if folder.role == "drafts"}
+    if message.mailbox_id != own.id or names.isdisjoint(message.folders):
+        raise Invalid(
+            f"Only a message in the Drafts folder of {own.address} can be adopted. "
+            "Call search_messages with the query in:drafts."
+        )
+    key = await asyncio.to_thread(digest, await gathering.original(message))
+    return Copy(step="placed", revision=1, message_id=message.content.message_id, digest=key, owners=True)
+
+
+def _asked(
+    own: Mailbox,
+    to: People,
+    cc: People,
+    bcc: People,
+    subject: str | None,
+    body: str | None,
+    sender: str | None,
+) -> Fields:
+    """The fields that a call gave. Invisible characters are dropped: the owner could not see them."""
+    asked: Fields = {
+        name: _people(typed) for name, typed in {"to": to, "cc": cc, "bcc": bcc}.items() if typed is not None
+    }
+    if subject is not None:
+        if len(subject) > MAX_SUBJECT or re.search(r"[\r\n]", subject.strip()):
+            raise Invalid(f"A subject is one line of at most {MAX_SUBJECT:,} characters. Shorten it.")
+        asked["subject"] = clean_line(subject)
+    if body is not None:
+        if len(body) > MAX_BODY:
+            raise Invalid(f"A body has at most {MAX_BODY:,} characters. Attach the rest as a file.")
+        asked["body"] = clean(body)
+    if sender and sender.strip():
+        asked |= _sender(own, sender)
+    return asked
+
+
+def _people(typed: Sequence[str]) -> list[Address]:
+    if sum(map(len, typed)) > MAX_LISTED:
+        raise _too_long()
+    people = [person for each in typed for person in parse_addresses(each)]
+    for person in people:
+        wire_address(person.address)
+    return replies.usable(people)
+
+
+def _sender(own: Mailbox, typed: str) -> Fields:
+    named = parse_addresses(typed)
+    for identity in own.config.identities:
+        if [identity.address.lower()] == [person.address.lower() for person in named]:
+            return signed_by(identity.model_copy(update={"name": named[0].name or identity.name}))
+    addresses = ", ".join(identity.address for identity in own.config.identities)
+    raise Invalid(f"`from` must be one of this mailbox's identities: {addresses}.")
+
+
+def _changed(old: Wording, asked: Fields) -> Wording:
+    new = old.model_copy(update=asked | ({"signature": ""} if old.adopted else {}))
+    enclosures.check(new.files)
+    names = [person.name + person.address for person in (*new.to, *new.cc, *new.bcc)]
+    listed = sum(len(name) + 30 for name in names) + sum(len(f.name + f.type) + 70 for f in new.files)
+    if listed > MAX_LISTED:
+        raise _too_long()
+    return new
+
+
+def _too_long() -> Invalid:
+    return Invalid(
+        f"The lists of recipients and files take over {MAX_LISTED:,} characters. Give fewer of them."
+    )

@@ -1,0 +1,105 @@
+"""Leaving a list. The request is a draft like any other, under the same policy and in the same queue."""
+
+import re
+from contextlib import suppress
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pydantic import Field
+
+from mailmcp.errors import Invalid, Refused
+from mailmcp.mail import drafts as writing
+from mailmcp.mail import replies, sending
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.draft_pages import DraftPage, draft_page
+from mailmcp.mail.reading import find_message
+from mailmcp.mail.replies import Fields
+from mailmcp.mime.addresses import parse_addresses
+from mailmcp.mime.clean import clean, clean_line
+from mailmcp.mime.compose import wire_address
+from mailmcp.mime.values import Content
+from mailmcp.store import drafts, mailboxes
+from mailmcp.store.drafts import Draft
+from mailmcp.store.sql import Tx
+from mailmcp.store.wording import Wording
+
+# A call within this time of an equal one is a repeat. Later, the list may have been joined again.
+REPEAT_SECONDS = 86400
+MAX_TEXT = 1_000
+# What list servers ask for: one token, or a command and its arguments.
+_COMMAND = re.compile(
+    r"\S*|(?:please )?(?:unsub\w*|signoff|leave|remove|stop|opt.?out)\b\S*(?: \S+){0,3}", re.I
+)
+UNUSUAL = (
+    "The list asks for a mail that does not read like a request to unsubscribe, so it was not sent. "
+    "Read it, then call send_draft or discard_draft."
+)
+
+
+class Unsubscribed(DraftPage):
+    method: str = Field(description="one_click or mail")
+
+
+async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
+    found = await find_message(caller, message)
+    own = caller.mailbox_by_id(found.mailbox_id)
+    writing.check_writable(own)
+    sender = writing.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
+    wording = Wording(sender=sender, **_request(found.content))
+
+    def find_or_add(tx: Tx) -> tuple[Draft, bool]:
+        mailboxes.get(tx, own.id, lock=True)
+        for old in drafts.alike(tx, wording.fingerprint, ("draft", *drafts.WAITING, "sending", "sent")):
+            recent = old.state != "sent" or old.updated > drafts.now(tx) - REPEAT_SECONDS
+            if recent and (old.grant_id, old.wording) == (caller.grant.id, wording):
+                return old, False
+        return writing.add(tx, own.id, caller.grant, wording, {}), True
+
+    draft, is_new = await caller.db.write(find_or_add)
+    # The sender of the message chose these words, and they would go out in the owner's name.
+    plain = wording.one_click or all(_COMMAND.fullmatch(text) for text in (wording.subject, wording.body))
+    if plain:
+        try:
+            draft = await sending.submit(caller, draft.handle, draft.revision)
+        except Refused as error:
+            if is_new:
+                await writing.discard_draft(caller, draft.handle)
+            cause = str(error).rpartition(". ")[0]
+            raise Refused(f"{cause}. The owner can unsubscribe by hand, or change that.") from None
+    result = Unsubscribed(
+        **dict(draft_page(caller, draft)), method="one_click" if wording.one_click else "mail"
+    )
+    if not plain and draft.state == "draft":
+        result.problem = UNUSUAL
+    return result
+
+
+def _request(content: Content) -> Fields:
+    for link in content.unsubscribe if content.one_click else []:
+        with suppress(ValueError):
+            if (parts := urlsplit(link)).scheme == "https" and parts.hostname:
+                name = content.list_id or (content.sender.address if content.sender else parts.hostname)
+                return {"one_click": link, "subject": f"Unsubscribe from {name[:200]}"}
+    for link in content.unsubscribe:
+        with suppress(ValueError, Invalid):
+            if link.lower().startswith("mailto:"):
+                return _mail(link)
+    if content.unsubscribe:
+        raise Invalid(
+            "This list has only a web page for leaving, or its one-click link is not backed by a DKIM "
+            "signature. The owner must use the link in the mail."
+        )
+    raise Invalid("This message names no way to unsubscribe. Call move_messages to put it in junk instead.")
+
+
+def _mail(link: str) -> Fields:
+    """One recipient, a subject and a body. Whatever other headers the link names are left out."""
+    address, _, query = link[len("mailto:") :].partition("?")
+    (to,) = parse_addresses(unquote(address))
+    wire_address(to.address)
+    # In a mailto link "+" is not a space (RFC 6068 5).
+    given = {name.lower(): text[:MAX_TEXT] for name, text in parse_qsl(query.replace("+", "%2B"))}
+    return {
+        "to": [to],
+        "subject": clean_line(given.get("subject", "")) or "unsubscribe",
+        "body": clean(given.get("body", "")).strip() or "unsubscribe",
+    }

@@ -1,0 +1,77 @@
+"""Mail on its way out. store/drafts.py says what each column of a draft means."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+)
+
+from mailmcp.store.tables.core import Id, mailbox_column, metadata
+
+drafts = Table(
+    "drafts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("handle", Text, nullable=False, unique=True),
+    mailbox_column(),
+    Column("grant_id", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("revision", Integer, nullable=False, default=1),
+    Column("updated", Double, nullable=False),
+    Column("problem", Text, nullable=False, default=""),
+    Column("doubt", Text, nullable=False, default=""),
+    Column("copy", Text),
+    Column("copy_due", Boolean, nullable=False, default=False),
+    Column("message_id", Text, nullable=False, default="", index=True),
+    Column("fingerprint", Text, nullable=False, index=True),
+    Column("code", Text, nullable=False, default=""),
+    Column("size", BigInteger, nullable=False, default=0),
+    Column("send_at", Double),
+    Column("send_at_typed", Text, nullable=False, default=""),
+    Column("submitted", Double),
+    Column("cleared", Text, nullable=False, default=""),
+    Column("due", Double),
+    Column("job", BigInteger),
+    Column("started", Double),
+    Column("unfiled", Boolean, nullable=False, default=False),
+    Column("bounces", JSON, nullable=False, default=[]),
+    # Last, because SQLite reads a row from its start and this column can be long.
+    Column("wording", Text, nullable=False),
+    Index(None, "state", "mailbox_id"),
+    Index(None, "grant_id", "id"),
+    Index(None, "mailbox_id", "submitted"),
+    Index(None, "mailbox_id", "started"),
+    sqlite_autoincrement=True,
+)
+
+
+def _draft_column() -> Column[Any]:
+    return Column("draft_id", Id, ForeignKey("drafts.id", ondelete="CASCADE"), primary_key=True)
+
+
+draft_files = Table(
+    "draft_files",
+    metadata,
+    _draft_column(),
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# The whole mail, Bcc included, from `send_draft` until it is filed in Sent.
+frozen_mails = Table(
+    "frozen_mails",
+    metadata,
+    _draft_column(),
+    Column("raw", LargeBinary, nullable=False),
+)

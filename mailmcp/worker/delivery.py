@@ -1,0 +1,225 @@
+"""The SMTP lane: delivers mail, lets approvals expire, and calls the owner's webhook.
+
+Only the job that a draft names may act on it, and each step checks that under the mailbox's lock. An edit
+or a cancellation therefore wins until `sending` is committed, and loses from then on.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
+from mailmcp.mime.compose import wire_address, without_bcc
+from mailmcp.remote import public, smtp, webhook
+from mailmcp.store import audit, draft_bytes, drafts, facts, grants, jobs, mailboxes
+from mailmcp.store.drafts import Draft
+from mailmcp.store.jobs import Job
+from mailmcp.store.sql import Tx
+from mailmcp.worker import policy
+from mailmcp.worker.credentials import connect_smtp
+from mailmcp.worker.jobs import Later, backoff, record, run_due
+from mailmcp.worker.policy import Policy
+from mailmcp.worker.shift import Shift
+
+log = logging.getLogger(__name__)
+
+GIVE_UP_SECONDS = 86400
+# After a long outage of our own, a mail still gets this many tries.
+LEAST_TRIES = 10
+# How often mail that waits for the owner's settings looks at them again.
+RECHECK_SECONDS = 15.0
+WEBHOOK_TRIES = 5
+
+NEWS = {
+    "awaiting_approval": "is waiting for your approval",
+    "failed": "could not be sent",
+    "unknown": "may or may not have been delivered",
+}
+
+
+async def run(shift: Shift) -> None:
+    handlers = {"deliver": _deliver, "expire": _expire, "notify": _notify}
+    while True:
+        await shift.due["smtp"].wait()
+        if shift.stopping:
+            return
+        await run_due(shift, "smtp", lambda job: handlers[job.kind](shift, job))
+
+
+async def _deliver(shift: Shift, job: Job) -> None:
+    async def conclude(step: Callable[..., object], *args: object) -> None:
+        await record(shift, _if_current, job, step, *args)
+
+    if not (cleared := await shift.write(_clear, job)):
+        return
+    draft, wait = cleared
+    if wait:
+        raise Later(wait)
+    try:
+        went = await (_request if draft.wording.one_click else _send)(shift, job, draft)
+    except smtp.OutcomeUnknown as error:
+        await conclude(_end, "silence", str(error))
+    except (Refused, Invalid) as error:
+        await conclude(_end, "refuse", str(error))
+    except SignInRefused as error:
+        await record(shift, _note_refused_login, shift.mailbox.revision, shift.mailbox.id, str(error))
+        await conclude(_put_off, job, str(error))
+        raise Later(RECHECK_SECONDS) from None
+    except Unavailable as error:
+        await conclude(_put_off, job, str(error))
+        raise Later(backoff(job.attempts)) from None
+    else:
+        if went:
+            await conclude(_accept)
+
+
+async def _send(shift: Shift, job: Job, draft: Draft) -> bool:
+    raw = await shift.db.read(draft_bytes.frozen, draft.id)
+    if raw is None:
+        return False
+    raw = await asyncio.to_thread(without_bcc, raw)
+    await shift.check()
+    async with connect_smtp(shift, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS) as session:
+        await session.envelope(wire_address(draft.wording.sender.address), draft.wording.recipients, raw)
+        if not await shift.write_durably(_start, job):
+            return False
+        await shift.check()
+        await session.data(raw)
+    return True
+
+
+async def _request(shift: Shift, job: Job, draft: Draft) -> bool:
+    """The one-click unsubscribe of RFC 8058. Making it twice does no harm."""
+    if not await shift.write(_start, job):
+        return False
+    await shift.check()
+    url = draft.wording.one_click
+    response = await public.fetch(
+        url,
+        method="POST",
+        headers={"Content-Type": "application/x-www-form-urlencoded"},
+        body=b"List-Unsubscribe=One-Click",
+        max_bytes=0,
+        network=public.INTERNET,
+    )
+    answered = f"{urlsplit(url).hostname} answered the request with HTTP {response.status}."
+    if response.status == 429 or response.status >= 500:
+        raise Unavailable(f"{answered} It may accept it later.")
+    if not 200 <= response.status < 300:
+        raise Refused(f"{answered} The owner can use the link in the mail instead.")
+    return True
+
+
+def _current(tx: Tx, job: Job) -> Draft | None:
+    draft = drafts.lock(tx, job.args["draft"])
+    return draft if draft and draft.job == job.id else None
+
+
+def _if_current(tx: Tx, job: Job, step: Callable[..., object], *args: object) -> None:
+    if draft := _current(tx, job):
+        step(tx, draft, *args)
+
+
+def _clear(tx: Tx, job: Job) -> tuple[Draft, float] | None:
+    """The draft, if it is still to go, and how many seconds it must wait first."""
+    draft = _current(tx, job)
+    if draft is None:
+        return None
+    if draft.state == "sending":
+        _end(tx, draft, "silence", drafts.INTERRUPTED)
+        return None
+    if draft.state == "scheduled":
+        draft = drafts.move(tx, draft, "ripen")
+    if (rules := _permit(tx, draft)) is None:
+        return None
+    if rules.own.send_problem and not draft.wording.one_click:
+        _put_off(tx, draft, job, rules.own.send_problem)
+        return draft, RECHECK_SECONDS
+    if wait := rules.seconds_until_room(tx, draft, "started"):
+        drafts.move(tx, draft, "put_off", rules.at_limit)
+    return draft, min(wait, RECHECK_SECONDS)
+
+
+def _permit(tx: Tx, draft: Draft) -> Policy | None:
+    """Check the grant and the policy as they are now. A mail that fails them leaves the queue."""
+    try:
+        rules = Policy.of(tx, draft)
+        rules.check(draft)
+        if draft.cleared != "retried":
+            policy.check_grant(grants.live(tx, draft.grant_id), draft)
+    except Refused as error:
+        _end(tx, draft, "refuse", str(error))
+        return None
+    if reason := rules.reason_to_ask(tx, draft):
+        policy.hold(tx, draft, reason)
+        return None
+    return rules
+
+
+def _start(tx: Tx, job: Job) -> bool:
+    """The last look. Logging in and naming the recipients can take minutes."""
+    draft = _current(tx, job)
+    if draft is None or _permit(tx, draft) is None:
+        return False
+    drafts.move(tx, draft, "start", started=drafts.now(tx))
+    return True
+
+
+def _put_off(tx: Tx, draft: Draft, job: Job, problem: str) -> None:
+    if job.attempts >= LEAST_TRIES and drafts.now(tx) > (draft.due or 0) + GIVE_UP_SECONDS:
+        _end(tx, draft, "refuse", f"It could not be sent for a day. The last try: {problem}")
+    else:
+        drafts.move(tx, draft, "put_off", problem, started=None)
+
+
+def _accept(tx: Tx, draft: Draft) -> None:
+    every = {mailbox.id: mailbox.config for mailbox in mailboxes.every(tx)}
+    wording = draft.wording
+    if wording.answers and wording.source in every and not every[wording.source].read_only:
+        jobs.add(tx, wording.source, "flag", {"messages": [wording.answers], "answered": True})
+    unfiled = not (wording.one_click or every[draft.mailbox_id].files_sent)
+    if unfiled:
+        jobs.add(tx, draft.mailbox_id, "file_sent", {"draft": draft.handle})
+    else:
+        draft_bytes.thaw(tx, draft.id)
+    _record_outcome(tx, drafts.move(tx, draft, "accept", unfiled=unfiled))
+
+
+def _end(tx: Tx, draft: Draft, event: drafts.Event, problem: str) -> None:
+    _record_outcome(tx, policy.tell_owner(tx, drafts.move(tx, draft, event, problem)))
+
+
+def _record_outcome(tx: Tx, draft: Draft) -> None:
+    action = "deliver_unsubscribe" if draft.wording.one_click else "deliver"
+    policy.record(tx, draft.agent, action, draft, "ok" if draft.state == "sent" else draft.state)
+
+
+def _note_refused_login(tx: Tx, revision: int, mailbox_id: int, problem: str) -> None:
+    # If the owner has edited the mailbox meanwhile, it was the old password that was refused.
+    if (mailbox := mailboxes.get(tx, mailbox_id, lock=True)) and mailbox.revision == revision:
+        mailboxes.set_send_problem(tx, mailbox_id, problem)
+
+
+async def _expire(shift: Shift, job: Job) -> None:
+    def expire(tx: Tx, draft: Draft) -> None:
+        policy.send_back(tx, draft, "The owner did not approve it in time.")
+        policy.record(tx, audit.SERVER, "expire", draft)
+
+    await shift.write(_if_current, job, expire)
+
+
+async def _notify(shift: Shift, job: Job) -> None:
+    """The note holds nothing of the mail: a webhook is often someone else's server."""
+    draft = await shift.db.read(drafts.get, job.args["draft"])
+    sealed = await shift.db.read(facts.get, policy.WEBHOOK)
+    if draft is None or sealed is None or draft.state != job.args["state"]:
+        return
+    what = "An unsubscribe request" if draft.wording.one_click else "A mail"
+    text = f"{what} from {shift.mailbox.address} {NEWS[draft.state]} ({draft.handle})."
+    try:
+        await webhook.post(shift.site.vault.unseal(sealed), text, policy.page_of(shift.site, draft))
+    except Unavailable as error:
+        log.warning("%s", error)
+        if job.attempts < WEBHOOK_TRIES:
+            raise Later(backoff(job.attempts) * 5) from None

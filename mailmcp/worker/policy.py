@@ -1,0 +1,170 @@
+"""Whether a mail may go. It is asked at `send_draft`, at approval, and again just before delivery."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mailmcp.errors import Invalid, Refused
+from mailmcp.mime.compose import wire_address
+from mailmcp.store import audit, drafts, facts, grants, jobs, mailboxes
+from mailmcp.store.drafts import Draft
+from mailmcp.store.grants import Grant
+from mailmcp.store.installation import Installation
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.sql import Tx
+
+APPROVAL_SECONDS = 3 * 86400
+WEBHOOK = "sealed.webhook"  # the name of the fact
+
+# Some servers pass "a%b.example@c.example" and "b.example!a@c.example" on to b.example.
+_ROUTED = re.compile(r'[%!@"]')
+
+
+def matches(patterns: Sequence[str], recipient: str) -> bool:
+    """Whether a pattern, an address or `*@domain`, covers the whole recipient."""
+    local, _, domain = recipient.rpartition("@")
+    fitting = {_folded(recipient), *([] if _ROUTED.search(local) else [_folded(f"*@{domain}")])}
+    return any(_folded(pattern) in fitting for pattern in patterns)
+
+
+def _folded(address: str) -> bytes:
+    with suppress(Invalid):
+        address = wire_address(address)
+    # Only ASCII letters: the lower case of the Kelvin sign is "k".
+    return address.encode().lower()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The rules of every mailbox that a mail involves. The strictest applies."""
+
+    own: Mailbox
+    sources: list[Mailbox]  # the others, whose mail it quotes or encloses
+
+    @classmethod
+    def of(cls, tx: Tx, draft: Draft) -> "Policy":
+        every = {mailbox.id: mailbox for mailbox in mailboxes.every(tx)}
+        others = draft.wording.sources - {draft.mailbox_id}
+        if others - every.keys():
+            raise Refused("It holds mail from a mailbox that was removed since. Make a new draft.")
+        return cls(every[draft.mailbox_id], [every[each] for each in sorted(others)])
+
+    @property
+    def involved(self) -> list[Mailbox]:
+        return [self.own, *self.sources]
+
+    def check(self, draft: Draft) -> None:
+        """Raises Refused for a mail that may not go, even with approval."""
+        config, recipients = self.own.config, draft.wording.recipients
+        if config.read_only or not (config.smtp or draft.wording.one_click):
+            raise Refused(f"{self.own.address} is not set up to send. The owner can send the draft by hand.")
+        sender = draft.wording.sender.address
+        if _folded(sender) not in {_folded(identity.address) for identity in config.identities}:
+            raise Refused(f"{sender} is no longer an identity. Call update_draft with another `from`.")
+        for mailbox in self.involved:
+            rules = mailbox.config
+            whose = mailbox.address + ("" if mailbox is self.own else ", whose mail this draft holds,")
+            if rules.send == "off":
+                raise Refused(f"For {whose} sending is off. The owner can send the draft by hand.")
+            if len(recipients) > rules.recipients_per_mail:
+                raise Refused(
+                    f"A mail of {whose} may have {rules.recipients_per_mail} recipients, and this has "
+                    f"{len(recipients)}. Call update_draft with fewer."
+                )
+            if rules.allow and (barred := [each for each in recipients if not matches(rules.allow, each)]):
+                raise Refused(
+                    f"The allowlist of {whose} does not include {_some(barred)}. "
+                    "Call update_draft with other recipients, or ask the owner."
+                )
+        if 0 < config.max_mail_bytes < draft.size:
+            raise Refused(
+                f"The mail is {draft.size:,} bytes as sent, and the provider of {self.own.address} takes "
+                f"{config.max_mail_bytes:,}. Call update_draft with fewer or smaller attachments."
+            )
+
+    def reason_to_ask(self, tx: Tx, draft: Draft) -> str:
+        """Why the owner must approve the mail, or "" if there is no need."""
+        if draft.cleared:
+            return ""
+        if draft.doubt:
+            return draft.doubt
+        if twins := drafts.alike(tx, draft.fingerprint, ("sending", "unknown")):
+            return f"It is the same mail as {twins[0].handle}, which may have been delivered."
+        for mailbox in self.involved:
+            rules = mailbox.config
+            strangers = [each for each in draft.wording.recipients if not matches(rules.trust, each)]
+            if rules.send == "approve" and strangers:
+                return f"The owner of {mailbox.address} approves mail to {_some(strangers)}."
+        return ""
+
+    def seconds_until_room(self, tx: Tx, draft: Draft, step: Literal["submitted", "started"]) -> float:
+        """How long the limit of mails per hour keeps this one from taking the step."""
+        now = drafts.now(tx)
+        earlier = drafts.times(tx, draft, step, since=now - 3600)
+        if len(earlier) < self.mails_per_hour:
+            return 0
+        return earlier[-self.mails_per_hour] + 3600 - now if self.mails_per_hour else 3600
+
+    @property
+    def mails_per_hour(self) -> int:
+        return min(mailbox.config.mails_per_hour for mailbox in self.involved)
+
+    @property
+    def at_limit(self) -> str:
+        return f"{self.own.address} has reached its limit of {self.mails_per_hour} mails an hour."
+
+    def release(self, tx: Tx, draft: Draft, **values: Any) -> Draft:
+        """Let the mail go at its time, or after the delay in which it can still be cancelled."""
+        now = drafts.now(tx)
+        delay = max(mailbox.config.delay_seconds for mailbox in self.involved)
+        due = max(draft.send_at or now, now + delay)
+        return drafts.move(tx, draft, "schedule" if due > now else "queue", due=due, **values)
+
+
+def check_grant(grant: Grant | None, draft: Draft) -> None:
+    """Raises Refused unless the grant that made the draft could still make it and send it."""
+    sources = draft.wording.sources
+    needed = {grants.SEND, grants.READ} if sources else {grants.SEND}
+    allowed = None if grant is None else grant.mailbox_ids
+    lost_a_mailbox = allowed is not None and not {draft.mailbox_id, *sources} <= allowed
+    if grant is None or not needed <= grant.scopes or lost_a_mailbox:
+        raise Refused(
+            f"The access of {draft.agent} has ended, or no longer covers this mail. "
+            "The owner can send it from the Drafts folder."
+        )
+
+
+def hold(tx: Tx, draft: Draft, reason: str) -> Draft:
+    expires = max(drafts.now(tx) + APPROVAL_SECONDS, draft.send_at or 0)
+    return tell_owner(tx, drafts.move(tx, draft, "hold", reason, due=expires))
+
+
+def send_back(tx: Tx, draft: Draft, why: str) -> Draft:
+    """A mail that is not approved becomes a draft again. A one-click request has nothing to edit."""
+    if draft.wording.one_click:
+        return drafts.move(tx, draft, "cancel", why)
+    return drafts.reopen(tx, draft, problem=why)
+
+
+def record(tx: Tx, who: str, action: str, draft: Draft, outcome: str = "ok") -> None:
+    mailbox = mailboxes.get(tx, draft.mailbox_id)
+    audit.write(
+        tx, who, action, mailbox=mailbox.address if mailbox else "", target=draft.handle, outcome=outcome
+    )
+
+
+def page_of(site: Installation, draft: Draft) -> str:
+    """Where the owner decides on a draft, or "" if this installation serves no pages."""
+    return site.settings.public_url and f"{site.settings.public_url}/approvals/{draft.handle}"
+
+
+def tell_owner(tx: Tx, draft: Draft) -> Draft:
+    if facts.get(tx, WEBHOOK):
+        jobs.add(tx, draft.mailbox_id, "notify", {"draft": draft.handle, "state": draft.state}, lane="smtp")
+    return draft
+
+
+def _some(addresses: Sequence[str]) -> str:
+    return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3} more" if len(addresses) > 3 else "")
