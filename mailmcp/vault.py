@@ -26,13 +26,29 @@ class Vault:
         return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys()]
 
     def seal(self, secret: str) -> str:
-        return self._cipher().encrypt(secret.encode()).decode()
+        return self._ciphers()[0].encrypt(secret.encode()).decode()
 
     def unseal(self, sealed: str) -> str:
         try:
-            return self._cipher().decrypt(sealed).decode()
+            return MultiFernet(self._ciphers()).decrypt(sealed).decode()
         except InvalidToken:
             raise WrongKey from None
 
-    def _cipher(self) -> MultiFernet:
-        return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys("credentials")])
+    def is_current(self, sealed: str) -> bool:
+        """Whether it opens without any earlier key."""
+        try:
+            self._ciphers()[0].decrypt(sealed)
+        except InvalidToken:
+            return False
+        return True
+
+    def fingerprints(self) -> list[str]:
+        return [fingerprint(key) for key in self._secret_keys()]
+
+    def _ciphers(self) -> list[Fernet]:
+        return [Fernet(base64.urlsafe_b64encode(key)) for key in self.keys("credentials")]
+
+
+def fingerprint(secret_key: str) -> str:
+    """Names a key without giving it away."""
+    return hmac.digest(secret_key.encode(), b"fingerprint", "sha256").hex()[:16]

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from mailmcp.settings import Settings
-from mailmcp.store import facts
+from mailmcp.store import backups, facts
 from mailmcp.store.database import Database, open_database
 from mailmcp.store.migrations import migrate
 from mailmcp.vault import Vault
@@ -36,6 +36,8 @@ async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
         sealed = await db.read(facts.get, SEALED_ID) or await db.write_durably(
             facts.put_first, SEALED_ID, vault.seal(secrets.token_hex(16))
         )
-        yield Installation(vault.unseal(sealed), settings, vault, db)
+        site = Installation(vault.unseal(sealed), settings, vault, db)
+        await backups.enter_service(db)
+        yield site
     finally:
         await db.close()

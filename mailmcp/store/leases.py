@@ -1,6 +1,7 @@
 """Which replica works on which mailbox. A new holder's higher epoch fences off the old one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, func, select, update
@@ -32,12 +33,13 @@ class Holdings:
     fair_share: int
 
 
-def renew(tx: Tx, holder: str, *, take: bool) -> Holdings:
+def renew(tx: Tx, holder: str, *, take: bool, fingerprints: Sequence[str] = ()) -> Holdings:
     """Extend this replica's leases and, with `take`, pick up free ones until it has its share."""
     until = NOW + SECONDS
     if take:
-        alive = upsert(tx, replicas).values(name=holder, expires=until)
-        tx.execute(alive.on_conflict_do_update(index_elements=["name"], set_={"expires": until}))
+        report = {"expires": until, "fingerprints": " ".join(fingerprints)}
+        alive = upsert(tx, replicas).values(name=holder, **report)
+        tx.execute(alive.on_conflict_do_update(index_elements=["name"], set_=report))
     else:
         tx.execute(delete(replicas).where(replicas.c.name == holder))
     held = tx.execute(update(leases).where(leases.c.holder == holder).values(expires=until)).rowcount

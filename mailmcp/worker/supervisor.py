@@ -126,7 +126,9 @@ class Supervisor:
     async def _renew(self) -> None:
         async with self._turn:
             self._workers = {key: worker for key, worker in self._workers.items() if not worker.task.done()}
-            held = await self._site.db.write(leases.renew, self.name, take=not self._leaving)
+            held = await self._site.db.write(
+                leases.renew, self.name, take=not self._leaving, fingerprints=self._site.vault.fingerprints()
+            )
             for worker in self._workers.values():
                 revision = held.revisions.get(worker.shift.lease)
                 if revision is None:

@@ -67,7 +67,12 @@ replicas = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("expires", Double, nullable=False),
+    # Of the keys it holds, so that a rotation leaves no replica behind.
+    Column("fingerprints", Text, nullable=False, default=""),
 )
+
+# One row, which a backup leaves out. A database without it is new, or has been restored.
+in_service = Table("in_service", metadata, Column("id", Id, primary_key=True, autoincrement=False))
 
 leases = Table(
     "leases",

@@ -1,0 +1,49 @@
+"""`mailmcp backup`: a copy of the database that is either whole or absent."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mailmcp.cli.site import with_site
+from mailmcp.cli.terminal import say
+from mailmcp.errors import Invalid
+from mailmcp.store import backups
+from mailmcp.store.installation import Installation
+
+
+@with_site
+async def command(
+    site: Installation,
+    file: Annotated[Path, typer.Argument(help="The file to write.", readable=False)],
+    replace: Annotated[bool, typer.Option("--replace", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Write a copy of the database to a file, while the server runs. The secret key is not in it."""
+    try:
+        target = file.expanduser().resolve()
+        _check(site, target, replace)
+        with tempfile.TemporaryDirectory(prefix=".mailmcp-backup-", dir=target.parent) as folder:
+            partial = Path(folder, "partial")
+            partial.touch(0o600)
+            await backups.copy(site.db, partial)
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
+            partial.replace(target)
+    except OSError as error:
+        raise Invalid(f"Cannot write {file}: {error.strerror}. Choose another place.") from None
+    key = "MAILMCP_SECRET_KEY" if site.settings.secret_key else site.settings.key_file
+    say(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB).")
+    say(f"A restore also needs the key in {key}. Keep a copy of it, apart from the backup.")
+
+
+def _check(site: Installation, target: Path, replace: bool) -> None:
+    database = Path(site.db.url.database or "").resolve()
+    in_use = [site.settings.key_file.resolve(), *(Path(f"{database}{end}") for end in ("", "-wal", "-shm"))]
+    if target in in_use:
+        raise Invalid(f"{target} is one of mailmcp's own files. Choose another name.")
+    if target.exists() and not target.is_file():
+        raise Invalid(f"{target} is not a file. Give a file's name, such as mailmcp.backup.")
+    if target.exists() and not replace:
+        raise Invalid(f"{target} already exists. Choose another name, or add --replace.")

@@ -1,0 +1,138 @@
+"""`mailmcp key`: replace the secret key. Nothing is encrypted under a key until every replica holds it."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import typer
+
+from mailmcp.cli.site import with_site
+from mailmcp.cli.terminal import say
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.settings import new_key
+from mailmcp.store import audit, keys, leases
+from mailmcp.store.installation import Installation
+from mailmcp.vault import fingerprint
+
+command = typer.Typer()
+
+# By then a running replica has reported its keys again, and a dead one is forgotten.
+PATIENCE_SECONDS = leases.SECONDS + 2
+
+STEPS = """The key is in MAILMCP_SECRET_KEY, which only you can change. Nothing was done. To rotate it:
+  1. Make a key with `openssl rand -hex 32`. Add it to MAILMCP_OLD_SECRET_KEYS, and restart each replica.
+  2. Swap them: the new key in MAILMCP_SECRET_KEY, the old in MAILMCP_OLD_SECRET_KEYS. Restart each replica.
+  3. Run `mailmcp key rotate` with those settings.
+If the replicas may all stop at once, leave out the first restart."""
+
+
+@command.command()
+@with_site
+async def rotate(site: Installation) -> None:
+    """Encrypt all credentials under a new key. Replicas keep running, and tokens stay valid."""
+    if not site.settings.secret_key:
+        with _alone(site.settings.key_file) as file:
+            await _add_key(site, file)
+            await _reseal(site)
+        say(f"The new key is the first line of {file}. Back that file up again.")
+        say("Earlier keys are still accepted, so tokens keep working. `mailmcp key retire` ends that.")
+    elif not site.settings.old_secret_keys:
+        raise Invalid(STEPS)
+    else:
+        changed = await _reseal(site)
+        say(f"All credentials are {'now' if changed else 'already'} encrypted under MAILMCP_SECRET_KEY.")
+        say("Tokens made under an earlier key work for as long as it is in MAILMCP_OLD_SECRET_KEYS.")
+    await site.db.write(audit.write, audit.OWNER, "rotate_key")
+
+
+@command.command()
+@with_site
+async def retire(site: Installation) -> None:
+    """Erase the earlier keys, as after a leak. Tokens and backups made under them stop working."""
+    if site.settings.secret_key:
+        await _reseal(site)
+    else:
+        with _alone(site.settings.key_file) as file:
+            current, *earlier = file.read_text().split()
+            await _reseal(site)
+            _write(file, [current])
+        if earlier:
+            await site.db.write(audit.write, audit.OWNER, "retire_keys")
+            say(f"Erased the earlier keys from {file}. Tokens made under them no longer work.")
+    if site.settings.old_secret_keys:
+        say("No credential needs MAILMCP_OLD_SECRET_KEYS. Remove it, and restart each replica.")
+    else:
+        say("Only the current key is accepted.")
+
+
+async def _add_key(site: Installation, file: Path) -> None:
+    earlier, key = file.read_text().split(), new_key()
+    # Last in the file, it is accepted but not yet used.
+    _write(file, [*earlier, key])
+    if strangers := await _replicas_failing(site, lambda held: fingerprint(key) in held):
+        _write(file, earlier)
+        raise Conflict(
+            f"Nothing was changed: {file} is not the key file of the running replica {strangers}. "
+            "Stop that replica, or give all of them the key in MAILMCP_SECRET_KEY and rotate it there."
+        )
+    _write(file, [key, *earlier])
+
+
+async def _reseal(site: Installation) -> int:
+    current = site.vault.fingerprints()[0]
+    if behind := await _replicas_failing(site, lambda held: held[:1] == [current]):
+        raise Conflict(
+            f"The running replica {behind} still uses another key, so nothing was encrypted anew. "
+            "Restart it with the same keys as this command, then run this again."
+        )
+    return await site.db.write_durably(keys.reseal, site.vault)
+
+
+async def _replicas_failing(site: Installation, test: Callable[[list[str]], bool]) -> str:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        failing = [name for name, held in (await site.db.read(keys.held)).items() if not test(held)]
+        if not failing or time.monotonic() > give_up:
+            return " and ".join(sorted(failing))
+        await asyncio.sleep(0.1)
+
+
+@contextlib.contextmanager
+def _alone(key_file: Path) -> Iterator[Path]:
+    """Two commands that rewrote the file together could drop the key that one of them has used."""
+    file = key_file.resolve()
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield file
+    finally:
+        os.close(folder)
+
+
+def _write(file: Path, lines: list[str]) -> None:
+    """Replicas read the file at any moment, and it must be on disk before anything depends on it."""
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            fresh, before = Path(folder, file.name), file.stat()
+            fresh.touch(0o600)
+            fresh.write_text("".join(f"{line}\n" for line in lines))
+            if os.geteuid() == 0:
+                os.chown(fresh, before.st_uid, before.st_gid)
+            _sync(fresh)
+            fresh.replace(file)
+        _sync(file.parent)
+    except OSError as error:
+        raise Invalid(f"Cannot write {file}: {error.strerror}. Put that right, then try again.") from None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
