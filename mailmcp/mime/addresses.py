@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SIMPLE = re.compile(r'(?:([\w .-]*+)|"([\w .,-]*+)" *+)<([\w.+=-]++@[\w.-]++)>', re.ASCII)
+_BARE = re.compile(r"[\w.+=-]{1,64}+@[\w.-]{1,180}+", re.ASCII)
 _ATOM = r"[^\s\x00-\x1f\x7f()<>\[\]:;@\\,.\"]++"
 _LABEL = r"(?!-)[^\s\x00-,./:-@\[-`{-\x7f]{1,63}+(?<!-)"
 _VALID = re.compile(rf'(?:{_ATOM}(?:\.{_ATOM})*+|"[ !#-;=?A-\[\]-~]++")@{_LABEL}(?:\.{_LABEL})*+')
@@ -54,6 +55,10 @@ class _Entry:
 
 def read_addresses(value: str) -> list[Address]:
     """Whatever addresses a header holds, with groups flattened. Never raises."""
+    if not value:
+        return []
+    if _BARE.fullmatch(value):
+        return [Address("", value)]
     if simple := _SIMPLE.fullmatch(value):
         return [_address(simple[1] or simple[2] or "", simple[3])]
     if "@" not in value and "@" in (decoded := decode_words(value)):

@@ -90,7 +90,8 @@ class Body:
     def _alternatives(self, part: Part, place: _Place) -> None:
         """People see the HTML. The plain part may be a placeholder, or say something else altogether."""
         before = len(self.texts)
-        for child in sorted(part.children[::-1], key=_preference):
+        last_first = part.children[::-1]  # senders put the best last (RFC 2046 5.1.4)
+        for child in sorted(last_first, key=_preference):
             if child.type in ("text/x-amp-html", "text/watch-html"):
                 continue
             chosen = len(self.texts) > before
@@ -145,6 +146,11 @@ class Body:
         kind = file_type(part, name)
         self.smuggled |= smuggles(declared_name(part))
         self.encrypted |= name.lower().endswith(".rpmsg")
+        if part.children:
+            size = self._omitted.get(section, part.end - part.start)
+            self.attachments.append(Attachment(section, name, kind, size))
+            self._forwarded(part.children[0], place)
+            return
         if section in self._omitted:
             size = self._omitted[section]
             # 57 bytes make a line of 76 letters and its line break.
@@ -153,10 +159,6 @@ class Body:
             self.encrypted |= "enveloped" in part.parameters.get("smime-type", "").lower()
             if _is_prose(part) and place.shown and not declared_name(part):
                 self.exceeded.add("a text part too large to mirror, which is listed as an attachment")
-            return
-        if part.children:
-            self.attachments.append(Attachment(section, name, kind, part.end - part.start))
-            self._forwarded(part.children[0], place)
             return
         data, whole = part.decoded()
         if not whole:
@@ -189,7 +191,8 @@ class Body:
     def _forwarded(self, message: Part, place: _Place) -> None:
         if place.returned:
             return
-        if place.shown:
+        # Of a large message the mirror may have kept nothing.
+        if place.shown and (message.end > message.start or "from" in message.headers):
             self.forwards = True
             self.texts.append(_introduction(message.headers))
         self._read(message, replace(place, forwarded=True))

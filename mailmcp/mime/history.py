@@ -8,7 +8,7 @@ _REPLY = re.compile(
 _FORWARD = re.compile(r"(?:fwd?|wg|tr|rv|enc|i|vb|vl|pd|doorst|пересл\w*|转发|轉寄|転送|전달)\s*[:：]", re.I)
 _LIST_TAGS = re.compile(r"(?:\[[^\]:]*\]\s*)*\[?")
 _FORWARD_MARK = re.compile(
-    r"^[-_=> *]{0,40}+(?:(?:begin |start of )?forwarded (?:message|by|mail|from)|original message follows"
+    r"^[-_=> *]{0,40}+(?:(?:begin |start of )?forwarded (?:message|text|by|mail|from)|original message follows"
     r"|(?:anfang der )?weitergeleitete|(?:début du )?message (?:transféré|réexpédié)|mensaje reenviado"
     r"|(?:inizio )?messaggio inoltrato|mensagem encaminhada|(?:begin )?doorgestuurd bericht|vidarebefordrat"
     r"|videresendt|пересылаемое|перенаправленное|пересланное|переслане|转发的?邮件|転送(?:された)?メッセージ)",
@@ -20,7 +20,9 @@ _WROTE = re.compile(
     re.I,
 )
 _DATED = re.compile(r"\d[:.]\d\d|\b(?:19|20)\d\d\b|\d/\d\d?/\d")
-_OPENING = re.compile(r"(?:on|le|am|el|em|il|op|den|w dniu|dnia|in message|in article|at)\b", re.I)
+_OPENING = re.compile(
+    r"(?:on|le|am|el|em|il|op|den|w dniu|dnia|in message|in article|at) .{0,25}\d.*(?<![.!?])$", re.I
+)
 
 _FROM = "from|von|de|da|van|fra|från|od|lähettäjä|kimden|от|від|发件人|寄件者|差出人|보낸 사람"
 _SUBJECT = "subject|betreff|objet|asunto|assunto|oggetto|onderwerp|emne|ämne|temat|aihe|konu|тема"
@@ -28,7 +30,7 @@ _SUBJECT += "|主题|主旨|件名|제목"
 _FROM_LINE = re.compile(rf"^[ \t*|]{{0,10}}+(?:{_FROM})\*?\s?[:：]", re.I | re.M)
 _SUBJECT_LINE = re.compile(rf"^[ \t*|]{{0,10}}+(?:{_SUBJECT})\*?\s?[:：](.*)", re.I | re.M)
 _FIELD_LINE = re.compile(r"^[ \t*|]{0,10}+[^\W\d][\w -]{0,20}\*?\s?[:：]", re.M)
-_RULE = re.compile(r"[-_=]{3,}|[-_]{2,} ?[^\W\d][\w' ]{3,30}[-_]{2,}")
+_RULE = re.compile(r"[-_=]{2,}+(?=\n|$)|[-_]{2,} ?[^\W\d][\w' ]{3,30}[-_]{2,}")
 
 _ANSWERS_BELOW = re.compile(
     r"\bin-?line\b|\bin line\b|\bbelow\b|\bin (?:red|blue|green|bold|caps|capitals)\b|interspersed|\bfyi\b"
@@ -36,7 +38,8 @@ _ANSWERS_BELOW = re.compile(
     re.I,
 )
 _SIGNATURE = re.compile(r"(?:--|—)\n|sent from my [^\n]{1,40}\Z", re.I)
-_LIST_FOOTER = re.compile(r"mailing list|unsubscribe|listinfo", re.I)
+_LIST_FOOTER = re.compile(r"mailing list|unsubscribe|/listinfo/", re.I)
+_LIST_ADDRESS = re.compile(r"https?://\S+/listinfo/\S+")
 _POSTSCRIPT = re.compile(r"^p\.?s\b", re.I | re.M)
 _MAX_BLOCKS = 50
 
@@ -85,7 +88,7 @@ def _quoted_tail(text: str, replies: bool) -> int | None:
 
 
 def _is_footer(text: str) -> bool:
-    if not text:
+    if not text or _LIST_ADDRESS.fullmatch(text):
         return True
     if len(text) > 1_200 or _POSTSCRIPT.search(text):
         return False
@@ -103,7 +106,7 @@ def _attribution(before: str) -> int | None:
     for count in range(1, len(lines) + 1):
         candidate = "\n".join(lines[-count:])
         dated = _DATED.search(candidate)
-        if found is not None and not (_DATED.search(lines[-count]) and _OPENING.match(lines[-count])):
+        if found is not None and not _OPENING.match(lines[-count]):
             continue
         if candidate.startswith(">"):
             break
@@ -111,7 +114,7 @@ def _attribution(before: str) -> int | None:
         short = count == 1 and ("@" in candidate or len(candidate.split()) <= 4)
         if (dated and "@" in candidate) or (_WROTE.search(candidate) and (dated or short)):
             found = len(before) - len(candidate)
-            if dated:
+            if dated and not candidate.startswith("at "):
                 break
     return found
 
@@ -120,10 +123,11 @@ def _unquoted_history(text: str, subject: str, author: str) -> int | None:
     """Outlook and others repeat the mail unmarked, under a block of its headers."""
     blocks = []
     for count, found in enumerate(_FROM_LINE.finditer(text)):
-        block = "\n".join(text[found.start() : found.start() + 3_000].replace("\n\n", "\n").split("\n")[:8])
+        start = _block_start(text, found.start())
+        block = "\n".join(text[start : start + 3_000].replace("\n\n", "\n").split("\n")[:8])
         if len(_FIELD_LINE.findall(block)) >= 3 and _DATED.search(block):
             named = _SUBJECT_LINE.search(block)
-            blocks.append((found.start(), bool(named and _same_topic(named[1], subject))))
+            blocks.append((start, bool(named and _same_topic(named[1], subject))))
         if count >= _MAX_BLOCKS:
             break
     # An earlier block with another subject is a mail that the author pasted in.
@@ -143,6 +147,15 @@ def _unquoted_history(text: str, subject: str, author: str) -> int | None:
     if _ANSWERS_BELOW.search(own) or _has_signed_answers(rest, author):
         return None
     return len(own)
+
+
+def _block_start(text: str, at: int) -> int:
+    """Some programs put the date and the subject above the sender."""
+    for line in reversed(text[max(0, at - 600) : at].split("\n")[1:-1]):
+        if not (_SUBJECT_LINE.match(line) or re.match("(?:Date|Sent|To|Cc): ", line)):
+            break
+        at -= len(line) + 1
+    return at
 
 
 def _bare_attribution(text: str) -> int | None:

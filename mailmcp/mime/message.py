@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mailmcp.errors import NotFound
 from mailmcp.mime import packed, parts
-from mailmcp.mime.addresses import read_addresses
+from mailmcp.mime.addresses import MAX_ADDRESSES, read_addresses
 from mailmcp.mime.body import Body
 from mailmcp.mime.bounces import read_bounces
 from mailmcp.mime.calendar import read_invite
@@ -73,7 +73,8 @@ def extract(raw: bytes, part: str) -> File:
 
 def _from_headers(headers: Headers) -> Content:
     def people(*names: str) -> list[Address]:
-        return read_addresses(", ".join(value for name in names for value in headers.all(name)))
+        values = [value for name in names for value in headers.all(name)]
+        return [one for value in values for one in read_addresses(value)][:MAX_ADDRESSES]
 
     sender = next(iter(read_addresses(headers.get("from")) or people("sender")), None)
     delivered = people("delivered-to", "x-original-to", "envelope-to", "x-delivered-to")
