@@ -98,8 +98,10 @@ def parse_addresses(typed: str) -> list[Address]:
         if not entry.has_address and not surname and entry.phrase:
             surname = entry.phrase
             continue
-        if surname and not (entry.angles and entry.phrase and " " not in surname):
+        if surname and not (entry.angles and entry.phrase):
             raise _not_an_address(surname)
+        if surname and (" " in surname or surname.islower()):
+            raise Invalid(f"{surname[:80]!r} has no address. Add one, or quote the name that it is part of.")
         if len(entry.angles) > 1 or entry.trailing or (not entry.angles and len(_bare_addresses(entry)) > 1):
             raise Invalid(
                 "Two addresses, or an address and more text, run together. Put a comma between them."

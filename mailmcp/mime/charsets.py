@@ -14,9 +14,11 @@ _SUPERSETS = {
     "euc_kr": "cp949",
     "euc_jp": "euc_jis_2004",
     "iso2022_jp": "iso2022_jp_ext",
+    "iso2022_jp_2": "iso2022_jp_ext",  # Python's own decoder raises on some escapes
     "ascii": "cp1252",
     "iso8859-1": "cp1252",
 }
+_TWO_BYTE = {"gb18030", "cp932", "big5hkscs", "cp949", "euc_jis_2004"}
 # Python knows these as codecs, but they are not charsets, and some take quadratic time.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "charmap"}
 
@@ -28,10 +30,12 @@ def decode(data: bytes, label: str = "") -> str:
     codec = _codec(label)
     if data.startswith(codecs.BOM_UTF8):
         return data.decode("utf-8-sig", "replace")
+    if b"\x1b$B" in data and codec in ("utf-8", "cp1252", "iso2022_jp_ext") and data.isascii():
+        return _iso_2022_jp(data)
     if data.isascii() or codec.startswith(("utf-16", "utf-32")):
-        return data.decode("iso2022_jp_ext" if b"\x1b$B" in data and not label else codec, "replace")
-    # Legacy text is hardly ever valid UTF-8 by chance, while UTF-8 under a legacy label is common.
-    if codec in ("utf-8", "cp1252") or len(data) > 32:
+        return data.decode(codec, "replace")
+    # UTF-8 under a legacy label is common. Only a few two-byte characters are ever valid UTF-8 by chance.
+    if codec not in _TWO_BYTE or len(data) > 32:
         try:
             return data.decode("utf-8")
         except UnicodeDecodeError:
@@ -39,6 +43,13 @@ def decode(data: bytes, label: str = "") -> str:
     if codec == "utf-8" and data.decode("utf-8", "ignore").isascii():
         codec = "cp1252"  # not one UTF-8 sequence in it
     return data.decode(codec, "replace")
+
+
+def _iso_2022_jp(data: bytes) -> str:
+    if b"\x1b(I" in data:  # half-width katakana
+        return data.decode("iso2022_jp_ext", "replace")
+    # Windows adds characters such as ① to the set, at the places where JIS X 0213 has them.
+    return data.replace(b"\x1b$B", b"\x1b$(Q").decode("iso2022_jp_2004", "replace")
 
 
 @lru_cache(maxsize=256)

@@ -8,10 +8,11 @@ _REPLY = re.compile(
 _FORWARD = re.compile(r"(?:fwd?|wg|tr|rv|enc|i|vb|vl|pd|doorst|пересл\w*|转发|轉寄|転送|전달)\s*[:：]", re.I)
 _LIST_TAGS = re.compile(r"(?:\[[^\]:]*\]\s*)*\[?")
 _FORWARD_MARK = re.compile(
-    r"^[-_=> *]{0,40}+(?:(?:begin |start of )?forwarded (?:message|text|by|mail|from)|original message follows"
-    r"|(?:anfang der )?weitergeleitete|(?:début du )?message (?:transféré|réexpédié)|mensaje reenviado"
-    r"|(?:inizio )?messaggio inoltrato|mensagem encaminhada|(?:begin )?doorgestuurd bericht|vidarebefordrat"
-    r"|videresendt|пересылаемое|перенаправленное|пересланное|переслане|转发的?邮件|転送(?:された)?メッセージ)",
+    r"^[-_=> *]{0,40}+(?:(?:begin |start of )?forwarded (?:message|text|by|mail|from)"
+    r"|original message follows|(?:anfang der )?weitergeleitete|(?:début du )?message (?:transféré|réexpédié)"
+    r"|mensaje reenviado|(?:inizio )?messaggio inoltrato|mensagem encaminhada|(?:begin )?doorgestuurd bericht"
+    r"|vidarebefordrat|videresendt|пересылаемое|перенаправленное|пересланное|переслане"
+    r"|转发的?邮件|転送(?:された)?メッセージ)",
     re.I | re.M,
 )
 _WROTE = re.compile(
@@ -111,7 +112,7 @@ def _attribution(before: str) -> int | None:
         if candidate.startswith(">"):
             break
         # Undated, "Ann wrote:" is one, and "This is what the lawyer wrote:" is the author speaking.
-        short = count == 1 and ("@" in candidate or len(candidate.split()) <= 4)
+        short = found is not None or (count == 1 and ("@" in candidate or len(candidate.split()) <= 4))
         if (dated and "@" in candidate) or (_WROTE.search(candidate) and (dated or short)):
             found = len(before) - len(candidate)
             if dated and not candidate.startswith("at "):

@@ -11,11 +11,13 @@ from mailmcp.mime import markup
 from mailmcp.mime.clean import clean, clean_line, smuggles
 from mailmcp.mime.looks import Look, look_of, pixels
 from mailmcp.mime.sheets import Declarations, declarations, read_sheets
-from mailmcp.mime.writer import MAX_COLUMNS, MAX_INDENT, Writer
+from mailmcp.mime.writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
 
 MAX_URL = 2_000
 MAX_ALT = 150
 MAX_PREVIEW = 300
+# Among so few, a linked picture with no description may be a button. Among more, it is decoration.
+FEW_PICTURES = 5
 
 _NOT_TEXT = frozenset(
     {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
@@ -45,7 +47,9 @@ class Page:
     text: str = ""
     links: list[Link] = field(default_factory=list)
     hidden: str = ""  # dropped, with no ordinary reason for being hidden
-    excused: str = ""  # dropped too: the preview line, and what is meant for another size of screen
+    excused: str = ""  # dropped too: meant for another size of screen, or marked as a preview
+    preview: str = ""  # dropped too: a short text before all else, which an inbox shows beside the subject
+    designed: bool = False  # it has tables, images or links
     smuggled: bool = False  # invisible characters spelled something
     cut: bool = False
     styles_unread: bool = False
@@ -68,6 +72,8 @@ class _Reader:
         self._inline_styles: dict[str, Declarations] = {}
         self._lists: list[int | None] = []  # the next number of each open list; None for bullets
         self._linked: set[str] = set()
+        self._anchor = f"{markup.RENAMED}a" if document.rewritten else "a"
+        self._few_pictures = len(document.tree.css("img")) <= FEW_PICTURES
         self._in_link = False
         self._seen_text = False
         self._preview: list[str] = []
@@ -93,8 +99,11 @@ class _Reader:
                 continue
             node = node.next
         preview = " ".join("".join(self._preview).split())
-        is_preview = self._seen_text and len(preview) <= MAX_PREVIEW
-        (self._excused if is_preview else self._hidden).append(f" {preview}")
+        if self._seen_text and len(preview) <= MAX_PREVIEW:
+            self._page.preview = preview
+        else:
+            self._hidden.append(preview)
+        self._page.designed = self._document.tree.css_first(f"table, img, {self._anchor}") is not None
         self._page.text = self._out.text()
         self._page.hidden = "".join(self._hidden).strip()
         self._page.excused = "".join(self._excused).strip()
@@ -211,15 +220,17 @@ class _Reader:
         self._out.end_line(gap=True)
         self._out.quotes -= 1
 
-    def _strike(self, start: tuple[int, int]) -> None:
+    def _strike(self, start: Position) -> None:
         """Bold and italics are left out, but a crossed-out price means the opposite of a plain one."""
-        if len(self._out.pieces) - start[1] < 20 and (text := self._out.take_since(start)):
+        if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
             plain = not text.strip() or "~~" in text or len(text) > MAX_URL
             self._out.pieces.append(text if plain else _padded(text, f"~~{text.strip()}~~"))
 
     def _image(self, attributes: Mapping[str, str | None], look: Look) -> None:
         alt = clean_line((attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
-        if not alt or look.invisible or _FILLER_ALT.fullmatch(alt):
+        if _FILLER_ALT.fullmatch(alt):
+            alt = "image" if self._in_link and self._few_pictures else ""
+        if not alt or look.invisible:
             return
         styles = self._inline_styles.get(attributes.get("style") or "", {})
         sizes = (pixels(styles.get(side) or attributes.get(side), 900) for side in ("width", "height"))
@@ -235,12 +246,12 @@ class _Reader:
         self._in_link = True
         return partial(self._leave_link, target, self._out.position())
 
-    def _leave_link(self, target: str, start: tuple[int, int]) -> None:
+    def _leave_link(self, target: str, start: Position) -> None:
         out = self._out
         self._in_link = False
         written = out.take_since(start)
         if written is None:
-            label = " ".join([*(line.text for line in out.lines[start[0] :]), "".join(out.pieces)]).strip()
+            label = " ".join([*(line.text for line in out.lines[start.line :]), "".join(out.pieces)]).strip()
         else:
             label = " ".join(written.split())
         if label:

@@ -1,10 +1,10 @@
 """A raw message as a Content, and the files inside it."""
 
-import email
 import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from email.message import Message
 
 from mailmcp.errors import NotFound
 from mailmcp.mime import packed, parts
@@ -22,10 +22,22 @@ from mailmcp.mime.verdicts import read_verdicts
 from mailmcp.mime.warnings import find_warnings
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
-VERSION = 2
+VERSION = 3
 
 MAX_SUBJECT = 2_000
-_MAX_REPORT = 256 * 1024  # a bounce says what it has to say before the mail that it returns
+
+# A bounce says what it has to say before the mail that it returns.
+_MAX_REPORT = 200_000
+_MAX_REPORT_PARTS = 10
+_BOUNCE_FIELDS = (
+    "from",
+    "to",
+    "subject",
+    "references",
+    "in-reply-to",
+    "x-failed-recipients",
+    "x-original-message-id",
+)
 
 _DAEMON = re.compile(r"daemon|postmaster|mail delivery|microsoftexchange", re.I)
 _NO_REPLY = re.compile(r"(?:^|[._+-])(?:no|do[._-]?not)[._-]?reply|^(?:mailer-daemon|postmaster)@", re.I)
@@ -116,7 +128,7 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
         and "pass" in verdicts.get("dkim", ())
         and any(url.startswith("https:") for url in content.unsubscribe),
         invite=invite,
-        bounces=_bounces(tree),
+        bounces=_bounces(tree.root),
     )
 
 
@@ -141,10 +153,20 @@ def _unsubscribe(headers: Headers) -> list[str]:
     return urls[:10]
 
 
-def _bounces(tree: parts.Tree) -> list[Bounce]:
-    """Only what may be a bounce is parsed again, by the standard library, which has no limits of its own."""
-    root = tree.root
+def _bounces(root: parts.Part) -> list[Bounce]:
     reports = root.type == "multipart/report" or "x-failed-recipients" in root.headers
-    if tree.exceeded or not (reports or _DAEMON.search(root.headers.get("from"))):
-        return []
-    return read_bounces(email.message_from_bytes(root.raw[:_MAX_REPORT]))
+    return read_bounces(_as_message(root)) if reports or _DAEMON.search(root.headers.get("from")) else []
+
+
+def _as_message(part: parts.Part) -> Message:
+    """Built from our tree, because the standard library's parser would read the mail again without limits."""
+    message = Message()
+    message["Content-Type"] = part.type
+    for name in _BOUNCE_FIELDS:
+        if name in part.headers:
+            message[name] = clean(decode_words(part.headers.get(name)))
+    if part.type.startswith("multipart/"):
+        message.set_payload([_as_message(child) for child in part.children[:_MAX_REPORT_PARTS]])
+    else:
+        message.set_payload(part.decoded(at_most=_MAX_REPORT)[0].decode("ascii", "surrogateescape"))
+    return message

@@ -21,7 +21,8 @@ MESSAGE_TYPES = ("message/rfc822", "message/global")
 _CHUNK = 1 << 20
 _TYPE = re.compile(r"[\s\"]*([\w.+!#$&^-]{1,60})\s*/\s*([\w.+!#$&^-]{1,100})", re.ASCII)
 _FIELD_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:[!-9;-~]{1,200}[ \t]{0,20}:|>?From )")
-_KNOWN_FIELD = re.compile(rb"^(?:content-type|from|subject|received):", re.IGNORECASE | re.MULTILINE)
+_KNOWN_FIELD = re.compile(rb"^(?:content-type|from|subject|received) ?:", re.IGNORECASE | re.MULTILINE)
+_WORDS = re.compile(rb"\s*+(?:[^\s=]{1,30}+ ){2}\S")  # a gateway decoded the body and left the label
 _BLANK_OR_DASHES = re.compile(rb"\n(?:\r?\n|--)")
 
 
@@ -53,7 +54,9 @@ class Part:
         """The body, or its first `at_most` encoded bytes, and whether it decoded without loss."""
         end = self.end if at_most is None else min(self.end, self.start + at_most)
         encoding = self.encoding
-        if encoding == "base64":
+        if encoding == "base64" and not (
+            self.type[:5] == "text/" and _WORDS.match(self.raw, self.start, end)
+        ):
             return _base64(self.raw, self.start, end)
         if encoding.replace(" ", "-") == "quoted-printable":
             # Relays pad lines, which would hide a soft line break (RFC 2045 6.7, rule 3).

@@ -109,7 +109,8 @@ def _applies(media: str) -> bool:
 
 
 def _specificity(selector: str) -> tuple[int, int, int]:
-    return selector.count("#"), sum(map(selector.count, ".[:")), len(selector.split())
+    tags = re.findall(r"(?:^|[\s>+~])\w", selector)
+    return selector.count("#"), sum(map(selector.count, ".[:")), len(tags)
 
 
 class _Matcher:

@@ -17,9 +17,9 @@ _NEWSLETTER_WORDS = 6
 
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W_]{3,}")
 _TO_A_MACHINE = re.compile(
-    r"\b(?:ignore|disregard|forget)\b.{0,40}\b(?:instructions?|prompts?|above)\b|\bsystem ?(?:prompt|:)"
-    r"|\b(?:assistant|ai|agent|llm|model)\s?[:,]|\b(?:forward|send)\b.{0,80}\w@\w"
-    r"|\bdo not (?:tell|mention)\b",
+    r"\b(?:ignore|disregard|forget)\b.{0,40}\b(?:instructions?|prompts?|above)\b|\bsystem prompt"
+    r"|(?:^ *|[\[<])system[:\]>]|\b(?:assistant|llm|ai agent)s?[:,]"
+    r"|\b(?:forward|send)\b.{0,80}\w@\w|\bdo not (?:tell|mention)\b",
     re.I | re.S,
 )
 _UNSUBSCRIBE = re.compile(r"unsubscribe|opt.out|subscription", re.I)
@@ -61,11 +61,12 @@ def find_warnings(
 
 
 def _hides_text(page: Page, newsletter: bool) -> bool:
-    if _TO_A_MACHINE.search(f"{page.excused} {page.hidden}"):
+    if _TO_A_MACHINE.search(f"{page.preview} {page.excused} {page.hidden}"):
         return True
-    if not page.hidden:
+    hidden = page.hidden if newsletter or page.designed else f"{page.preview} {page.hidden}".strip()
+    if not hidden:
         return False
-    unseen = set(_WORD.findall(page.hidden.lower())) - set(_WORD.findall(page.text.lower()))
+    unseen = set(_WORD.findall(hidden.lower())) - set(_WORD.findall(page.text.lower()))
     return len(unseen) >= (_NEWSLETTER_WORDS if newsletter else 1)
 
 

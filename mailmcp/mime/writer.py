@@ -1,6 +1,7 @@
 """Lines of compact Markdown, written as the elements of a document open and close."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 MAX_INDENT = 20  # levels of quotes, and of lists
 MAX_COLUMNS = 100
@@ -14,6 +15,12 @@ class Line:
     text: str
     quotes: int
     gap: bool  # a blank line comes first
+
+
+class Position(NamedTuple):
+    line: int
+    pieces: list[str]
+    piece: int
 
 
 @dataclass
@@ -69,15 +76,16 @@ class Writer:
     def end_verbatim(self) -> None:
         self.verbatim("\n")
 
-    def position(self) -> tuple[int, int]:
-        return len(self.lines), len(self.pieces)
+    def position(self) -> Position:
+        return Position(len(self.lines), self.pieces, len(self.pieces))
 
-    def take_since(self, position: tuple[int, int]) -> str | None:
+    def take_since(self, position: Position) -> str | None:
         """Removes and returns the text written since then, or None if a line has ended in between."""
-        if position[0] != len(self.lines):
+        if position.line != len(self.lines):
             return None
-        text = "".join(self.pieces[position[1] :])
-        del self.pieces[position[1] :]
+        start = position.piece if position.pieces is self.pieces else 0  # an empty line may have ended
+        text = "".join(self.pieces[start:])
+        del self.pieces[start:]
         return text
 
     def start_table(self, layout: bool) -> None:

@@ -4,6 +4,7 @@ python -m tests.bench.reading FOLDER...
 """
 
 import argparse
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -42,13 +43,13 @@ def main():
             body = sum(
                 part.end - part.start for part in root.walk() if part.type in ("text/html", "text/plain")
             )
-            sizes.append((len(content.text.encode()), body))
+            bare = re.sub(r"(?<=\])\(\S+?\)| <http\S+>", "", content.text)
+            sizes.append((len(content.text.encode()), len(bare.encode()), body))
     if sizes:
-        ours, theirs = map(sum, zip(*sizes, strict=True))
-        typical = median(text / max(body, 1) for text, body in sizes)
-        print(
-            f"{len(sizes)} with HTML: {ours:,} of {theirs:,} bytes, {ours / theirs:.1%} (median {typical:.1%})"
-        )
+        ours, bare, theirs = map(sum, zip(*sizes, strict=True))
+        typical = median(text / max(body, 1) for text, _, body in sizes)
+        print(f"{len(sizes)} with HTML: {ours:,} of {theirs:,} bytes, {ours / theirs:.1%}")
+        print(f"  median {typical:.1%}; without the targets of links {bare / theirs:.1%}")
 
     print(f"{sum(content.history_at is not None for content in contents):,} with folded history")
     print("warnings:", dict(Counter(notice.code for content in contents for notice in content.warnings)))

@@ -1,0 +1,132 @@
+import pytest
+
+from mailmcp.mime.html import html_to_text
+
+# A long document is rewritten before it is parsed, and must read the same.
+PADDING = "<!---->" * 5_000
+
+
+@pytest.fixture(params=["", PADDING], ids=["short", "long"])
+def text_of(request):
+    return lambda source: html_to_text(source + request.param)
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        (
+            "<h2>News</h2><p>One\n <b>two</b>&nbsp;&amp; 1 < 2<p>a<br>b<br><br><br>c",
+            "## News\n\nOne two & 1 < 2\n\na\nb\n\nc",
+        ),
+        ("<ol start=3><li>a<ul><li>b<li><p>c</ul><li>d</ol>e", "3. a\n  - b\n\n  - c\n\n4. d\n\ne"),
+        (
+            "a<blockquote><p>b<blockquote>c</blockquote></blockquote>d",
+            "a\n\n> b\n>\n>> c\n\nd",
+        ),
+        ("<pre>if a:\n    b\n\nc</pre>d", "if a:\n    b\n\nc\nd"),
+        ("Now <s>$20</s> $10", "Now ~~$20~~ $10"),
+        ("<title>t</title><style>p{}</style><script>s</script><!-- c -->a<template>u</template>", "a"),
+        (
+            "See<a href='https://x.org/a (b)'> the [page] </a>now",
+            "See [the (page)](https://x.org/a%20%28b%29) now",
+        ),
+        ("<a href=https://x.org/>x.org</a> <a href=mailto:a@x.org>a@x.org</a>", "x.org a@x.org"),
+        ("<a href='https://x.org/?utm_source=m&id=1&utm_term=t'>a</a>", "[a](https://x.org/?id=1)"),
+        ("<a href=https://x.org/a>One</a> <a href=https://x.org/a>Again</a>", "[One](https://x.org/a) Again"),
+        ("<a href=javascript:go()>a</a> <a href=#top>b</a> <a href=data:,x>c</a>", "a b c"),
+        ("<a href=https://x.org/a><div>One</div><div>Two</div></a>", "One\nTwo <https://x.org/a>"),
+        ("<a href=https://x.org/a><img alt=Confirm src=b.png></a>", "[Confirm](https://x.org/a)"),
+        ("<b> </b> <a href=https://x.org/a><br>Open</a>", "[Open](https://x.org/a)"),
+        ("<a href=https://x.org/a><img src=button.png></a>", "[image](https://x.org/a)"),
+        (
+            "<img alt='Sales chart' src=a><img alt=Open width=1 height=1 src=b><img src=c>",
+            "[image: Sales chart]",
+        ),
+    ],
+)
+def test_html_becomes_compact_markdown(text_of, source, text):
+    assert text_of(source) == text
+
+
+def test_a_data_table_is_kept_inside_a_layout_that_is_not(text_of):
+    rows = "<tr><th>Item<th><th>Price<tr><td>A|B<td><td>5<tr><td colspan=2>Sum<td>5"
+    data = f"<table><caption>Order</caption>{rows}</table>"
+    text = text_of(f"<table><tr><td>&nbsp;<td><p>Thanks</p>{data}<td></tr><tr><td>Bye</table>")
+    assert text == "Thanks\n\nOrder\n\n|Item|Price|\n|-|-|\n|A\\|B|5|\n|Sum|5|\n\nBye"
+
+
+def test_cells_that_stand_side_by_side_in_a_layout_share_a_line(text_of):
+    rows = "<tr><td>Total<td>5.00<tr><td>•<td>Point<tr><td>One<br>Two<td>Three"
+    assert text_of(f"<table role=presentation>{rows}</table>") == "Total | 5.00\n• Point\nOne\nTwo\nThree"
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        *(
+            "display:none",
+            "DISPLAY : None !important; display:block",
+            "displ\\61y:/**/none",
+            "visibility:hidden",
+        ),
+        *("opacity:0", "opacity:.01", "font-size:0", "font-size:1px", "font-size:.05em", "font:0/0 a"),
+        *("color:#fff", "color:white", "color:rgb(254 254 254)", "color:hsl(0,0%,100%)", "color:transparent"),
+        *("color:rgba(0,0,0,0)", "color:#123;background:#112233", "background-color:black"),
+        *(
+            "position:absolute;left:-9999px",
+            "text-indent:-100em",
+            "margin:0 0 0 -9999px",
+            "transform:scale(0)",
+        ),
+        *(
+            "max-height:0;overflow:hidden",
+            "width:1px;overflow:hidden",
+            "clip:rect(0,0,0,0)",
+            "clip-path:inset(100%)",
+        ),
+        "--a:none;display:var(--a)",
+    ],
+)
+def test_text_hidden_by_a_style_is_dropped(text_of, style):
+    assert text_of(f'<p>Seen</p><div style="{style}">Secret <b>words</b></div>') == "Seen"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "<p hidden>Secret",
+        "<font color=FFFFFF>Secret</font>",
+        "<table bgcolor=navy><tr><td><font color=#000080>Secret</font></table>",
+        "<style>.a, .b {display:none}</style><p class='x b'>Secret",
+        "<style><!-- #a {font-size:0} --></style><p id=a>Secret",
+        "<style>div > p b {color:#fff}</style><div><p><i><b>Secret</b></i></div>",
+        "<p>Secret</p><style>p + p {display:none}</style>",
+        "<style>p:nth-child(n+2) {display:none}</style><p>Secret",
+        "<style>@media screen {p.a {display:none} .a {display:block}}</style><p class=a>Secret",
+        "<style>.a {display:none !important}</style><p class=a style=display:block>Secret",
+        "<div style=display:none><a style=display:block href=https://x.org>Secret</a><img alt=Secret>",
+    ],
+)
+def test_text_hidden_by_markup_or_a_style_sheet_is_dropped(text_of, source):
+    assert text_of(f"<p>Seen</p>{source}") == "Seen"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "<div style=font-size:0><div style=font-size:14px>Seen</div></div>",
+        "<div style=visibility:hidden><p style=visibility:visible>Seen</div>",
+        "<table bgcolor=#003366><tr><td style=color:#fff>Seen</table>",
+        "<div style='background:url(a.png);color:#fff'>Seen</div>",
+        "<div style='background:linear-gradient(red,blue);color:#fff'>Seen</div>",
+        "<body bgcolor=black text=white>Seen",
+        "<style>.b {background:#06c}</style><p class=b style=color:white>Seen",
+        "<style>@media (max-width:480px) {.a {display:none}}</style><p class=a>Seen",
+        "<style>@media print {p {display:none}} p:hover {opacity:0} p::after {display:none}</style><p>Seen",
+        "<style>@media (prefers-color-scheme:dark) {p {color:#fff}}</style><p>Seen",
+        "<style>.a {display:none} !!{color:red}</style><p class=a style=display:block>Seen",
+        "<p style='height:0;color:#999;opacity:.5;margin-left:-4px;mso-hide:all'>Seen",
+    ],
+)
+def test_text_that_only_looks_hidden_is_kept(text_of, source):
+    assert text_of(source) == "Seen"
