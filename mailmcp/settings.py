@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from mailmcp.errors import Invalid
 
 SHORTEST_KEY = 16
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CALLS_PER_MINUTE = 600_000
 
 
@@ -75,6 +76,13 @@ class Settings(BaseSettings):
         host = parts.netloc.removesuffix(f":{default_port}") if parts.port else parts.netloc
         return f"{parts.scheme}://{host}"
 
+    @field_validator("oauth_issuer")
+    @classmethod
+    def _issuer(cls, url: str) -> str:
+        if url and not is_private_channel(url):
+            raise ValueError("must be an https:// URL, such as https://id.example.com/realms/home")
+        return url.removesuffix("/.well-known/openid-configuration")
+
     @cached_property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone or tzlocal.get_localzone_name() or "UTC")
@@ -110,6 +118,16 @@ class Settings(BaseSettings):
             file.flush()
             os.fsync(file.fileno())
             os.link(file.name, self.key_file)
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether nobody can change the answer on its way: HTTPS, or HTTP that stays on this machine."""
+    parts = urlsplit(url)
+    return (
+        bool(parts.hostname)
+        if parts.scheme == "https"
+        else parts.scheme == "http" and parts.hostname in LOOPBACK
+    )
 
 
 def new_key() -> str:

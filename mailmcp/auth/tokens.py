@@ -1,6 +1,7 @@
 """Bearer tokens. A token only names its grant, which is read at each request, so revoking is immediate."""
 
 import dataclasses
+import hashlib
 import json
 import secrets
 import time
@@ -9,7 +10,9 @@ from typing import Any
 
 import jwt
 
-from mailmcp.errors import Invalid, MailError
+from mailmcp.auth import outside
+from mailmcp.auth.errors import BadToken as BadToken
+from mailmcp.errors import Invalid
 from mailmcp.store import audit, grants
 from mailmcp.store.grants import SCOPES, Access, Grant
 from mailmcp.store.installation import Installation
@@ -21,8 +24,9 @@ LONGEST_TOKEN = 16_384
 LONGEST_NAME = 60
 
 
-class BadToken(MailError):
-    """The bearer must get another token."""
+def digest(secret: str) -> str:
+    """How a random secret is stored. It is too long to guess, so a fast hash will do."""
+    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def resource(site: Installation) -> str:
@@ -82,12 +86,14 @@ async def local_grant(
 
     def find_or_add(tx: Tx) -> Grant:
         found = grants.held_by(tx, "stdio", holder)
-        return found or grants.add(tx, "stdio", "stdio", Access(scopes, mailbox_ids), holder)
+        return found[0] if found else grants.add(tx, "stdio", "stdio", Access(scopes, mailbox_ids), holder)
 
     return await site.db.write(find_or_add)
 
 
 async def verify(site: Installation, token: str) -> Grant:
+    if site.settings.oauth_issuer and len(token) <= LONGEST_TOKEN and outside.signed(token):
+        return await outside.verify(site, token, site.settings.oauth_audience or resource(site))
     claims = own_claims(site, token)
     grant = await site.db.read(grants.live, claims["sub"])
     if grant is None:

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from mailmcp.auth import scopes, tokens
+from mailmcp.auth import outside, scopes, tokens
 from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
-from mailmcp.errors import Invalid, NotFound
+from mailmcp.errors import Conflict, Invalid, NotFound
 from mailmcp.query import dates
 from mailmcp.store import folders, grants, mailboxes
 from mailmcp.store.grants import Access, Agent
@@ -44,6 +44,32 @@ async def create(
     seconds = _lifetime(site, expires)
     access = await _access(site, scope, mailbox, folder)
     say(await tokens.create(site, name, access.scopes, access.mailbox_ids, access.folders, seconds))
+
+
+@command.command("map")
+@with_site
+async def map_subject(
+    site: Installation,
+    subject: Annotated[str, typer.Argument(help="The `sub` claim of the provider's tokens.")],
+    name: Annotated[str, typer.Option(help="What to call it here. The default is the subject.")] = "",
+    scope: Scopes = None,
+    mailbox: Mailboxes = None,
+    folder: Folders = None,
+    expires: Expires = "never",
+) -> None:
+    """Give access to a user of the outside provider. Nobody else from there gets any."""
+    if not site.settings.oauth_issuer:
+        raise Invalid("No outside provider is set. Set MAILMCP_OAUTH_ISSUER, here and for the server.")
+    if not (subject := subject.strip()):
+        raise Invalid("The subject is empty. Give the `sub` claim of the provider's tokens.")
+    holder = outside.holder(site.settings.oauth_issuer, subject)
+    if mapped := await site.db.read(grants.held_by, "outside", holder):
+        raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}. Revoke that first.")
+    name, seconds = tokens.checked_name(name or subject[: tokens.LONGEST_NAME]), _lifetime(site, expires)
+    access = await _access(site, scope, mailbox, folder)
+    await site.db.write_durably(grants.add, "outside", name, access, holder, seconds)
+    where = ", ".join(mailbox) if mailbox else "all mailboxes"
+    say(f"{name} may now {scopes.in_words(access.scopes)} in {where}.")
 
 
 @command.command("list")

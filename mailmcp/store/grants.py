@@ -55,7 +55,9 @@ _COLUMNS = [grants.c[name] for name in Grant.__dataclass_fields__]
 _LIVE = select(*_COLUMNS).where(IS_LIVE)
 _BY_ID = _LIVE.where(grants.c.id == bindparam("id"))
 _LIVE_IDS = select(grants.c.id).where(IS_LIVE, grants.c.id.in_(bindparam("ids", expanding=True)))
-_BY_HOLDER = _LIVE.where(grants.c.kind == bindparam("kind"), grants.c.holder == bindparam("holder"))
+_BY_HOLDER = _LIVE.order_by(grants.c.created).where(
+    grants.c.kind == bindparam("kind"), grants.c.holder == bindparam("holder")
+)
 
 
 def _grant(row: Row[*tuple[Any, ...]]) -> Grant:
@@ -80,9 +82,8 @@ def live_ids(tx: Tx, ids: Iterable[str]) -> set[str]:
     return {id for batch in in_batches(ids) for id in tx.scalars(_LIVE_IDS, {"ids": batch})}
 
 
-def held_by(tx: Tx, kind: Kind, holder: str) -> Grant | None:
-    row = tx.execute(_BY_HOLDER, {"kind": kind, "holder": holder}).first()
-    return None if row is None else _grant(row)
+def held_by(tx: Tx, kind: Kind, holder: str) -> list[Grant]:
+    return [_grant(row) for row in tx.execute(_BY_HOLDER, {"kind": kind, "holder": holder})]
 
 
 def agents(tx: Tx) -> list[Agent]:

@@ -1,26 +1,41 @@
 """Everything that is served beside /mcp and /healthz."""
 
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from functools import partial
 
-from mailmcp.auth import tokens
+from starlette.routing import BaseRoute, Mount
+from starlette.staticfiles import StaticFiles
+
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
-from mailmcp.store.grants import SCOPES
+from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
+from mailmcp.web import approvals, consent, overview, signin
+from mailmcp.web.oauth import OAuthEndpoints
+from mailmcp.web.pages import Pages
 
 
-def routes(site: Installation, audit: Audit, limits: Limits) -> list[BaseRoute]:
-    async def protected_resource(request: Request) -> Response:
-        return JSONResponse(
-            {
-                "resource": tokens.resource(site),
-                "authorization_servers": [site.settings.public_url],
-                "scopes_supported": SCOPES,
-                "bearer_methods_supported": ["header"],
-            }
-        )
-
-    path = "/.well-known/oauth-protected-resource"
-    return [Route(path, protected_resource), Route(f"{path}/mcp", protected_resource)]
+def routes(site: Installation, audit: Audit, limits: Limits, network: Network = INTERNET) -> list[BaseRoute]:
+    endpoints = OAuthEndpoints(site, limits)
+    page = Pages(site, audit, limits).route
+    authorize = partial(consent.authorize, network)
+    authorization_server = [
+        *endpoints.server_routes(),
+        page("GET", "/authorize", authorize, open_to_all=True),
+        page("POST", "/authorize", authorize),
+    ]
+    return [
+        *endpoints.resource_routes(),
+        *([] if site.settings.oauth_issuer else authorization_server),
+        page("GET", "/sign-in", signin.show, open_to_all=True),
+        page("POST", "/sign-in", signin.submit, open_to_all=True),
+        page("POST", "/sign-out", signin.sign_out),
+        page("GET", "/", overview.show),
+        page("GET", "/activity", overview.activity),
+        page("POST", "/agents/revoke", overview.revoke),
+        page("GET", "/approvals", approvals.show_all),
+        page("POST", "/approvals", approvals.approve_ticked),
+        page("GET", "/approvals/{draft}", approvals.show),
+        page("POST", "/approvals/{draft}", approvals.decide),
+        page("GET", "/approvals/{draft}/files/{part:int}", approvals.download),
+        Mount("/static", StaticFiles(packages=[("mailmcp.web", "static")])),
+    ]

@@ -1,0 +1,105 @@
+"""The owner's password, and the sessions that it opens. No agent's token is worth anything here."""
+
+import asyncio
+import secrets
+import time
+import unicodedata
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+
+from mailmcp.auth.limits import network_of, window_end
+from mailmcp.auth.tokens import digest
+from mailmcp.errors import Invalid, Refused
+from mailmcp.store import audit, facts, rates, sessions
+from mailmcp.store.database import Database
+from mailmcp.store.sql import Tx
+
+PASSWORD = "password"
+SHORTEST_PASSWORD = 10
+LONGEST_PASSWORD = 1000
+SESSION_SECONDS = 30 * 86400
+
+ATTEMPTS = "sign-in"
+ATTEMPT_SECONDS = 15 * 60
+ATTEMPTS_PER_ADDRESS = 10
+ATTEMPTS_IN_ALL = 100
+
+# Argon2id in 19 MiB, so that several attempts at once fit a small server.
+_hasher = PasswordHasher(time_cost=3, memory_cost=19 * 1024, parallelism=1)
+
+
+def _as_typed(password: str) -> bytes:
+    """A phone's keyboard adds a space after a word, and may compose accents in another way."""
+    return unicodedata.normalize("NFKC", password[: LONGEST_PASSWORD + 1]).strip().encode(errors="replace")
+
+
+async def has_password(db: Database) -> bool:
+    return await db.read(facts.get, PASSWORD) is not None
+
+
+async def set_password(db: Database, password: str) -> None:
+    """Also signs every browser out, and lifts a lock-out."""
+    if len(password.strip()) < SHORTEST_PASSWORD or len(password) > LONGEST_PASSWORD:
+        raise Invalid(
+            f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD:,} characters. A few words will do."
+        )
+    hashed = await asyncio.to_thread(_hasher.hash, _as_typed(password))
+
+    def store(tx: Tx) -> None:
+        facts.put(tx, PASSWORD, hashed)
+        sessions.remove_all(tx)
+        rates.forget(tx, ATTEMPTS)
+        audit.write(tx, audit.OWNER, "set_password")
+
+    await db.write_durably(store)
+
+
+async def sign_in(db: Database, password: str, address: str) -> str:
+    """The secret of a new session. Raises Invalid for a wrong password, and Refused after too many."""
+    until = window_end(time.time(), ATTEMPT_SECONDS)
+    mine = f"{ATTEMPTS} {network_of(address)}"
+
+    def may_try(tx: Tx) -> bool:
+        # An address that is shut out adds nothing to the total, or it could shut out the owner too.
+        return (
+            rates.add(tx, until, {mine: 1})[mine] <= ATTEMPTS_PER_ADDRESS
+            and rates.add(tx, until, {ATTEMPTS: 1})[ATTEMPTS] <= ATTEMPTS_IN_ALL
+        )
+
+    # Counted before the check, so that guesses sent side by side get no extra tries.
+    if not await db.write(may_try):
+        minutes = int(until - time.time()) // 60 + 1
+        raise Refused(
+            f"Too many wrong passwords. Try again in {minutes} min, or run `mailmcp password` on the server."
+        )
+    hashed = await db.read(facts.get, PASSWORD)
+    if not hashed or not await asyncio.to_thread(_matches, hashed, password):
+        await db.write(audit.write, audit.VISITOR, "sign_in", target=address, outcome="wrong password")
+        raise Invalid("That is not the password. If it is lost, run `mailmcp password` on the server.")
+    secret = secrets.token_urlsafe(32)
+
+    def open_session(tx: Tx) -> None:
+        if facts.get(tx, PASSWORD) != hashed:
+            raise Invalid("The password has just been changed. Type the new one.")
+        rates.add(tx, until, {mine: -1, ATTEMPTS: -1})
+        sessions.add(tx, digest(secret), SESSION_SECONDS)
+        audit.write(tx, audit.OWNER, "sign_in", target=address)
+
+    await db.write(open_session)
+    return secret
+
+
+def _matches(hashed: str, password: str) -> bool:
+    try:
+        return _hasher.verify(hashed, _as_typed(password))
+    except VerificationError:
+        return False
+
+
+async def is_signed_in(db: Database, secret: str) -> bool:
+    return await db.read(sessions.is_live, digest(secret))
+
+
+async def sign_out(db: Database, secret: str) -> None:
+    await db.write(sessions.remove, digest(secret))

@@ -1,0 +1,52 @@
+"""Where an OAuth client may have its code sent."""
+
+import re
+from typing import NamedTuple
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+# Beside these, an app's scheme is its domain reversed (RFC 8252 7.1), which `javascript:` is not.
+APP_SCHEMES = ("cursor", "vscode", "vscode-insiders")
+LONGEST_URI = 2000
+
+# Narrower than a URL, so that a browser cannot find another host in it than the one the owner is shown.
+_URI = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9.+-]*):"
+    r"(?://(?P<host>[a-z0-9._-]+|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?)?"
+    r"(?P<rest>(?:[/?][\w.~:/?@!$&'()*+,;=%\[\]-]*)?)",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+class Redirect(NamedTuple):
+    scheme: str
+    host: str
+    rest: str
+
+    @property
+    def is_local(self) -> bool:
+        """Any program on the owner's device could be listening there."""
+        return self.host in LOOPBACK or self.scheme != "https"
+
+    @property
+    def place(self) -> str:
+        return self.host if self.scheme in ("http", "https") else f"{self.scheme}:"
+
+
+def parse(uri: str) -> Redirect | None:
+    """None unless it is HTTPS, loopback or an app's own scheme."""
+    found = _URI.fullmatch(uri) if len(uri) <= LONGEST_URI else None
+    if not found or int(found["port"] or 0) > 65535:
+        return None
+    scheme, host = found["scheme"].lower(), (found["host"] or "").lower()
+    allowed = {"https": bool(host), "http": host in LOOPBACK}.get(
+        scheme, scheme in APP_SCHEMES or "." in scheme
+    )
+    return Redirect(scheme, host, found["rest"]) if allowed else None
+
+
+def matches(asked: str, registered: str) -> bool:
+    """Exactly, except that a program on loopback takes whichever port is free (RFC 8252 7.3)."""
+    redirect = parse(asked)
+    if redirect and redirect.host in LOOPBACK:
+        return redirect == parse(registered)
+    return asked == registered

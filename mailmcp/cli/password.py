@@ -1,0 +1,34 @@
+"""`mailmcp password`: the way into the owner's pages."""
+
+import getpass
+import sys
+from typing import Annotated
+
+import typer
+
+from mailmcp.auth import owner
+from mailmcp.cli.site import with_site
+from mailmcp.cli.terminal import can_ask, say
+from mailmcp.errors import Invalid
+from mailmcp.store.installation import Installation
+
+
+@with_site
+async def command(
+    site: Installation,
+    from_stdin: Annotated[
+        bool, typer.Option("--password-stdin", help="Read it from standard input.")
+    ] = False,
+) -> None:
+    """Set the password of the owner's pages. Every browser is signed out; agents stay connected."""
+    if from_stdin or not can_ask():
+        password = sys.stdin.readline(owner.LONGEST_PASSWORD + 2).rstrip("\r\n")
+        if not password:
+            raise Invalid("No password came on standard input. Pipe one in, or run this in a terminal.")
+    else:
+        password = getpass.getpass("New password: ")
+        if getpass.getpass("Once more: ") != password:
+            raise Invalid("The two passwords differ, so nothing changed. Run `mailmcp password` again.")
+    await owner.set_password(site.db, password)
+    url = site.settings.public_url
+    say(f"The password is set. Sign in at {f'{url}/' if url else 'the address that `mailmcp serve` prints.'}")

@@ -1,0 +1,37 @@
+"""Small request bodies, read with a bound since anyone may send one."""
+
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect, Request
+
+from mailmcp.errors import Invalid
+
+LARGEST_BODY = 64 * 1024
+
+
+def address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+async def read_body(request: Request) -> bytes:
+    body = b""
+    try:
+        async for chunk in request.stream():
+            if len(body) + len(chunk) > LARGEST_BODY:
+                raise Invalid(f"This request may be {LARGEST_BODY // 1024} KB at most.")
+            body += chunk
+    except ClientDisconnect:
+        raise Invalid("The request was cut short. Send it again.") from None
+    return body
+
+
+async def read_form(request: Request) -> QueryParams:
+    return QueryParams(parse_qsl((await read_body(request)).decode(errors="replace")))
+
+
+def single_valued(params: QueryParams) -> dict[str, str]:
+    """OAuth allows a parameter once (RFC 6749 3.1): with two, a check and a use could read different ones."""
+    if len(set(params.multi_items())) > len(params):
+        raise Invalid("A parameter is given twice, with different values. Send each once.")
+    return dict(params)

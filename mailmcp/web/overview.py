@@ -1,0 +1,38 @@
+"""The state of the mailboxes, the agents that may call, and what they did."""
+
+from starlette.responses import Response
+
+from mailmcp.auth import tokens
+from mailmcp.errors import NotFound
+from mailmcp.store import audit, folders, grants, mailboxes
+from mailmcp.web.visit import Visit
+
+RECENT = 10
+PAGE = 200
+
+
+async def show(visit: Visit) -> Response:
+    db = visit.site.db
+    every = await db.read(mailboxes.every)
+    return visit.page(
+        "overview",
+        mailboxes=every,
+        folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
+        agents=await db.read(grants.agents),
+        entries=await db.read(audit.newest, RECENT),
+        resource=tokens.resource(visit.site),
+    )
+
+
+async def activity(visit: Visit) -> Response:
+    failed = "failed" in visit.request.query_params
+    entries = await visit.site.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
+    return visit.page("activity", entries=entries, failed=failed)
+
+
+async def revoke(visit: Visit) -> Response:
+    grant_id = visit.form.get("grant", "")
+    if not grant_id.isalnum():
+        raise NotFound("There is no such agent. Open the overview again.")
+    await visit.site.db.write_durably(grants.revoke, grant_id)
+    return visit.redirect("/#agents")

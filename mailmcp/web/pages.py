@@ -1,0 +1,61 @@
+"""What stands before every page: the rate limit, the session, the CSRF check and the error page."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from mailmcp.auth import owner
+from mailmcp.auth.audit import Audit
+from mailmcp.auth.limits import Limits
+from mailmcp.errors import Conflict, MailError, NotFound, Refused, Unavailable
+from mailmcp.store.audit import VISITOR
+from mailmcp.store.installation import Installation
+from mailmcp.web import forms
+from mailmcp.web.visit import Visit
+
+Page = Callable[[Visit], Awaitable[Response]]
+
+STATUSES = {NotFound: 404, Conflict: 409, Refused: 403, Unavailable: 503}
+# Few people type a password, or start to connect an agent, twice a second.
+OPEN_PAGES_PER_MINUTE = 120
+
+
+class Pages:
+    def __init__(self, site: Installation, audit: Audit, limits: Limits) -> None:
+        self._site = site
+        self._audit = audit
+        self._limits = limits
+
+    def route(self, method: str, path: str, page: Page, *, open_to_all: bool = False) -> Route:
+        async def respond(request: Request) -> Response:
+            visit = Visit(self._site, request)
+            try:
+                response = await self._turned_away(visit, path, open_to_all) or await page(visit)
+            except MailError as error:
+                response = visit.problem(status_of(error), str(error))
+            return visit.finish(response)
+
+        return Route(path, respond, methods=[method])
+
+    async def _turned_away(self, visit: Visit, path: str, open_to_all: bool) -> Response | None:
+        request = visit.request
+        visit.signed_in = await owner.is_signed_in(self._site.db, visit.secret)
+        if not visit.signed_in:
+            try:
+                self._limits.check_address(forms.address(request))
+                if open_to_all:
+                    self._limits.check_address(forms.address(request), "pages", OPEN_PAGES_PER_MINUTE)
+            except Refused as error:
+                return visit.problem(429, str(error))
+        if request.method == "POST":
+            visit.form = await forms.read_form(request)
+            if not visit.came_from_our_page():
+                self._audit.record(VISITOR, "post_form", target=path, outcome="refused")
+                raise Refused("This form is out of date, or came from another site. Open the page again.")
+        return None if visit.signed_in or open_to_all else visit.to_sign_in()
+
+
+def status_of(error: MailError) -> int:
+    return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 400)
