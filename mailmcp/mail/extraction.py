@@ -8,7 +8,8 @@ import math
 import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 from mailmcp.errors import Unavailable
 from mailmcp.mime.documents.values import MAX_FILE_BYTES, TOO_LARGE, Document, Picture, unreadable
@@ -19,6 +20,7 @@ MEMORY = 1 << 30
 AT_ONCE = 2
 WAIT_SECONDS = 60
 REMEMBERED = 4
+LARGE_MAIL = 5_000_000
 
 _TOO_SLOW = unreadable("too_large", "Reading the file took too long, and was stopped.")
 _CRASHED = unreadable("too_large", "The file is damaged, or reading it needs more memory than is allowed.")
@@ -29,9 +31,14 @@ class Extraction:
         self._seconds = seconds
         self._memory = memory
         self._slots = asyncio.Semaphore(at_once)
+        self._large = asyncio.Semaphore(1)
         # Paging through a long file reads it once. The key is the content, so only a caller who holds
         # the bytes gets their text, and it cannot be stale.
         self._recent: dict[tuple[str, str, bytes, int], Document] = {}
+
+    def room_for(self, size: int) -> AbstractAsyncContextManager[None]:
+        """Held from before a message is fetched, so that only one large one is in memory at a time."""
+        return _turn(self._large) if size > LARGE_MAIL else nullcontext()
 
     async def read(self, file: File, first_scan: int = 0) -> Document:
         """What `read_document` gives, or a warning about a cap. Cancelling ends the process."""
@@ -41,15 +48,8 @@ class Extraction:
         key = (file.name, file.type, digest.digest(), first_scan)
         if key in self._recent:
             return self._recent[key]
-        try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                await self._slots.acquire()
-        except TimeoutError:
-            raise Unavailable("Too many files are being read now. Call read_attachment again soon.") from None
-        try:
+        async with _turn(self._slots):
             document = await self._run(file, first_scan)
-        finally:
-            self._slots.release()
         if document.text:
             self._recent = dict([*self._recent.items(), (key, document)][-REMEMBERED:])
         return document
@@ -80,6 +80,19 @@ class Extraction:
                 process.kill()
             await process.wait()
         return _CRASHED if process.returncode else _document(output)
+
+
+@asynccontextmanager
+async def _turn(slots: asyncio.Semaphore) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            await slots.acquire()
+    except TimeoutError:
+        raise Unavailable("Too many files are being read now. Call read_attachment again soon.") from None
+    try:
+        yield
+    finally:
+        slots.release()
 
 
 def _document(output: bytes) -> Document:

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from mailmcp.errors import Unavailable
 from mailmcp.mail.extraction import Extraction
 from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.values import File
@@ -69,3 +70,11 @@ async def test_only_so_many_run_at_once_and_the_same_bytes_are_read_once(started
     assert max(process.beside for process in started) <= 1
     assert (await extraction.read(file(b"3"))).text == "3"
     assert len(started) == 4
+
+
+async def test_large_mail_waits_its_turn_and_small_mail_does_not(monkeypatch):
+    monkeypatch.setattr("mailmcp.mail.extraction.WAIT_SECONDS", 0.01)
+    extraction = Extraction()
+    async with extraction.room_for(25_000_000), extraction.room_for(100_000):
+        with pytest.raises(Unavailable, match="again soon"):
+            await extraction.room_for(25_000_000).__aenter__()

@@ -1,0 +1,95 @@
+"""Attached files: their exact bytes, and their text and pictures a page at a time."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import lru_cache
+
+from pydantic import Field, PrivateAttr
+
+from mailmcp.errors import NotFound
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.extraction import Extraction
+from mailmcp.mail.results import PAGE_CHARS, Outside, cut, fitting
+from mailmcp.mime.documents.values import MAX_FILE_BYTES, TOO_LARGE, Picture
+from mailmcp.mime.message import extract
+from mailmcp.mime.values import Attachment, File, Notice
+from mailmcp.store import messages
+from mailmcp.store.grants import READ
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.messages import Message
+from mailmcp.worker import originals
+
+WARNING_CHARS = 2000
+
+
+class AttachmentPage(Outside):
+    name: str
+    type: str
+    size: int
+    uri: str = Field(description="The resource that holds the exact bytes.")
+    warnings: list[Notice]
+    scanned_pages: list[int] | None = Field(description="The pages that this result's images show.")
+    text: str = ""
+    next_cursor: str | None = None
+    _pictures: Sequence[Picture] = PrivateAttr(())
+
+    def pictures(self) -> Sequence[Picture]:
+        return self._pictures
+
+
+async def read_attachment(caller: Caller, attachment: str, cursor: str | None = None) -> AttachmentPage:
+    message, listed = await _find(caller, attachment)
+    handle = message.attachments[listed.part]
+    cursors = caller.cursors("read_attachment", handle)
+    # Text and scanned pages advance side by side, until both have run out.
+    start, first_scan = cursors.read(cursor, [0, 0])
+
+    document, size = TOO_LARGE, listed.size
+    if size <= MAX_FILE_BYTES:
+        extraction = _extraction(asyncio.get_running_loop())
+        async with extraction.room_for(sum(each.size for each in message.content.attachments)):
+            file = await file_of(caller, message, listed.part)
+            document, size = await extraction.read(file, first_scan), len(file.data)
+
+    page = AttachmentPage(
+        name=listed.name,
+        type=listed.type,
+        size=size,
+        uri=f"mail://attachment/{handle}",
+        warnings=fitting(document.warnings, WARNING_CHARS),
+        scanned_pages=[picture.page for picture in document.pictures if picture.page] or None,
+    )
+    page._pictures = document.pictures
+    page.text, more_text = cut(document.text, start, PAGE_CHARS - len(page.as_text()))
+    next_scan = first_scan + len(page.scanned_pages or ())
+    if more_text is not None or next_scan < document.scans:
+        page.next_cursor = cursors.write([start + len(page.text), next_scan])
+    return page
+
+
+async def attached_file(caller: Caller, handle: str) -> tuple[File, Mailbox]:
+    """The exact bytes, and the mailbox that they come from."""
+    message, listed = await _find(caller, handle)
+    return await file_of(caller, message, listed.part), caller.mailbox_by_id(message.mailbox_id)
+
+
+async def file_of(caller: Caller, message: Message, part: str) -> File:
+    """One part of a message that was read through the caller's view."""
+    raw = await originals.fetch(caller.db, caller.mailbox_by_id(message.mailbox_id), message.id)
+    return await asyncio.to_thread(extract, raw, part)
+
+
+async def _find(caller: Caller, handle: str) -> tuple[Message, Attachment]:
+    caller.require(READ)
+    if found := await caller.db.read(messages.with_attachment, caller.view, handle):
+        message, part = found
+        for listed in message.content.attachments:
+            if listed.part == part:
+                return message, listed
+    raise NotFound("There is no such attachment. Call read_message, and pass an `attachment` from it.")
+
+
+@lru_cache(maxsize=1)
+def _extraction(loop: asyncio.AbstractEventLoop) -> Extraction:
+    """One for the replica, since its bounds are on the whole process. Its locks belong to one loop."""
+    return Extraction()

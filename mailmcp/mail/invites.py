@@ -1,0 +1,104 @@
+"""Answering an invitation. The answer is a draft like any other, and goes out under the same policy."""
+
+import asyncio
+import re
+from datetime import datetime
+
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.mail import drafts, replies, search
+from mailmcp.mail.attachments import file_of
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.draft_pages import DraftPage, draft_page
+from mailmcp.mail.enclosures import Gathering
+from mailmcp.mail.reading import find_message
+from mailmcp.mime import calendar
+from mailmcp.mime.values import Address, Invite
+from mailmcp.store import messages
+from mailmcp.store.grants import READ
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.messages import Message
+from mailmcp.store.wording import Wording
+
+# How many of the sender's newest messages are looked through for an update.
+LATEST = 200
+
+_WORDS = {
+    "accept": ("Accepted", "I accept"),
+    "tentative": ("Tentative", "I tentatively accept"),
+    "decline": ("Declined", "I decline"),
+}
+
+
+async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
+    caller.require(READ)
+    found = await find_message(caller, message)
+    own = caller.mailbox_by_id(found.mailbox_id)
+    drafts.check_writable(own)
+    invite = found.content.invite
+    if invite is None:
+        raise Invalid("This message holds no invitation. To answer it, call create_draft with mode reply.")
+    data = (await file_of(caller, found, invite.part)).data
+
+    # The organiser's calendar knows me by the address that it invited, which need not be in the headers.
+    identities = own.config.identities
+    invited = await asyncio.to_thread(calendar.invited, data)
+    mine = {address: me for address in invited if (me := replies.identity_for(identities, address))}
+    usual = replies.written_to(identities, found.content)
+    address = usual.address if usual.address.lower() in mine or not mine else next(iter(mine))
+    identity = mine.get(address.lower(), usual)
+    reply = await asyncio.to_thread(calendar.reply, data, Address(identity.name, address), answer)
+
+    to = replies.usable([invite.organizer] if invite.organizer else [])
+    if not to:
+        raise Invalid("The organizer has no mail address. Call create_draft with mode reply instead.")
+    if replies.identity_for(identities, to[0].address):
+        raise Invalid("This mailbox is the event's organizer, so there is nobody to answer.")
+    await _check_current(caller, own, found, invite)
+
+    gathering = Gathering(caller)
+    label, sentence = _WORDS[answer]
+    when = f" for {invite.start}" if invite.start else ""
+    wording = Wording(
+        **drafts.signed_by(identity),
+        to=to,
+        subject=f"{label}: {invite.title or found.content.subject}",
+        body=f"{sentence} the invitation{when}.",
+        calendar=await gathering.add(reply),
+        in_reply_to=found.content.message_id,
+        references=found.content.references,
+        source=own.id,
+        answers=found.id,
+    )
+    draft = await caller.db.write(drafts.add, own.id, caller.grant, wording, gathering.data)
+    return draft_page(caller, draft)
+
+
+async def _check_current(caller: Caller, own: Mailbox, message: Message, invite: Invite) -> None:
+    """Calendars ignore an answer to an earlier version, so the owner would only seem to have answered."""
+    # Updates seldom refer to the mail that they replace, so the thread is not enough.
+    ids = (await caller.db.read(messages.thread_ids, caller.view, message.thread))[:LATEST]
+    if message.content.sender and (sender := re.sub(r'["\\*]', "", message.content.sender.address)):
+        ids += await search.matching(caller, own, f'from:"{sender[:254]}" in:anywhere', LATEST)
+    later = [number for number in ids if number > message.id]
+    for other in await caller.db.read(messages.by_ids, caller.view, later):
+        update = other.content.invite
+        if not update or not _same_event(update, invite):
+            continue
+        if update.method == "CANCEL" and update.sequence >= invite.sequence:
+            raise Conflict(f"The organizer has cancelled this event. Call read_message with {other.handle}.")
+        if update.method == "REQUEST" and update.sequence > invite.sequence:
+            raise Conflict(
+                f"The organizer has changed this event since. Call read_message with {other.handle}, "
+                "and answer that one."
+            )
+
+
+def _same_event(update: Invite, invite: Invite) -> bool:
+    def key(each: Invite) -> tuple[str, str]:
+        return each.uid, each.organizer.address.lower() if each.organizer else ""
+
+    def occurrence(each: Invite) -> datetime | None:
+        return datetime.fromisoformat(each.occurrence) if each.occurrence else None
+
+    whole_series_cancelled = update.method == "CANCEL" and not update.occurrence
+    return key(update) == key(invite) and (whole_series_cancelled or occurrence(update) == occurrence(invite))
