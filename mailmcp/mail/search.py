@@ -141,11 +141,6 @@ async def matching(caller: Caller, mailbox: Mailbox, query: str, limit: int) -> 
     return await caller.db.read(search.ids, caller.view.only(mailbox), _parse(caller, query), limit)
 
 
-async def folders_named(caller: Caller, mailbox: Mailbox, query: str) -> list[Folder]:
-    """The folders that a query asks for with `in:` or `label:`; all of them for `in:anywhere`."""
-    return await caller.db.read(search.folders_asked_for, caller.view.only(mailbox), _parse(caller, query))
-
-
 def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None:
     """Why the mirror may lack mail that the provider has."""
     reasons = []

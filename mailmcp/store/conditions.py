@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, false, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Integer, and_, exists, false, literal_column, or_, select, true, tuple_
 
 from mailmcp.errors import NotFound
 from mailmcp.query import tokens, tree
@@ -22,14 +22,20 @@ SET_ASIDE = ("junk", "trash", "drafts")
 Condition = ColumnElement[bool]
 
 _PLACED = placements.alias("placed")
+_ONE = literal_column("1", Integer)
+
+
+def any_row(column: Any, *where: Condition) -> Condition:
+    """EXISTS, asked anew for each message. Given the real one, a planner may read whole folders first."""
+    found = select(column).where(*where).correlate_except(column.table).limit(_ONE)
+    return found.scalar_subquery().is_not(None)
 
 
 def placed_in(among: Collection[Folder], message: Any = messages) -> Condition:
     if not among:
         return false()
-    where = (_PLACED.c.message_id == message.c.id, _PLACED.c.folder_id.in_([folder.id for folder in among]))
-    # With `SELECT *` no index covers this, and SQLite reads the whole folder for each message.
-    return exists(_PLACED.c.message_id).where(*where).correlate_except(_PLACED)
+    placed = _PLACED.c
+    return any_row(placed.uid, placed.message_id == message.c.id, placed.folder_id.in_([f.id for f in among]))
 
 
 def kept_in(chosen: list[Folder], every: list[Folder], message: Any = messages) -> Condition:
@@ -40,6 +46,11 @@ def kept_in(chosen: list[Folder], every: list[Folder], message: Any = messages) 
         return plainly
     others = [folder for folder in every if folder not in chosen]
     return or_(plainly, and_(placed_in(merged, message), ~placed_in(others, message)))
+
+
+def first_id(seconds: int) -> int:
+    """The lowest id that a message of this date can have."""
+    return min(max(seconds, 0), 2**33 - 1) << 30
 
 
 def own_addresses(view: View) -> list[tuple[int, str]]:
@@ -58,13 +69,13 @@ class Conditions:
         query = self._with_addresses(query)
         # All of these must hold.
         self.parts = list(query.parts if isinstance(query, And) else [query])
-        self.asked_for = [
+        asked_for = [
             folder
             for leaf, wanted in tree.leaves(query)
             if wanted and isinstance(leaf, tree.Folder | Label)
             for folder in self.named(leaf)
         ]
-        self.searched = [f for f in self.folders if f.role not in SET_ASIDE or f in self.asked_for]
+        self.searched = [f for f in self.folders if f.role not in SET_ASIDE or f in asked_for]
 
     def in_reach(self) -> Condition:
         return and_(views.visible(self.view), kept_in(self.searched, self.folders))
@@ -97,8 +108,7 @@ class Conditions:
             case Label():
                 return or_(placed_in(self.named(node)), self._labelled(node.name))
             case Bound("after" | "before" as kind, seconds):
-                first = min(max(seconds, 0), 2**33 - 1) << 30
-                return key >= first if kind == "after" else key < first
+                return key >= first_id(seconds) if kind == "after" else key < first_id(seconds)
             case Bound(kind, size):
                 return messages.c.size > size if kind == "larger" else messages.c.size < size
             case Is("unanswered"):
@@ -147,7 +157,8 @@ class Conditions:
     def _awaiting(self) -> Condition:
         """My mail to someone else that ends its thread. An out-of-office reply is no answer."""
         other, recipient = messages.alias(), appearances.alias()
-        to_another = exists().where(
+        to_another = any_row(
+            recipient.c.field,
             recipient.c.message_id == messages.c.id,
             recipient.c.field != "from",
             recipient.c.person_id.not_in(self._me),
@@ -162,8 +173,9 @@ class Conditions:
 
     def _in_thread(self, other: Any, *conditions: Condition) -> Condition:
         kept = [folder for folder in self.folders if folder.role not in SET_ASIDE]
-        same = and_(other.c.thread == messages.c.thread, other.c.mailbox_id == messages.c.mailbox_id)
-        return exists().where(same, *conditions, kept_in(kept, self.folders, other))
+        return any_row(
+            other.c.id, other.c.thread == messages.c.thread, *conditions, kept_in(kept, self.folders, other)
+        )
 
     def _mine(self, message: Any) -> Condition:
         sent = [folder for folder in self.folders if folder.role == "sent"]
@@ -175,7 +187,7 @@ class Conditions:
     def _names_me(self, message: Any, field: str) -> Condition:
         named = appearances.alias()
         where = (named.c.message_id == message.c.id, named.c.field == field, named.c.person_id.in_(self._me))
-        return exists().where(*where).correlate_except(named)
+        return any_row(named.c.field, *where)
 
     @cached_property
     def _me(self) -> Any:

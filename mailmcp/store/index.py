@@ -3,13 +3,17 @@
 import zlib
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select, text
 
 from mailmcp.query import folding, tokens
 from mailmcp.query.tokens import Document
 from mailmcp.store.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.tables.index import appearances, documents, people, words
 from mailmcp.store.tables.mirror import messages
+
+_DOUBLED = text(
+    "SELECT pg_relation_size(oid) / 8192 > 2 * relpages + 8 FROM pg_class WHERE oid = 'messages'::regclass"
+)
 
 
 def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
@@ -24,6 +28,8 @@ def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
     if is_sqlite(tx):
         tx.execute(insert(words), [{"rowid": id, "terms": d.terms} for id, d in by_id.items()])
     _add_people(tx, by_id)
+    if not is_sqlite(tx):
+        _keep_statistics(tx)
 
 
 def remove(tx: Tx, message_ids: Iterable[int]) -> None:
@@ -68,6 +74,14 @@ def drift(tx: Tx) -> list[str]:
         faults["deleted messages are still indexed"] = indexed & ~words.c.rowid.in_(select(messages.c.id))
     counts = {fault: tx.scalar(select(func.count()).where(found)) for fault, found in faults.items()}
     return [f"{count} {fault}" for fault, count in counts.items() if count]
+
+
+def _keep_statistics(tx: Tx) -> None:
+    """Autovacuum comes once a minute. A first sync outgrows its figures sooner, and reads get bad plans."""
+    if tx.scalar(_DOUBLED):
+        tx.execute(
+            text("ANALYZE (SKIP_LOCKED) messages, placements, people, appearances, documents (message_id)")
+        )
 
 
 def _stored(tx: Tx, document: Document) -> str | bytes:

@@ -24,17 +24,17 @@ def only_words(node: Node) -> bool:
 
 def matches(tx: Tx, node: Node) -> Select[Any]:
     """The ids of the messages that match, as the column `id`."""
+    stored = documents.alias()
     if is_sqlite(tx):
-        stored = documents.alias()
         found = select(words.c.rowid.label("id")).where(words.c.words.op("MATCH")(_fts5(node)))
         if has_phrase(node):
             in_order = select(stored.c.message_id).where(stored.c.message_id == words.c.rowid)
             found = found.where(in_order.where(holds(tx, node, stored.c.terms)).exists())
         return found
-    stored = documents.alias()
     indexed = func.term_vector(stored.c.terms).bool_op("@@")(cast(literal(_tsquery(node), Text), TSQUERY))
     in_place = holds(tx, node, stored.c.terms) if has_phrase(node) else true()
-    return select(stored.c.message_id.label("id")).where(indexed, in_place)
+    # OFFSET keeps the planner from folding this into the outer query, where it may skip the index.
+    return select(stored.c.message_id.label("id")).where(indexed, in_place).offset(0)
 
 
 def holds(tx: Tx, node: Node, terms: ColumnElement[Any]) -> ColumnElement[bool]:
@@ -49,6 +49,11 @@ def holds(tx: Tx, node: Node, terms: ColumnElement[Any]) -> ColumnElement[bool]:
         tx.connection.create_function("holds", 2, _holds)
         tx.info["holds"] = True
     return func.holds(terms, phrase.encode(), type_=Boolean)
+
+
+def is_ordered(tx: Tx, node: Node) -> bool:
+    """Whether the index can give the newest matches without reading all. GIN never can."""
+    return is_sqlite(tx) and not any(isinstance(leaf, Words) and leaf.prefix for leaf, _ in leaves(node))
 
 
 def has_phrase(node: Node) -> bool:

@@ -7,12 +7,12 @@ neither database's planner can do without knowing how common a word is.
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, bindparam, cast, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, Text, and_, bindparam, cast, func, select, tuple_
 
 from mailmcp.query import tree
-from mailmcp.query.tree import And, Node
+from mailmcp.query.tree import And, Bound, Node
 from mailmcp.store import matching
-from mailmcp.store.conditions import Conditions
+from mailmcp.store.conditions import Conditions, any_row, first_id
 from mailmcp.store.folders import Folder
 from mailmcp.store.sql import Tx, is_sqlite
 from mailmcp.store.tables.index import documents
@@ -21,8 +21,8 @@ from mailmcp.store.views import View
 
 NEWEST = 2**63 - 1
 
-# PostgreSQL reads this many of the newest documents per wanted result before it asks the index.
-WINDOW = 6
+# How many of the newest messages are tried for each wanted result, before an unordered index is asked.
+WINDOWS = (5, 25)
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,6 @@ def ids(tx: Tx, view: View, query: Node, limit: int) -> list[int]:
     return _newest(Conditions(tx, view, query), limit, NEWEST)
 
 
-def folders_asked_for(tx: Tx, view: View, query: Node) -> list[Folder]:
-    return Conditions(tx, view, query).asked_for
-
-
 def matched(conditions: Conditions, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Every message that matches, in no order."""
     words, others = _split(conditions.parts)
@@ -102,34 +98,41 @@ def _split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
 def _newest(conditions: Conditions, limit: int, before: int) -> list[int]:
     tx = conditions.tx
     words, others = _split(conditions.parts)
+    ends = [first_id(part.value) for part in others if isinstance(part, Bound) and part.kind == "before"]
+    before = min([before, *ends])
 
-    def scan(source: Select[Any] | None, before: int, limit: int) -> list[int]:
-        """Join the ids that `source` gives, in its order, to the messages that pass the other conditions."""
-        key: ColumnElement[Any] = messages.c.id
-        found = select(messages.c.id)
-        if source is not None:
-            key = source.subquery().c.id
-            found = found.where(key == messages.c.id)
-        found = found.where(
-            key < before, *(conditions.of(part, key) for part in others), conditions.in_reach()
-        )
-        return list(tx.scalars(found.order_by(key.desc()).limit(limit)))
+    def scan(source: Select[Any] | None) -> list[int]:
+        return list(tx.scalars(_passing(conditions, others, source, before).limit(limit)))
 
-    if not is_sqlite(tx) and words:
-        # GIN gives no order, so it reads every match of a common word. But then the newest few will do.
-        found: list[int] = []
-        for window in (WINDOW * limit, 5 * WINDOW * limit) if limit <= 200 else ():
-            found = scan(_recent(tx, words, before, window), before, limit)
+    if words is None:
+        return scan(_folder_source(conditions, others))
+    if not matching.is_ordered(tx, words) and limit <= 200:
+        # The index would read every match of a common word, when the newest mail already fills the page.
+        for window in WINDOWS:
+            found = scan(_recent(tx, words, before, window * limit))
             if len(found) == limit:
                 return found
-            if len(found) * 5 < limit:
+            if len(found) * WINDOWS[-1] < limit * window:
                 break
-    if words:
-        return scan(matching.matches(tx, words), before, limit)
-    folder = next((part for part in others if isinstance(part, tree.Folder)), None)
-    if is_sqlite(tx) and folder and folder.name.casefold() != tree.ANYWHERE:
-        return scan(_placed(conditions.named(folder)), before, limit)
-    return scan(None, before, limit)
+    return scan(matching.matches(tx, words))
+
+
+def _passing(
+    conditions: Conditions, parts: list[Node], source: Select[Any] | None, before: int
+) -> Select[Any]:
+    """The ids of `source`, or else of all messages, that meet the conditions; newest first."""
+    key: ColumnElement[Any] = messages.c.id
+    if source is not None:
+        if not is_sqlite(conditions.tx):
+            source = source.order_by(source.selected_columns.id.desc())
+        key = source.subquery().c.id
+    passes = and_(*(conditions.of(part, key) for part in parts), conditions.in_reach())
+    if source is not None:
+        passes = and_(messages.c.id == key, passes)
+        if not is_sqlite(conditions.tx):
+            # Given a join, PostgreSQL reads all messages in order, hoping to meet the matches early.
+            passes = any_row(messages.c.id, passes)
+    return select(key).where(key < before, passes).order_by(key.desc())
 
 
 def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
@@ -138,11 +141,18 @@ def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
     return select(recent.c.message_id.label("id")).where(matching.holds(tx, words, recent.c.terms))
 
 
-def _placed(among: list[Folder]) -> Select[Any]:
-    """Each message of some folders once. With DISTINCT, SQLite would read them all before the first."""
+def _folder_source(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
+    """Each message of the folder that the query requires, as its mail may be few and old."""
+    required = [part for part in parts if isinstance(part, tree.Folder)]
+    if not required or required[0].name.casefold() == tree.ANYWHERE:
+        return None
+    folder_ids = [folder.id for folder in conditions.named(required[0])]
+    if len(folder_ids) > 1 and not is_sqlite(conditions.tx):
+        return None  # PostgreSQL would sort all their messages first
+    # With DISTINCT, SQLite would read the whole folder before the first row.
     one, twin = placements.alias(), placements.alias()
-    folder_ids = [folder.id for folder in among]
-    repeated = exists(twin.c.uid).where(
+    repeated = any_row(
+        twin.c.uid,
         twin.c.message_id == one.c.message_id,
         twin.c.folder_id.in_(folder_ids),
         tuple_(twin.c.folder_id, twin.c.uid) < tuple_(one.c.folder_id, one.c.uid),
