@@ -48,6 +48,7 @@ class Body:
         self._omitted = omitted
         self._budget = MAX_SOURCE
         self._parts = 0
+        self._calendars_seen: set[bytes] = set()
         self._read(tree.root, _Place())
         self.text = "\n\n".join(self.texts)
         if len(self.text) > MAX_TEXT:
@@ -108,6 +109,9 @@ class Body:
             self.exceeded.add(f"more than {MAX_SOURCE >> 20} MB of text parts")
         elif not whole:
             self.damaged.append(place.prefix + part.section)
+        if not place.prefix and size <= self._budget and (inside := packed.uuencoded(part, data)):
+            self._read(inside.root, replace(place, prefix=f"{part.section}/"))
+            return
         self._budget -= size
         charset = part.parameters.get("charset", "")
         if part.type == "text/html":
@@ -165,8 +169,10 @@ class Body:
             self.damaged.append(section)
         inside = packed.unpack(part, data) if place.prefix.count("/") < packed.MAX_PACKING else None
         if kind in ("text/calendar", "application/ics") and not place.forwarded:
-            if any(data.split() == earlier.split() for _, earlier in self.calendars):
+            lines = data.replace(b"\r", b"").strip()
+            if lines in self._calendars_seen:
                 return  # Google sends an invitation twice
+            self._calendars_seen.add(lines)
             if len(self.calendars) < MAX_CALENDARS:
                 self.calendars.append((section, data))
         if inside is None or inside.damaged or part.type in MESSAGE_TYPES:

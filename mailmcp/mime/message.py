@@ -22,7 +22,7 @@ from mailmcp.mime.verdicts import read_verdicts
 from mailmcp.mime.warnings import find_warnings
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
-VERSION = 3
+VERSION = 1
 
 MAX_SUBJECT = 2_000
 
@@ -79,7 +79,7 @@ def extract(raw: bytes, part: str) -> File:
             charset = found.parameters.get("charset", "")
             labelled = f"; charset={charset}" if re.fullmatch(r"[\w.:-]{1,40}", charset, re.ASCII) else ""
             return File(name, file_type(found, name) + labelled, data)
-        tree = packed.unpack(found, data)
+        tree = packed.unpack(found, data) or packed.uuencoded(found, data)
     raise NotFound("The message has no such attachment. Call read_message to list its attachments.")
 
 

@@ -1,6 +1,8 @@
-"""Parts that hold other parts where IMAP sees none: winmail.dat, opaque S/MIME and encoded mail."""
+"""Parts that hold other parts where IMAP sees none: winmail.dat, opaque S/MIME, encoded mail and files."""
 
-from mailmcp.mime import parts, tnef
+import re
+
+from mailmcp.mime import charsets, parts, tnef
 from mailmcp.mime.headers import Headers
 from mailmcp.mime.parts import Part, Tree
 
@@ -8,6 +10,7 @@ MAX_PACKING = 3
 
 _SIGNED_DATA = bytes.fromhex("06092a864886f70d010702")
 _DATA = bytes.fromhex("06092a864886f70d010701")
+_UUENCODED = re.compile(rb"^begin [0-7]{3,4} ([^\r\n]{1,255})\r?\n(?:[ -`]*+\r?\n)++end\r?$", re.MULTILINE)
 
 
 def is_smime(part: Part) -> bool:
@@ -25,6 +28,25 @@ def unpack(part: Part, data: bytes) -> Tree | None:
     return None
 
 
+def uuencoded(part: Part, data: bytes) -> Tree | None:
+    """A plain text and the files pasted into it, as scripts that pipe to mail(1) still send them."""
+    if part.type != "text/plain" or b"begin " not in data:
+        return None
+    text, *rest = _UUENCODED.split(data, parts.MAX_PARTS)
+    if not rest:
+        return None
+    text = b"".join([text, *rest[1::2]])
+    root = Part(b"", "", Headers(), "multipart/mixed", {}, 0)
+    root.children.append(Part(text, "0", Headers(), part.type, part.parameters | {"name": ""}, 0, len(text)))
+    for number, found in zip(range(1, parts.MAX_PARTS + 1), _UUENCODED.finditer(data), strict=False):
+        root.children.append(_file(number, charsets.decode(found[1]), parts.uudecode(found[0])[0]))
+    return Tree(root, set())
+
+
+def _file(number: int, name: str, data: bytes) -> Part:
+    return Part(data, str(number), Headers(), "application/octet-stream", {"name": name}, 0, len(data))
+
+
 def _winmail(data: bytes) -> Tree | None:
     winmail = tnef.read_winmail(data)
     root = Part(b"", "", Headers(), "multipart/mixed", {}, 0)
@@ -33,8 +55,7 @@ def _winmail(data: bytes) -> Tree | None:
         root.children.append(Part(body, "0", Headers(), kind, {"charset": "utf-8"}, 0, len(body)))
     for number, file in enumerate(winmail.files, 1):
         if file.data:
-            kind, named = "application/octet-stream", {"name": file.name}
-            root.children.append(Part(file.data, str(number), Headers(), kind, named, 0, len(file.data)))
+            root.children.append(_file(number, file.name, file.data))
     return Tree(root, set(), damaged=not winmail.whole) if root.children or not winmail.whole else None
 
 

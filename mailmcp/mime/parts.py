@@ -19,7 +19,7 @@ MAX_HEADERS = 2 * 1024 * 1024  # of all parts together
 MESSAGE_TYPES = ("message/rfc822", "message/global")
 
 _CHUNK = 1 << 20
-_TYPE = re.compile(r"[\s\"]*([\w.+!#$&^-]{1,60})\s*/\s*([\w.+!#$&^-]{1,100})", re.ASCII)
+_TYPE = re.compile(r"[\s\"]*([\w.+!#$&^-]{1,60})\s*/\s*([\w.+!#$&^*-]{1,100})", re.ASCII)
 _FIELD_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:[!-9;-~]{1,200}[ \t]{0,20}:|>?From )")
 _KNOWN_FIELD = re.compile(rb"^(?:content-type|from|subject|received) ?:", re.IGNORECASE | re.MULTILINE)
 _WORDS = re.compile(rb"\s*+(?:[^\s=]{1,30}+ ){2}\S")  # a gateway decoded the body and left the label
@@ -54,15 +54,14 @@ class Part:
         """The body, or its first `at_most` encoded bytes, and whether it decoded without loss."""
         end = self.end if at_most is None else min(self.end, self.start + at_most)
         encoding = self.encoding
-        if encoding == "base64" and not (
-            self.type[:5] == "text/" and _WORDS.match(self.raw, self.start, end)
-        ):
+        mislabelled = self.type.startswith("text/") and _WORDS.match(self.raw, self.start, end)
+        if encoding == "base64" and not mislabelled:
             return _base64(self.raw, self.start, end)
         if encoding.replace(" ", "-") == "quoted-printable":
             # Relays pad lines, which would hide a soft line break (RFC 2045 6.7, rule 3).
             return binascii.a2b_qp(re.sub(rb"=[ \t]++(?=\r?\n)", b"=", self.raw[self.start : end])), True
         if "uue" in encoding:
-            return _uudecode(self.raw[self.start : end])
+            return uudecode(self.raw[self.start : end])
         return self.raw[self.start : end], True
 
 
@@ -218,7 +217,7 @@ def _damaged_base64(data: bytes) -> tuple[bytes, bool]:
     return decode_base64(data[: footer.start()] if footer else data)
 
 
-def _uudecode(data: bytes) -> tuple[bytes, bool]:
+def uudecode(data: bytes) -> tuple[bytes, bool]:
     begin = re.search(rb"^begin [0-7]{3,4} .*\n", data, re.MULTILINE)
     out = io.BytesIO()
     for line in io.BytesIO(data[begin.end() :] if begin else data):

@@ -238,6 +238,18 @@ def test_encrypted_mail_says_so(raw):
     assert codes(read_message(raw)) == ["encrypted"]
 
 
+def test_a_file_pasted_into_the_text_by_uuencode_becomes_an_attachment():
+    raw = part(b"Today's figures\nbegin 644 a.csv\n" + binascii.b2a_uu(b"a,b") + b"`\nend\nBye")
+    content = read_message(raw)
+    assert (content.text, listed(content)) == ("Today's figures\n\nBye", [("1/1", "a.csv")])
+    assert extract(raw, "1/1") == File("a.csv", "text/csv", b"a,b")
+
+
+def test_a_multipart_of_an_unknown_kind_is_read_as_mixed():
+    content = read_message(multipart(part("Text"), file(b"x", "a.bin"), kind="*"))
+    assert (content.text, listed(content)) == ("Text", [("2", "a.bin")])
+
+
 def winmail(*attributes):
     blocks = (struct.pack("<BHHI", 1, name, 0, len(value)) + value + b"\0\0" for name, value in attributes)
     return b"\x78\x9f\x3e\x22\0\0" + b"".join(blocks)

@@ -96,7 +96,7 @@ def test_a_bounce_with_a_pathological_type_is_read():
     assert read_message(raw).text == "End"
 
 
-@pytest.mark.parametrize("unit", ["> x\n", " ", "From: a\n", "wrote:\n", "-", "[", "\u200d"])
+@pytest.mark.parametrize("unit", ["> x\n", " ", "From: a\n", "wrote:\n", "begin 644 A\n", "-", "[", "\u200d"])
 def test_pathological_replies_are_read(unit):
     content = read_message(part(f"Start\n{unit * (500_000 // len(unit))}\n> a\n> b", subject="Re: x"))
     assert content.text.startswith("Start") and not content.warnings
