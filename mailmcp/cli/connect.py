@@ -92,7 +92,7 @@ HOSTS: dict[str, Callable[[str, bool], str]] = {
 IN_THE_CLOUD = ("claude-desktop", "claude.ai", "chatgpt")
 
 
-def _host(typed: list[str]) -> str:
+def named_host(typed: list[str]) -> str:
     def letters(name: str) -> str:
         return re.sub("[^a-z]", "", name.lower()).replace("visualstudio", "vs")
 
@@ -113,7 +113,7 @@ async def command(
     ] = 8080,
 ) -> None:
     """Print the set-up for an MCP host."""
-    host, settings = _host(client or []), site.settings
+    host, settings = named_host(client or []), site.settings
     url = f"{settings.public_url or f'http://127.0.0.1:{port}'}/mcp"
     is_public = url.startswith("https://") and urlsplit(url).hostname not in LOOPBACK
     if host == "claude-desktop" and not is_public:

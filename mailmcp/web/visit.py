@@ -14,15 +14,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from mailmcp.auth import owner, scopes
+from mailmcp.mime.clean import clean
 from mailmcp.store.installation import Installation
 
 POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'"
-
-# Controls, overrides, tags and variation selectors. Scripts and emoji need a joiner or two, never a run.
-_UNSEEN = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u206f\ufe00-\ufe0d\ufeff\U000e0000-\U000e0fff]"
-    r"|(?<=[\xad\u200c-\u200f\ufe0e\ufe0f]{2})[\xad\u200c-\u200f\ufe0e\ufe0f]"
-)
 
 
 def _with_commands(text: str) -> Markup:
@@ -32,7 +27,14 @@ def _with_commands(text: str) -> Markup:
 
 def _visible(text: str) -> Markup:
     """What a browser would hide or reorder is spelled out: it could carry data past the owner's eyes."""
-    return Markup(_UNSEEN.sub(lambda found: f"<mark>U+{ord(found[0]):04X}</mark>", escape(text)))
+
+    def spelled(run: re.Match[str]) -> str:
+        if clean(run[0]) == run[0]:
+            return run[0]
+        return "".join(c if clean(c) else f"<mark>U+{ord(c):04X}</mark>" for c in run[0])
+
+    # Whole runs, since a joiner is needed in some words and is suspect in others.
+    return Markup(re.sub(r"[^\t\n -~]+", spelled, escape(text)))
 
 
 _templates = jinja2.Environment(

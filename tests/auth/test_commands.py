@@ -1,0 +1,95 @@
+import json
+import time
+import tomllib
+
+import pytest
+
+from mailmcp.auth import owner, tokens
+from mailmcp.cli import connect
+from mailmcp.errors import Invalid
+from mailmcp.store import audit, mailboxes
+from mailmcp.store.audit import Entry
+from mailmcp.store.config import MailboxConfig
+from tests.terminal import Terminal
+
+URL = "https://mail.example.com/mcp"
+
+
+async def test_a_token_is_created_listed_and_revoked(site, cli):
+    await site.db.write(mailboxes.add, "me@example.com", MailboxConfig(identities=[], imap="", user=""), "")
+    limits = [
+        "--scope",
+        "Read, send",
+        "--mailbox",
+        "ME@example.com",
+        "--folder",
+        "Bills",
+        "--expires",
+        "90 days",
+    ]
+    made = cli("token", "create", "My laptop", *limits)
+    assert "No folder is called 'Bills' yet" in made.stderr
+    grant = await tokens.verify(site, made.stdout.removesuffix("\n"))
+    assert 89 < (grant.expires - time.time()) / 86400 <= 90
+
+    [listed] = json.loads(cli("token", "list", "--json").stdout)
+    assert listed["scopes"] == ["mail:read", "mail:send"]
+    assert (listed["mailboxes"], listed["folders"]) == (["me@example.com"], ["Bills"])
+    assert cli("token", "revoke", "my  LAPTOP").stdout == "Revoked My laptop.\n"
+    assert "No agent is called" in cli("token", "revoke", "My laptop", status=1).stderr
+
+
+def test_an_expiry_is_a_length_or_a_date_in_the_future(cli):
+    assert "not in the future" in cli("token", "create", "a", "--expires", "2020-01-31", status=1).stderr
+    cli("token", "create", "a", "--expires", "2099-01-31")
+    assert "2099-01-31 00:00" in cli("token", "list").stdout
+
+
+async def test_the_password_comes_from_a_pipe_or_is_typed_twice_unseen(db, cli):
+    assert "10 to 1,000 characters" in cli("password", stdin="short\n", status=1).stderr
+    assert not await owner.has_password(db)
+    cli("password", "--password-stdin", stdin="from a long pipe\n")
+    assert await owner.sign_in(db, "from a long pipe", "192.0.2.1")
+
+    with Terminal("password") as terminal:
+        for prompt in ("New password", "Once more"):
+            terminal.expect(prompt)
+            terminal.type("typed by hand")
+        assert terminal.finish() == 0 and "by hand" not in terminal.screen
+    assert await owner.sign_in(db, "typed by hand", "192.0.2.1")
+
+
+async def test_the_audit_log_is_filtered_and_printed(db, cli):
+    now = time.time()
+    calls = [Entry(now - age, "agent", "send_draft", "", f"dft_{age}", "refused") for age in (9000, 60, 30)]
+    await db.write(audit.add, [*calls, Entry(now, "owner", "approve")])
+    found = json.loads(cli("audit", "--action", "Send draft", "--since", "2h", "--failed", "--json").stdout)
+    assert [entry["target"] for entry in found] == ["dft_30", "dft_60"]
+    shown = cli("audit", "--limit", "1")
+    assert "approve" in shown.stdout and "send_draft" not in shown.stdout and "older entries" in shown.stderr
+
+
+def test_a_host_is_named_as_people_spell_it():
+    typed = [["Claude", "Code"], ["claude_ai"], ["Visual Studio Code"], ["VS-Code"], ["ChatGPT"]]
+    assert list(map(connect.named_host, typed)) == ["claude-code", "claude.ai", "vscode", "vscode", "chatgpt"]
+    with pytest.raises(Invalid, match=r"hosts: claude-code, claude-desktop, claude\.ai\."):
+        connect.named_host(["claude"])
+
+
+@pytest.mark.parametrize("token", [False, True])
+def test_each_set_up_parses_and_names_the_server(token):
+    texts = {host: write(URL, token) for host, write in connect.HOSTS.items()}
+    assert all(URL in text for text in texts.values())
+    cursor = json.loads(texts["cursor"].split("\n\n")[1])["mcpServers"]["mail"]
+    vscode = json.loads(texts["vscode"].split("\n\n")[1])["servers"]["mail"]
+    codex = tomllib.loads(texts["codex"].split("\n\n")[1])["mcp_servers"]["mail"]
+    assert cursor["url"] == vscode["url"] == codex["url"] == URL
+    assert ("headers" in cursor) == ("headers" in vscode) == ("bearer_token_env_var" in codex) == token
+
+
+def test_a_hosted_agent_needs_a_public_address_and_a_password(cli, environment):
+    assert "MAILMCP_PUBLIC_URL" in cli("connect", "chatgpt", status=1).stderr
+    printed = cli("connect", "claude.ai", MAILMCP_PUBLIC_URL="mail.example.com").stdout
+    assert URL in printed and "mailmcp password" in printed
+    local = json.loads(cli("connect", "claude", "desktop").stdout.split("\n\n")[1])["mcpServers"]["mail"]
+    assert (local["args"][-1], local["env"]) == ("stdio", {"MAILMCP_HOME": environment["MAILMCP_HOME"]})

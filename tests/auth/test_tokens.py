@@ -1,0 +1,109 @@
+import dataclasses
+import time
+
+import jwt
+import pytest
+
+from mailmcp.auth import scopes, tokens
+from mailmcp.auth.errors import BadToken
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.settings import new_key
+from mailmcp.store import grants
+from mailmcp.store.grants import ORGANIZE, READ, SCOPES, SEND
+from mailmcp.vault import Vault
+
+
+def at(site, url):
+    return dataclasses.replace(site, settings=site.settings.model_copy(update={"public_url": url}))
+
+
+@pytest.mark.both_databases
+async def test_a_token_carries_its_limits_until_it_is_revoked(site):
+    token = await tokens.create(site, "laptop", [READ], [3], ["inbox"], 60)
+    grant = await tokens.verify(site, token)
+    assert (grant.name, grant.scopes, grant.mailbox_ids, grant.folders) == ("laptop", {READ}, {3}, ("inbox",))
+    assert time.time() < grant.expires <= time.time() + 60
+    assert await site.db.read(grants.live_ids, [grant.id, "other"]) == {grant.id}
+
+    await site.db.write(grants.revoke, grant.id)
+    assert await site.db.read(grants.live_ids, [grant.id]) == set()
+    await tokens.create(site, "laptop")
+    with pytest.raises(BadToken, match="revoked"):
+        await tokens.verify(site, token)
+
+
+@pytest.mark.both_databases
+async def test_a_name_is_taken_only_while_its_token_lives(site):
+    expired = await tokens.create(site, "Laptop", seconds=-1)
+    with pytest.raises(BadToken, match="expired"):
+        await tokens.verify(site, expired)
+    await tokens.create(site, "laptop")
+    with pytest.raises(Conflict, match="already called"):
+        await tokens.create(site, " LAPTOP ")
+    for name in ("", "Owner", "a\x1b[2J", "x" * 61):
+        with pytest.raises(Invalid):
+            await tokens.create(site, name)
+
+
+async def test_a_wrong_audience_issuer_algorithm_or_key_is_refused(site):
+    site = at(site, "https://mail.example.com")
+    claims = jwt.decode(await tokens.create(site, "agent"), options={"verify_signature": False})
+    key = site.vault.keys("tokens")[0]
+    assert await tokens.verify(site, jwt.encode(claims, key))
+    with pytest.warns(match="HMAC key"):
+        other_algorithm = jwt.encode(claims, key, "HS512")
+    for forged in [
+        jwt.encode(claims | {"aud": "https://other.example/mcp"}, key),
+        jwt.encode(claims | {"iss": "https://other.example"}, key),
+        *(jwt.encode({k: v for k, v in claims.items() if k != name}, key) for name in claims),
+        other_algorithm,
+        jwt.encode(claims, None, "none"),
+        jwt.encode(claims, site.vault.keys("credentials")[0]),
+        *("", "a.b.c", "é\udc80", "e30.e30.", "x" * 100_000),
+        jwt.utils.base64url_encode(b"[" * 9000).decode() + ".e30.",
+    ]:
+        with pytest.raises(BadToken, match="not issued for this server"):
+            await tokens.verify(site, forged)
+
+
+async def test_a_pasted_token_survives_a_change_of_address_and_an_access_token_does_not(site):
+    old, new = at(site, "https://old.example"), at(site, "https://new.example")
+    pasted = await tokens.create(old, "agent")
+    access = tokens.access_token(old, await tokens.verify(new, pasted))
+    assert await tokens.verify(old, access)
+    with pytest.raises(BadToken):
+        await tokens.verify(new, access)
+
+
+async def test_an_access_token_expires_before_its_grant(site, monkeypatch):
+    site = at(site, "https://mail.example.com")
+    grant = await tokens.verify(site, await tokens.create(site, "agent"))
+    assert (await tokens.verify(site, tokens.access_token(site, grant))).expires <= time.time() + 3600
+    monkeypatch.setattr(tokens, "ACCESS_SECONDS", -1)
+    with pytest.raises(BadToken, match="expired"):
+        await tokens.verify(site, tokens.access_token(site, grant))
+
+
+async def test_a_token_lasts_as_long_as_its_key_is_listed(site):
+    token, key = await tokens.create(site, "agent"), new_key()
+    assert await tokens.verify(
+        dataclasses.replace(site, vault=Vault(lambda: [key, *site.settings.keys()])), token
+    )
+    with pytest.raises(BadToken):
+        await tokens.verify(dataclasses.replace(site, vault=Vault(lambda: [key])), token)
+
+
+async def test_the_same_limits_give_the_same_local_grant(site):
+    first = await tokens.local_grant(site, [READ, SEND], [2, 1])
+    assert await tokens.local_grant(site, [SEND, READ], [1, 2]) == first
+    assert (await tokens.local_grant(site, [READ, SEND], None)).id != first.id
+    await site.db.write(grants.revoke, first.id)
+    assert (await tokens.local_grant(site, [READ, SEND], [1, 2])).id != first.id
+
+
+def test_scopes_are_read_as_people_type_them():
+    assert scopes.parse(["Send, read", "MAIL:organise"]) == [READ, ORGANIZE, SEND]
+    assert scopes.parse(None) == scopes.parse(["all"]) == list(SCOPES)
+    for typed in ("write", "", ","):
+        with pytest.raises(Invalid, match="Choose from read"):
+            scopes.parse([typed])

@@ -1,0 +1,91 @@
+"""The two parties of a sign-in, played over plain HTTP: the owner's browser, and an OAuth client."""
+
+import base64
+import hashlib
+import secrets
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from selectolax.lexbor import LexborHTMLParser
+
+PASSWORD = "correct horse battery"
+CALLBACK = "https://host.example/callback"
+MARKUP = "<script>alert(1)</script><b id=x>\"'"
+
+
+def html(response):
+    return LexborHTMLParser(response.text)
+
+
+def words(response):
+    return " ".join(html(response).css_first("main").text().split())
+
+
+def answer_in(response):
+    """The parameters that a redirect takes to the client."""
+    assert response.status_code == 303, response.text
+    return dict(parse_qsl(urlsplit(response.headers["location"]).query))
+
+
+class Browser:
+    def __init__(self, http):
+        self.http = http
+
+    async def open(self, url):
+        return await self.http.get(url)
+
+    async def submit(self, page, form="form", **changed):
+        """Posts what the form holds, as a browser would, with some fields changed."""
+        node = html(page).css_first(form)
+        fields = {}
+        for box in (each.attributes for each in node.css("input")):
+            if box.get("type") != "checkbox" or "checked" in box:
+                fields.setdefault(box["name"], []).append(box.get("value", "on"))
+        return await self.http.post(node.attributes.get("action") or page.url, data=fields | changed)
+
+    async def sign_in(self, password=PASSWORD, url="/sign-in"):
+        return await self.submit(await self.open(url), password=password)
+
+
+class Host:
+    """An OAuth client."""
+
+    def __init__(self, http, client_id=None):
+        self.http = http
+        self.id = client_id
+        self.verifier = secrets.token_urlsafe(40)
+
+    async def register(self, **metadata):
+        usual = {"client_name": "Host", "redirect_uris": [CALLBACK], "token_endpoint_auth_method": "none"}
+        response = await self.http.post("/register", json=usual | metadata)
+        self.id = response.json().get("client_id")
+        return response
+
+    def url(self, **changed):
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(self.verifier.encode()).digest())
+        params = {
+            "response_type": "code",
+            "client_id": self.id,
+            "redirect_uri": CALLBACK,
+            "state": "a b&c",
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+            "resource": str(self.http.base_url.join("/mcp")),
+        }
+        return "/authorize?" + urlencode({k: v for k, v in (params | changed).items() if v is not None})
+
+    async def code(self, browser, **ticked):
+        return answer_in(await browser.submit(await browser.open(self.url()), answer="allow", **ticked))[
+            "code"
+        ]
+
+    async def exchange(self, code, auth=None, **changed):
+        form = {"grant_type": "authorization_code", "code": code, "code_verifier": self.verifier}
+        form |= {"client_id": self.id, "redirect_uri": CALLBACK, **changed}
+        return await self.http.post("/token", data=form, auth=auth)
+
+    async def connect(self, browser, **ticked):
+        return (await self.exchange(await self.code(browser, **ticked))).json()
+
+    async def refresh(self, issued, **changed):
+        form = {"grant_type": "refresh_token", "refresh_token": issued["refresh_token"], "client_id": self.id}
+        return await self.http.post("/token", data=form | changed)
