@@ -11,6 +11,8 @@ from mailmcp.store.installation import open_installation
 
 pytest_plugins = [
     "tests.servers.dovecot",
+    "tests.servers.faulty_imap",
+    "tests.servers.gmail",
     "tests.servers.https",
     "tests.servers.postgres",
     "tests.servers.provider_oauth",

@@ -91,6 +91,11 @@ def finish(tx: Tx, job: Job, state: Literal["done", "failed"], result: Any) -> N
         signal(tx, "results")
 
 
+def amend(tx: Tx, job_id: int, args: Json) -> None:
+    """Leave a note for the job's next attempt."""
+    tx.execute(_UPDATE, {"job": job_id, "args": args})
+
+
 def postpone(tx: Tx, job_id: int, seconds: float) -> None:
     tx.execute(update(jobs).where(jobs.c.id == job_id).values(state="waiting", run_at=NOW + seconds))
 

@@ -27,6 +27,7 @@ class Connection:
         self.capabilities = capabilities
         self.gmail = "X-GM-EXT-1" in capabilities
         self.condstore = not capabilities.isdisjoint({"CONDSTORE", "QRESYNC"})
+        self.selected: str | None = None  # the open folder
         self._wire = wire
         self._folders: dict[str, Folder] = {}
 
@@ -64,6 +65,11 @@ class Connection:
         """The counters of these folders, leaving out any that the server refuses."""
         items = f"(MESSAGES UIDNEXT UIDVALIDITY UNSEEN{' HIGHESTMODSEQ' if self.condstore else ''})"
         found = {}
+        if self.selected:
+            # The counters of the open folder would be those that this session last heard.
+            with suppress(Rejected):
+                await self._run("UNSELECT" if "UNSELECT" in self.capabilities else "NOOP")
+            self.selected = None
         if "LIST-STATUS" in self.capabilities and len(names) > 2:
             with suppress(Rejected):
                 lines = await self._run("LIST", '""', '"*"', f"RETURN (STATUS {items})")
@@ -81,7 +87,9 @@ class Connection:
     async def select(self, name: str, *, write: bool = False) -> Status:
         """Opens a folder, read-only unless `write`, and gives its counters as of now."""
         options = ["(CONDSTORE)"] if "CONDSTORE" in self.capabilities else []
+        self.selected = None
         lines = await self._run("SELECT" if write else "EXAMINE", self._name(name), *options)
+        self.selected = name
         self._wire.news.clear()
         return responses.selected(lines)
 
@@ -97,14 +105,25 @@ class Connection:
             await self._run("SUBSCRIBE", self._name(name))
         return name
 
-    async def uids(self, low: int = 1, high: int | None = None, since: int | None = None) -> list[int]:
+    async def uids(
+        self, low: int = 1, high: int | None = None, *, since: int = 0, deleted: bool = True
+    ) -> list[int]:
         """The UIDs from `low` to `high`, ascending. `since` narrows them roughly, and QQ ignores it."""
-        keys = [f"UID {low}:{high or '*'}"]
+        keys = [] if deleted else ["UNDELETED"]
         if since:
             # SINCE compares days in the server's zone, so ask for one more.
             day = format_datetime(datetime.fromtimestamp(since, UTC) - timedelta(days=1))
             keys.append("SINCE " + "-".join(day.split()[1:4]))
-        found = responses.searched(await self._run("UID SEARCH", *keys))
+        found: list[int] = []
+        top = high
+        while True:
+            lines = await self._run("UID SEARCH", f"UID {low}:{top or '*'}", *keys)
+            found = responses.searched(lines) + found
+            # Yahoo stops at a limit, and names the lowest UID that it got to (RFC 9738).
+            reached = responses.number(responses.codes(lines).get("MESSAGELIMIT", b"").partition(b" ")[2])
+            if reached <= low or reached > (top or reached):
+                break
+            top = reached - 1
         # "n:*" matches the last message even when its UID is below n (RFC 3501 6.4.8).
         return [uid for uid in found if low <= uid <= (high or uid)]
 

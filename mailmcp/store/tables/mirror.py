@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
@@ -13,6 +14,7 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    column,
 )
 
 from mailmcp.store.tables.core import Id, mailbox_column, metadata
@@ -21,6 +23,10 @@ from mailmcp.store.tables.core import Id, mailbox_column, metadata
 def message_column(*, primary_key: bool = False) -> Column[Any]:
     owner = ForeignKey("messages.id", ondelete="CASCADE")
     return Column("message_id", Id, owner, nullable=False, primary_key=primary_key)
+
+
+def _partial(name: str, key: str, where: ColumnElement[bool]) -> Index:
+    return Index(name, key, sqlite_where=where, postgresql_where=where)
 
 
 # A Gmail label is a folder too, with placements of its own, so that readers need not know Gmail.
@@ -37,6 +43,11 @@ folders = Table(
     Column("unread", Integer, nullable=False, default=0),
     # How many the server holds, for showing progress.
     Column("on_server", Integer, nullable=False, default=0),
+    # How far the worker has come: see store/mirror/positions.py.
+    *(
+        Column(name, BigInteger, nullable=False, default=0)
+        for name in ("validity", "next_uid", "floor", "modseq", "since")
+    ),
     Index(None, "mailbox_id", "name", unique=True),
     sqlite_autoincrement=True,
 )
@@ -48,6 +59,8 @@ messages = Table(
     Column("id", Id, primary_key=True, autoincrement=False),
     Column("handle", Text, nullable=False, unique=True),
     mailbox_column(),
+    # What it is known by in any folder: the server's id, or a hash of its header and size.
+    Column("identity", Text),
     Column("thread", Text, nullable=False),
     Column("date", BigInteger, nullable=False),
     Column("size", BigInteger, nullable=False),
@@ -67,6 +80,11 @@ messages = Table(
     Column("version", Integer, nullable=False),
     Index(None, "mailbox_id", "id"),
     Index(None, "thread", "id"),
+    Index(None, "identity", "mailbox_id", unique=True),
+    _partial("ix_messages_unread", "id", column("unread", Boolean)),
+    _partial("ix_messages_flagged", "id", column("flagged", Boolean)),
+    _partial("ix_messages_hidden", "mailbox_id", column("hidden_since").is_not(None)),
+    _partial("ix_messages_textless", "mailbox_id", column("version") == 0),
 )
 
 # A `Content`, packed by store/contents.py.
@@ -81,9 +99,11 @@ placements = Table(
     "placements",
     metadata,
     Column("folder_id", Id, ForeignKey("folders.id", ondelete="CASCADE"), primary_key=True),
+    # Negative while the folder is being read again under a new UIDVALIDITY.
     Column("uid", BigInteger, primary_key=True),
     message_column(),
-    Column("flags", Text, nullable=False),
+    Column("flags", Text, nullable=False),  # IMAP's system flags, with spaces between them
+    Column("labels", Text, nullable=False, default=""),  # one a line
     Index(None, "message_id", "folder_id"),
     Index(None, "folder_id", "message_id"),
     sqlite_with_rowid=False,
@@ -108,6 +128,16 @@ attachments = Table(
     sqlite_with_rowid=False,
 )
 
+# A hash of each Message-ID that a thread's messages have or refer to. The thread may since have been merged.
+thread_keys = Table(
+    "thread_keys",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    Column("thread", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # When two threads turn out to be one, the handle that lost still leads to it.
 merged_threads = Table(
     "merged_threads",
@@ -115,6 +145,15 @@ merged_threads = Table(
     Column("old", Text, primary_key=True),
     Column("thread", Text, nullable=False, index=True),
     mailbox_column(),
+)
+
+# Bytes downloaded in each of the last hours, where the provider has a quota.
+traffic = Table(
+    "traffic",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("hour", BigInteger, primary_key=True),
+    Column("bytes", BigInteger, nullable=False),
 )
 
 # Whole messages fetched on demand, for their attachments; bounded in total size.

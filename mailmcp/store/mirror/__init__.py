@@ -1,0 +1,1 @@
+"""Writing the mirror. Only a mailbox's one worker does, so nothing here races with itself."""

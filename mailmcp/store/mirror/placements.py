@@ -1,0 +1,228 @@
+"""Where messages are and how they are flagged, with all that follows from that.
+
+Every edit goes through `_rewrite`, which keeps the folders' counts, the messages' flags and labels, and
+whether they are hidden, in step with the placements.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, func, insert, select, update
+
+from mailmcp.store import changes
+from mailmcp.store.changes import Change, Kind
+from mailmcp.store.sql import Tx, in_batches
+from mailmcp.store.tables.mirror import folders, labels, messages, placements
+
+
+class Marks(NamedTuple):
+    """As the columns hold them."""
+
+    flags: str
+    labels: str
+
+    @classmethod
+    def of(cls, flags: Iterable[str], labels: Iterable[str]) -> "Marks":
+        return cls(" ".join(sorted(flags)), "\n".join(sorted(labels)))
+
+    @property
+    def unread(self) -> bool:
+        return "\\Seen" not in self.flags
+
+
+@dataclass(frozen=True)
+class Placement:
+    folder_id: int
+    uid: int
+    message_id: int
+    marks: Marks
+
+
+@dataclass(frozen=True)
+class State:
+    """All the placements of one message together."""
+
+    unread: bool
+    flagged: bool
+    answered: bool
+    labels: list[str]
+    folders: list[int]  # a folder that holds it twice is named twice
+
+    @classmethod
+    def of(cls, placed: Collection[Placement]) -> "State":
+        flags = " ".join(each.marks.flags for each in placed)
+        return cls(
+            unread=any(each.marks.unread for each in placed),
+            flagged="\\Flagged" in flags,
+            answered="\\Answered" in flags,
+            labels=sorted({label for each in placed for label in each.marks.labels.split("\n") if label}),
+            folders=sorted(each.folder_id for each in placed),
+        )
+
+
+Edits = dict[int, tuple[State, State]]  # by message: before and after
+
+_P = placements.c
+_ALL = select(_P.folder_id, _P.uid, _P.message_id, _P.flags, _P.labels)
+_OF_MESSAGES = _ALL.where(_P.message_id.in_(bindparam("ids", expanding=True)))
+_OF_UIDS = _ALL.where(_P.folder_id == bindparam("folder"), _P.uid.in_(bindparam("uids", expanding=True)))
+_DELETE = delete(placements).where(_P.folder_id == bindparam("folder"), _P.uid == bindparam("old_uid"))
+_COUNT = (
+    update(folders)
+    .where(folders.c.id == bindparam("folder"))
+    .values(
+        messages=folders.c.messages + bindparam("more"), unread=folders.c.unread + bindparam("more_unread")
+    )
+)
+_SUMMARISE = update(messages).where(messages.c.id == bindparam("message"))
+_HANDLES = select(messages.c.id, messages.c.handle, messages.c.thread).where(
+    messages.c.id.in_(bindparam("ids", expanding=True))
+)
+
+
+def of_messages(tx: Tx, message_ids: Iterable[int]) -> dict[int, list[Placement]]:
+    found: dict[int, list[Placement]] = {id: [] for id in message_ids}
+    for batch in in_batches(found):
+        for folder_id, uid, message_id, flags, names in tx.execute(_OF_MESSAGES, {"ids": batch}):
+            found[message_id].append(Placement(folder_id, uid, message_id, Marks(flags, names)))
+    return found
+
+
+def of_uids(tx: Tx, folder_id: int, uids: Iterable[int]) -> dict[int, Placement]:
+    rows = (
+        row
+        for batch in in_batches(uids)
+        for row in tx.execute(_OF_UIDS, {"folder": folder_id, "uids": batch})
+    )
+    return {row[1]: Placement(row[0], row[1], row[2], Marks(row[3], row[4])) for row in rows}
+
+
+def window(tx: Tx, folder_id: int, below: int, limit: int) -> dict[int, Marks]:
+    """The highest UIDs under `below`, highest first."""
+    query = select(_P.uid, _P.flags, _P.labels).where(_P.folder_id == folder_id, _P.uid < below)
+    return {
+        uid: Marks(flags, names)
+        for uid, flags, names in tx.execute(query.order_by(_P.uid.desc()).limit(limit))
+    }
+
+
+def put(tx: Tx, new: Sequence[Placement], *, shared: bool, born: Collection[int] = ()) -> Edits:
+    """Adds or replaces placements of one folder.
+
+    With `shared`, marks belong to the message, as on Gmail, and reach its other placements too.
+    The `born` messages have just been stored, with the flags of their first placement.
+    """
+    if not new:
+        return {}
+    folder_id = new[0].folder_id
+    displaced = of_uids(tx, folder_id, [each.uid for each in new])
+    ids = {each.message_id for each in (*new, *displaced.values())}
+    old = of_messages(tx, ids.difference(born))
+    old |= {id: [] for id in born}
+    edited = {id: [p for p in own if p != displaced.get(p.uid)] for id, own in old.items()}
+    for each in new:
+        kept = [p for p in edited[each.message_id] if p.folder_id != folder_id or p.uid > 0]
+        edited[each.message_id] = [*(replace(p, marks=each.marks) if shared else p for p in kept), each]
+    return _rewrite(tx, old, edited, born)
+
+
+def mark(tx: Tx, mailbox_id: int, folder_id: int, marks: Mapping[int, Marks], shared: bool) -> set[int]:
+    """Records flags and labels by UID. Returns the UIDs that the mirror does not have."""
+    known = of_uids(tx, folder_id, marks)
+    new = [replace(each, marks=marks[uid]) for uid, each in known.items() if each.marks != marks[uid]]
+    edits = put(tx, new, shared=shared)
+    log(tx, mailbox_id, edits, {id: "flagged" for id, (before, after) in edits.items() if before != after})
+    return marks.keys() - known.keys()
+
+
+def drop(tx: Tx, mailbox_id: int, folder_id: int, uids: Collection[int]) -> set[int]:
+    """Removes placements, and returns their messages. One that is left with none is hidden."""
+    gone = set(of_uids(tx, folder_id, uids).values())
+    old = of_messages(tx, {each.message_id for each in gone})
+    edits = _rewrite(tx, old, {id: [p for p in own if p not in gone] for id, own in old.items()})
+    log(
+        tx,
+        mailbox_id,
+        edits,
+        {id: "moved" if after.folders else "removed" for id, (_, after) in edits.items()},
+    )
+    return set(edits)
+
+
+def log_moved(tx: Tx, mailbox_id: int, message_ids: Collection[int]) -> None:
+    states = {id: State.of(own) for id, own in of_messages(tx, message_ids).items() if own}
+    log(tx, mailbox_id, {id: (state, state) for id, state in states.items()}, dict.fromkeys(states, "moved"))
+
+
+def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> None:
+    entries = [
+        Change(kinds[id], handle, thread, folder_ids=sorted({*edits[id][0].folders, *edits[id][1].folders}))
+        for batch in in_batches(sorted(kinds))
+        for id, handle, thread in sorted(tx.execute(_HANDLES, {"ids": batch}))
+    ]
+    changes.log(tx, mailbox_id, entries)
+
+
+def invalidate(tx: Tx, folder_id: int) -> None:
+    """After a new UIDVALIDITY. The placements turn negative: still shown, but never sent to the server."""
+    lowest = tx.scalar(select(func.min(_P.uid)).where(_P.folder_id == folder_id)) or 0
+    valid = update(placements).where(_P.folder_id == folder_id, _P.uid > 0)
+    tx.execute(valid.values(uid=min(lowest, 0) - _P.uid))
+
+
+def _rewrite(
+    tx: Tx, old: Mapping[int, list[Placement]], new: Mapping[int, list[Placement]], born: Collection[int] = ()
+) -> Edits:
+    was = {each for own in old.values() for each in own}
+    now = {each for own in new.values() for each in own}
+    removed, added = was - now, sorted(now - was, key=lambda each: (each.folder_id, each.uid))
+    if removed:
+        tx.execute(_DELETE, [{"folder": each.folder_id, "old_uid": each.uid} for each in removed])
+    if added:
+        rows = [{**vars(each), **each.marks._asdict()} for each in added]
+        tx.execute(insert(placements), rows)
+    _count(tx, removed, added)
+    edits = {id: (State.of(old[id]), State.of(new[id])) for id in old}
+    _summarise(tx, {id: edit for id, edit in edits.items() if id not in born or len(new[id]) > 1})
+    _label(tx, {id: after.labels for id, (before, after) in edits.items() if before.labels != after.labels})
+    return edits
+
+
+def _count(tx: Tx, removed: Iterable[Placement], added: Iterable[Placement]) -> None:
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    for sign, group in ((-1, removed), (1, added)):
+        for each in group:
+            counts[each.folder_id]["more"] += sign
+            counts[each.folder_id]["more_unread"] += sign * each.marks.unread
+    if rows := [{"folder": id, **count} for id, count in counts.items() if any(count.values())]:
+        tx.execute(_COUNT, rows)
+
+
+def _summarise(tx: Tx, edits: Edits) -> None:
+    def columns(state: State) -> dict[str, object]:
+        hidden_since = None if state.folders else now
+        return {
+            "unread": state.unread,
+            "flagged": state.flagged,
+            "answered": state.answered,
+            "hidden_since": hidden_since,
+        }
+
+    now = time.time()
+    rows = [
+        {"message": id, **columns(after)}
+        for id, (before, after) in edits.items()
+        if columns(before) != columns(after)
+    ]
+    if rows:
+        tx.execute(_SUMMARISE, rows)
+
+
+def _label(tx: Tx, names: Mapping[int, list[str]]) -> None:
+    for batch in in_batches(names):
+        tx.execute(delete(labels).where(labels.c.message_id.in_(batch)))
+    if rows := [{"message_id": id, "label": label} for id, own in names.items() for label in own]:
+        tx.execute(insert(labels), rows)

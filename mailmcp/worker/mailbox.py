@@ -1,0 +1,176 @@
+"""A mailbox's IMAP duty. One connection works, jobs first, and one waits in IDLE on the inbox."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mailmcp.errors import MailError, SignInRefused, StorageUnavailable, Unavailable
+from mailmcp.remote.imap import Rejected, Throttled
+from mailmcp.remote.imap.download import Downloader
+from mailmcp.store import mailboxes
+from mailmcp.store.jobs import Job
+from mailmcp.store.sql import Tx
+from mailmcp.worker import credentials, jobs, originals
+from mailmcp.worker.mirror import flagging, moving
+from mailmcp.worker.mirror.desk import Desk
+from mailmcp.worker.mirror.intake import Downloaders
+from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.mirror.sync import Sync
+from mailmcp.worker.shift import Shift
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 170.0  # AOL drops an IDLE after five minutes
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 60.0
+IMPATIENT_PAUSE = 4.0  # while a job waits
+STEADY_SECONDS = 30.0  # a connection that lasted this long was a good one
+
+
+async def _create_folder(desk: Desk, job: Job) -> str:
+    return await desk.create(job.args["name"])
+
+
+async def _refresh(desk: Desk, job: Job) -> None:
+    """Asks again for the text of `message`; without one, catches up with the whole server."""
+    if (message := job.args.get("message")) is None:
+        await desk.mirror.catch_up()
+    else:
+        await desk.mirror.intake.reread(await desk.locate([message]))
+
+
+HANDLERS: dict[str, Callable[[Desk, Job], Awaitable[Any]]] = {
+    "create_folder": _create_folder,
+    "fetch": originals.download,
+    "flag": flagging.flag,
+    "move": moving.move,
+    "refresh": _refresh,
+    "restore": moving.restore,
+}
+
+
+async def run(shift: Shift) -> None:
+    """Returns only once the provider has refused the sign-in; the owner's next edit starts a new shift."""
+    mailbox = await shift.db.read(mailboxes.get, shift.mailbox.id)
+    if mailbox is None or mailbox.state == "needs_sign_in":
+        return None
+    downloaders: Downloaders = defaultdict(Downloader)
+    failures = 0
+    while True:
+        began = time.monotonic()
+        try:
+            await _connect_and_work(shift, downloaders)
+        except StorageUnavailable:
+            raise
+        except SignInRefused as error:
+            log.warning("%s needs its owner to sign in again", mailbox.handle)
+            return await shift.write(_needs_sign_in, shift.mailbox, str(error))
+        except MailError as error:
+            failures = 1 if time.monotonic() - began > STEADY_SECONDS else failures + 1
+            # One lost connection is routine.
+            if failures > 1 or isinstance(error, Throttled):
+                await shift.write(mailboxes.set_state, mailbox.id, "unreachable", str(error))
+            if failures == 2:
+                log.warning("%s is unreachable; `mailmcp mailbox list` says why", mailbox.handle)
+            await _pause(shift, error.seconds if isinstance(error, Throttled) else 0, failures)
+
+
+def _needs_sign_in(tx: Tx, mailbox: mailboxes.Mailbox, problem: str) -> None:
+    # The owner may have given a new password while the old one was being refused.
+    if (now := mailboxes.get(tx, mailbox.id, lock=True)) and now.revision == mailbox.revision:
+        mailboxes.set_state(tx, mailbox.id, "needs_sign_in", problem)
+
+
+def _backoff(failures: int, longest: float) -> float:
+    return float(min(FIRST_PAUSE * 2 ** min(failures - 1, 20), longest))
+
+
+async def _pause(shift: Shift, at_least: float, failures: int) -> None:
+    seconds = _backoff(failures, LONGEST_PAUSE)
+    await asyncio.sleep(max(at_least, min(seconds, IMPATIENT_PAUSE)))
+    shift.due["imap"].clear()
+    await shift.due["imap"].sleep(max(0, seconds - IMPATIENT_PAUSE))
+
+
+async def _connect_and_work(shift: Shift, downloaders: Downloaders) -> None:
+    session = Session(shift, await credentials.connect_imap(shift))
+    sync = Sync(session, downloaders)
+    alarm = asyncio.Event()
+    watcher = asyncio.create_task(_watch(sync, alarm))
+    try:
+        await sync.start()
+        await _work(sync, alarm, watcher)
+    finally:
+        watcher.cancel()
+        await session.close()
+        await asyncio.gather(watcher, return_exceptions=True)
+
+
+async def _work(sync: Sync, alarm: asyncio.Event, watcher: asyncio.Task[None]) -> None:
+    shift = sync.session.shift
+
+    async def handle(job: Job) -> Any:
+        if job.kind not in HANDLERS:
+            raise jobs.Later(10)  # A newer replica asked, and will hold the lease in time.
+        return await HANDLERS[job.kind](Desk(sync), job)
+
+    shift.due["imap"].set()
+    while True:
+        if watcher.done():
+            watcher.result()
+        if shift.due["imap"].is_set():
+            await sync.session.drain()
+            await jobs.run_due(shift, "imap", handle)
+        if shift.stopping:
+            await asyncio.Future()  # until the supervisor cancels this duty
+        alarm.clear()
+        if not await sync.step():
+            await _any_of([alarm, shift.due["imap"]], sync.poll_at - time.monotonic())
+
+
+async def _any_of(events: list[asyncio.Event], seconds: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=max(seconds, 0), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
+    """Only shortens the wait for the next poll, so its own troubles are not the mailbox's."""
+    session = sync.session
+    if "IDLE" not in session.imap.capabilities or "INBOX" in session.config.exclude_folders:
+        return
+    failures = 0
+    try:
+        while True:
+            began, pause = time.monotonic(), 0.0
+            try:
+                await _idle(sync, alarm)
+            except Throttled as error:
+                pause = error.seconds
+            except (Unavailable, Rejected):
+                sync.poll_at = 0  # The working connection may be dead too.
+                alarm.set()
+            failures = 1 if time.monotonic() - began > STEADY_SECONDS else failures + 1
+            await asyncio.sleep(max(pause, _backoff(failures + 2, 10 * LONGEST_PAUSE)))
+    finally:
+        alarm.set()
+
+
+async def _idle(sync: Sync, alarm: asyncio.Event) -> None:
+    connection = await credentials.connect_imap(sync.session.shift)
+    try:
+        await connection.select("INBOX")
+        heard = True  # Something may have come while nobody listened.
+        while True:
+            if heard:
+                sync.heard_news()
+                alarm.set()
+            heard = await connection.wait_for_news(IDLE_SECONDS)
+    finally:
+        connection.close()

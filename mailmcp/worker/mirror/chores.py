@@ -1,0 +1,68 @@
+"""Work that can wait: re-indexing, asking again for missing texts, and purging. And Gmail's quota."""
+
+import math
+import time
+from contextlib import suppress
+
+from mailmcp.remote.imap import Rejected
+from mailmcp.store.mirror import digest, messages, upkeep
+from mailmcp.worker.mirror import parsing
+from mailmcp.worker.mirror.intake import BATCH, Intake
+from mailmcp.worker.mirror.session import Session
+
+ROUND_SECONDS = 3600.0
+# Gmail locks an account out at 2,500 MB a day. The rest is for new mail and the owner's other programs.
+GMAIL_DAILY_BYTES = 2_000_000_000
+QUOTA_SECONDS = 300.0
+NEWEST = 2**63 - 1
+
+
+class Chores:
+    def __init__(self, session: Session, intake: Intake) -> None:
+        self.session = session
+        self.intake = intake
+        self._round_at = time.monotonic() + ROUND_SECONDS
+        self._purging = True
+        self._version = digest.VERSION  # messages read before this are read again
+        self._below: int | None = NEWEST  # how far that has come; None when it is done
+        self._counted = 0
+        self._paused_until = -math.inf
+
+    async def step(self) -> bool:
+        """Does one batch. False if there is nothing to do."""
+        session = self.session
+        if time.monotonic() >= self._round_at and self._below is None:
+            self._round_at = time.monotonic() + ROUND_SECONDS
+            self._purging, self._version, self._below = True, 1, NEWEST
+            self.intake.downloaders.clear()
+        if self._purging:
+            await session.drain()
+            purged = await session.shift.write(upkeep.purge, session.mailbox_id, session.config.since, BATCH)
+            self._purging = purged == BATCH
+        elif self._below is not None and await self.may_download():
+            await self._reindex(self._below)
+        else:
+            return False
+        return True
+
+    async def may_download(self) -> bool:
+        """Whether there is quota for old mail. New mail and jobs never wait for it."""
+        session = self.session
+        if session.imap.gmail and time.monotonic() >= self._paused_until:
+            more, self._counted = session.imap.received - self._counted, session.imap.received
+            if await session.shift.write(upkeep.count_traffic, session.mailbox_id, more) >= GMAIL_DAILY_BYTES:
+                self._paused_until = time.monotonic() + QUOTA_SECONDS
+        return time.monotonic() >= self._paused_until
+
+    async def _reindex(self, below: int) -> None:
+        shift = self.session.shift
+        found = await shift.db.read(upkeep.outdated, self.session.mailbox_id, self._version, below, BATCH)
+        if same_text := [id for id, version in found.items() if version >= digest.READER_VERSION]:
+            stored = await shift.db.read(upkeep.packed, same_text)
+            digests = await parsing.digests(
+                [parsing.Source(data, {}, packed=True) for data in stored.values()]
+            )
+            await shift.write(messages.reindex, list(zip(stored, digests, strict=True)))
+        with suppress(Rejected):  # The folder has just gone, as the next poll will see.
+            await self.intake.reread(found.keys() - same_text)
+        self._below = min(found) if len(found) == BATCH else None

@@ -1,0 +1,97 @@
+"""Finds out how one folder on the server differs from the mirror."""
+
+import time
+from collections.abc import Collection, Mapping
+
+from mailmcp.remote.imap import Fetched
+from mailmcp.store.mirror import placements
+from mailmcp.store.mirror.placements import Marks
+from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.mirror.session import Session
+
+WINDOW = 2000  # placements compared at once
+CHANGED_SPAN = 20_000  # messages, roughly, asked at once for changed flags; all of them may have changed
+
+
+async def look(session: Session, folder: Folder) -> None:
+    """Notes new UIDs, records the flags that CONDSTORE reports, and plans a sweep for what it cannot."""
+    folder.dirty = False  # First, so that news heard from here on is not lost.
+    status = await session.open(folder)
+    known_to, new = folder.next_uid, []
+    if status.messages and status.next_uid != known_to:
+        new = [uid for uid in await session.imap.uids(known_to) if uid < (status.next_uid or uid + 1)]
+    folder.arrivals.update(new)
+    if status.modseq and status.modseq != folder.modseq and status.messages:
+        # A number that went backwards says nothing about what changed.
+        since = folder.modseq if folder.modseq < status.modseq else 0
+        step = known_to // (status.messages // CHANGED_SPAN + 1) + 1
+        for low in range(folder.floor, known_to, step):
+            await record(session, folder, await session.imap.flags(low, min(low + step, known_to) - 1, since))
+    # If the arrivals are never taken in, the next connection's sweep finds them.
+    next_uid = max(status.next_uid, known_to, *(uid + 1 for uid in new[-1:]))
+    await session.save(folder, next_uid=next_uid, modseq=status.modseq, on_server=status.messages)
+    folder.plan_sweep(status, len(new), time.monotonic())
+
+
+async def sweep(session: Session, folder: Folder) -> None:
+    """Compares the next window of the folder's sweep."""
+    if not await session.stay(folder) or not (plan := folder.sweep):
+        return
+    window = await session.shift.db.read(placements.window, folder.id, plan.below, WINDOW)
+    mirrored = {uid: marks for uid, marks in window.items() if uid > 0}
+    last = len(mirrored) < WINDOW
+    low = min([folder.floor, *mirrored]) if last else min(mirrored)
+    present = set()
+    if low < plan.below:
+        present = set(await session.imap.uids(low, plan.below - 1, since=session.config.since, deleted=False))
+    gone = mirrored.keys() - present - folder.gone
+    folder.gone |= gone
+    folder.arrivals |= {uid for uid in present - mirrored.keys() if uid >= folder.floor}
+    if not folder.modseq or session.hides_labels:
+        found = await session.imap.fetch(present & mirrored.keys(), session.imap.flag_items)
+        await record(session, folder, found, mirrored)
+    plan.below, plan.missing = low, plan.missing - len(gone)
+    if last or plan.missing <= 0:
+        folder.sweep = None
+
+
+async def check(session: Session, folder: Folder, mirrored: Mapping[int, Marks]) -> dict[int, Marks]:
+    """Asks about some placements of the open folder. Returns the marks of those that are still there."""
+    found = await session.imap.fetch(mirrored.keys(), session.imap.flag_items)
+    if expunged := mirrored.keys() - found.keys() - folder.gone:
+        folder.gone |= expunged
+        # Accounted for, so the next look need not sweep for them.
+        folder.count = None if folder.count is None else folder.count - len(expunged)
+    return await record(session, folder, found, mirrored)
+
+
+async def record(
+    session: Session, folder: Folder, found: Mapping[int, Fetched], mirrored: Mapping[int, Marks] = {}
+) -> dict[int, Marks]:
+    """Stores the marks that the server reported, where they differ from those known to be `mirrored`."""
+    current = {}
+    for uid, message in found.items():
+        if marks := session.marks(folder, message):
+            current[uid] = mirrored[uid] if message.flags is None and uid in mirrored else marks
+        else:
+            folder.gone.add(uid)
+    folder.gone.difference_update(current)
+    changed = [(uid, marks) for uid, marks in current.items() if marks != mirrored.get(uid)]
+    for at in range(0, len(changed), WINDOW):
+        batch = dict(changed[at : at + WINDOW])
+        unknown = await session.shift.write(
+            placements.mark, session.mailbox_id, folder.id, batch, session.imap.gmail
+        )
+        folder.arrivals |= unknown  # Someone took their \Deleted flag off again.
+    return current
+
+
+async def drop(session: Session, folder: Folder, uids: Collection[int]) -> set[int]:
+    """Takes placements that are gone out of the mirror, and returns their messages."""
+    ordered, dropped = sorted(uids), set()
+    for at in range(0, len(ordered), WINDOW):
+        dropped |= await session.shift.write(
+            placements.drop, session.mailbox_id, folder.id, ordered[at : at + WINDOW]
+        )
+    folder.gone.difference_update(ordered)
+    return dropped

@@ -1,0 +1,137 @@
+"""What a job works with: the connection, and ways to change the server that keep the mirror true."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.remote.imap import Rejected, Status
+from mailmcp.store.mirror import placements
+from mailmcp.store.mirror.placements import Placement
+from mailmcp.worker.mirror import compare
+from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.mirror.listing import relist
+from mailmcp.worker.mirror.sync import Sync
+
+MAX_MESSAGES = 1000  # in one job, so that others get their turn
+
+Placed = dict[int, list[Placement]]  # by message
+
+
+class Renumbered(Conflict):
+    def __init__(self) -> None:
+        super().__init__(
+            "The server has renumbered its folder, which is being read again. Try again shortly."
+        )
+
+
+class Desk:
+    """Methods raise `imap.Rejected` when the server refuses, and `Unavailable` when it is lost."""
+
+    def __init__(self, sync: Sync) -> None:
+        self.mirror = sync
+        self.session = sync.session
+        self.shift = sync.session.shift
+        self.imap = sync.session.imap
+        self._writing: tuple[int, Status] | None = None
+        self._validity: dict[int, int] = {}  # of each folder when this job first opened it
+
+    async def folder(self, role: str, *, create: bool = False) -> Folder | None:
+        """The folder with a role. With `create`, a server that has none gets one under the usual name."""
+        if (folder := self.session.with_role(role)) or not create:
+            return folder
+        await self.create(role.title())
+        return self.session.with_role(role)
+
+    async def create(self, typed: str) -> str:
+        await self.session.before_writing()
+        name = await self.imap.create(typed)
+        await relist(self.session, self.mirror.intake)
+        return name
+
+    async def find(self, folder: Folder, message_id: str) -> list[int]:
+        """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
+        self._writing = None
+        self._note(folder, await self.session.open(folder))
+        return await self.imap.find(message_id)
+
+    async def append(self, folder: Folder, raw: bytes, flags: Iterable[str] = ()) -> int | None:
+        """Returns the UID, where the server tells it."""
+        if folder.mirrored and not folder.validity:
+            await self.sync(folder)
+        await self.session.before_writing()
+        uid = await self.imap.append(folder.name, raw, flags)
+        await self.sync(folder)
+        return uid
+
+    async def remove(self, folder: Folder, uids: Collection[int]) -> None:
+        """Erases UIDs that `find` gave, and no others."""
+        if uids:
+            await self.open(folder)
+            await self.session.before_writing()
+            await self.imap.remove(uids)
+            await self.settle(
+                folder, (await self.shift.db.read(placements.of_uids, folder.id, uids)).values()
+            )
+
+    async def sync(self, folder: Folder) -> None:
+        """Mirrors what is new in a folder."""
+        self._writing = None
+        await self.mirror.take_in(folder)
+
+    async def open(self, folder: Folder) -> Status:
+        """Selects a folder for writing, and makes sure that the job's UIDs still mean what they did."""
+        if not (self._writing and self._writing[0] == folder.id and self.imap.selected == folder.name):
+            self._writing = None
+            if folder.mirrored and folder.validity:
+                self._validity.setdefault(folder.id, folder.validity)
+            status = await self.session.open(folder, write=not self.session.config.read_only)
+            self._note(folder, status)
+            self._writing = folder.id, status
+        return self._writing[1]
+
+    async def settle(self, folder: Folder, placed: Collection[Placement]) -> None:
+        """Drops from the mirror those of these placements that we have just moved or removed."""
+        if placed:
+            await self.open(folder)
+            marks = {each.uid: each.marks for each in placed}
+            left = await compare.check(self.session, folder, marks)
+            await self.mirror.drop(folder, marks.keys() - left.keys())
+
+    async def placed(self, message_ids: Iterable[int]) -> Placed:
+        """Where the mirror has these messages. Another mailbox's are nowhere."""
+        found = await self.shift.db.read(placements.of_messages, message_ids)
+        return {id: [p for p in own if p.folder_id in self.session.folders] for id, own in found.items()}
+
+    async def locate(self, message_ids: Collection[int]) -> Placed:
+        """Where these messages are now, and how they are flagged, as the server confirms it."""
+        if len(message_ids) > MAX_MESSAGES:
+            raise Invalid(f"One job takes at most {MAX_MESSAGES:,} messages. Send them in batches.")
+        placed = await self.placed(message_ids)
+        try:
+            confirmed = await self._confirm(placed)
+        except (Rejected, Renumbered):
+            confirmed = False
+        if confirmed:
+            return placed
+        # Another mail program was quicker than the last poll.
+        await self.mirror.catch_up()
+        self._writing, self._validity = None, {}
+        return await self.placed(message_ids)
+
+    def by_folder(self, placed: Iterable[Placement]) -> list[tuple[Folder, list[Placement]]]:
+        groups = defaultdict(list)
+        for each in placed:
+            groups[each.folder_id].append(each)
+        return [(self.session.folders[id], group) for id, group in groups.items()]
+
+    async def _confirm(self, placed: Placed) -> bool:
+        for folder, group in self.by_folder(p for own in placed.values() for p in own if p.uid > 0):
+            await self.open(folder)
+            marks = {each.uid: each.marks for each in group}
+            if await compare.check(self.session, folder, marks) != marks:
+                return False
+        return True
+
+    def _note(self, folder: Folder, status: Status) -> None:
+        if self._validity.setdefault(folder.id, status.validity or 1) != (status.validity or 1):
+            raise Renumbered

@@ -1,0 +1,158 @@
+"""Takes messages into the mirror. One batch downloads while the ones before it are parsed and stored."""
+
+import asyncio
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from mailmcp.remote.imap import Fetched
+from mailmcp.remote.imap.download import LARGE, Download, Downloader, identity
+from mailmcp.store.mirror import digest, messages, placements, positions, upkeep
+from mailmcp.store.mirror.messages import Entry
+from mailmcp.store.sql import Tx
+from mailmcp.worker.mirror import parsing
+from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.mirror.session import Session
+
+FIRST_BATCH = 40  # small, so that the newest mail shows at once
+BATCH = 250
+BATCH_BYTES = 4 * 2**20
+IN_FLIGHT = 2  # batches downloaded and not yet stored
+SEARCH_SPAN = 20_000  # UIDs asked about at once
+
+# By folder id. They outlive a connection, to learn which messages end one.
+Downloaders = defaultdict[int, Downloader]
+
+
+class Intake:
+    def __init__(self, session: Session, downloaders: Downloaders) -> None:
+        self.session = session
+        self.downloaders = downloaders
+        self.gained: set[int] = set()  # messages that have shown up in one more folder, not yet logged
+        self._batch = FIRST_BATCH
+
+    async def arrivals(self, folder: Folder) -> None:
+        """Takes in a batch of new mail, oldest first."""
+        if await self.session.stay(folder):
+            uids = heapq.nsmallest(self._batch, folder.arrivals)
+            folder.arrivals.difference_update(await self._take(folder, uids, news=True))
+            await self.session.drain()
+
+    async def backfill(self, folder: Folder) -> None:
+        """Takes in a batch of old mail, newest first. It may still be on its way to the store afterwards."""
+        session = self.session
+        if not await session.stay(folder):
+            return
+        high, span = (folder.reached or folder.floor) - 1, SEARCH_SPAN
+        while not folder.backlog and high > 0:
+            low = max(1, high - span + 1)
+            folder.backlog = await session.imap.uids(low, high, since=session.config.since)
+            high, span = low - 1, span * 4  # UIDs can be far apart.
+        if folder.backlog:
+            taken = await self._take(folder, folder.backlog[: -self._batch - 1 : -1], lower_floor=True)
+            del folder.backlog[-len(taken) :]
+            folder.reached = min(taken)
+            await self.session.drain(keep=IN_FLIGHT)
+        else:
+            await self.session.drain()
+            await self.clear(folder, below=0)
+            await session.save(folder, floor=1)
+
+    async def reread(self, message_ids: Collection[int]) -> None:
+        """Downloads messages again if their text is missing, or was read by an older release."""
+        session = self.session
+        by_folder = defaultdict(list)
+        for own in (await session.shift.db.read(placements.of_messages, message_ids)).values():
+            if placement := next((p for p in own if p.uid > 0 and p.folder_id in session.folders), None):
+                by_folder[placement.folder_id].append(placement.uid)
+        for folder_id, uids in by_folder.items():
+            folder = session.folders[folder_id]
+            while uids and not folder.refusal and await session.stay(folder):
+                del uids[: len(await self._take(folder, uids[: self._batch]))]
+                await self.session.drain()
+
+    async def clear(self, folder: Folder, below: int = 2**62, *, erase: bool = False) -> None:
+        """Drops the folder's placements. With `erase`, messages that were only here are not kept for long."""
+
+        def some(tx: Tx) -> set[int]:
+            uids = placements.window(tx, folder.id, below, 1000)
+            dropped = placements.drop(tx, self.session.mailbox_id, folder.id, uids)
+            if erase:
+                upkeep.expire(tx, dropped)
+            return dropped
+
+        while await self.session.shift.write(some):
+            pass
+
+    async def _take(
+        self, folder: Folder, uids: list[int], *, news: bool = False, lower_floor: bool = False
+    ) -> list[int]:
+        """Downloads as many of `uids` as make a batch, starts storing them, and returns them."""
+        session, downloader = self.session, self.downloaders[folder.id]
+        described = await downloader.describe(session.imap, uids)
+        entries = {each.uid: entry for each in described if (entry := self._entry(folder, each))}
+        names = [entry.identity for entry in entries.values()]
+        known = await session.shift.db.read(messages.known, session.mailbox_id, names)
+
+        wanted: dict[str, Fetched] = {}
+        room = BATCH_BYTES
+        for each in described:
+            if room <= 0:
+                uids = uids[: uids.index(each.uid)]
+                break
+            name = entries[each.uid].identity if each.uid in entries else None
+            if name and (name not in known or known[name].version < digest.READER_VERSION):
+                wanted.setdefault(name, each)
+                # A large message leaves its attachments behind, but costs a round trip of its own.
+                room -= min(each.size or LARGE, max(LARGE, (each.size or 0) // 16))
+        self._batch = min(BATCH, len(uids) + 5) if room <= 0 else BATCH
+        downloads = await downloader.download(session.imap, list(wanted.values()))
+
+        sources = {name: self._source(each) for name, each in zip(wanted, downloads, strict=True)}
+        batch = [entries[uid] for uid in uids if uid in entries]
+        # Only the step after the last batch sets the floor to 1, once all is stored.
+        floor = max(min(uids), 2) if lower_floor else None
+        session.start_storing(partial(self._store, folder, batch, sources, news, floor))
+        return uids
+
+    def _entry(self, folder: Folder, message: Fetched) -> Entry | None:
+        marks = self.session.marks(folder, message)
+        if marks is None or (message.arrived or math.inf) < self.session.config.since:
+            return None
+        # A message that the server will not describe is still shown, under a name of its own.
+        name = identity(message) or f"{folder.id}/{folder.validity}/{message.uid}"
+        return Entry(message.uid, name, marks, message.arrived, message.size or 0, message.thread)
+
+    def _source(self, download: Download) -> parsing.Source:
+        notice = parsing.MISSING if download.missing else parsing.SHORTENED if download.shortened else None
+        return parsing.Source(download.raw, download.omitted, self.session.config.authserv, notice)
+
+    async def _store(
+        self,
+        folder: Folder,
+        batch: Sequence[Entry],
+        sources: dict[str, parsing.Source],
+        news: bool,
+        floor: int | None,
+        earlier: asyncio.Task[None] | None,
+    ) -> None:
+        session = self.session
+        digests = dict(zip(sources, await parsing.digests(list(sources.values())), strict=True))
+        entries = [replace(entry, digest=digests.get(entry.identity)) for entry in batch]
+        if earlier:
+            await earlier  # The checkpoint must never pass a batch that was not stored.
+
+        def write(tx: Tx) -> set[int]:
+            if floor:
+                positions.save(tx, folder.id, floor=floor)
+            return messages.store(
+                tx, session.mailbox_id, folder.id, entries, news=news, shared=session.imap.gmail
+            )
+
+        gained = await session.shift.write(write)
+        folder.floor = floor or folder.floor
+        if news and folder.role != "all":
+            self.gained |= gained

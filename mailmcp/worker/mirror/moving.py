@@ -1,0 +1,145 @@
+"""The jobs that move messages, and that put them back. Mail is only ever moved or copied, never erased."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from mailmcp.errors import NotFound, Unavailable
+from mailmcp.store.jobs import Job, Json
+from mailmcp.store.mirror.placements import Placement
+from mailmcp.worker.mirror.desk import Desk, Placed
+from mailmcp.worker.mirror.outcome import Outcome
+
+# On Gmail, a message in one of these is in no other folder.
+APART = ("trash", "junk")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Decides where a message should be and how it gets there. No I/O."""
+
+    roles: Mapping[int, str | None]  # of every folder
+    gmail: bool
+
+    def after_move(
+        self, now: Sequence[int], to: int, source: int | None, within: Collection[int] | None
+    ) -> list[int]:
+        """The folders that should hold a message, which `now` hold it, once it is moved."""
+        filed = [id for id in now if self.roles[id] != "all"]
+        if self.gmail and self.roles[to] in APART:
+            return [to]
+        if source is not None:
+            leaving = [id for id in filed if id == source]
+        elif self.gmail:
+            leaving = [id for id in filed if self.roles[id] in ("inbox", *APART)]  # Labels stay.
+        else:
+            reachable = [id for id in filed if within is None or id in within]
+            leaving = [id for id in reachable if self.roles[id] != "sent"] or reachable
+        staying = [id for id in filed if id not in leaving]
+        if self.gmail or not leaving:
+            return staying if to in staying else [*staying, to]
+        return staying + [to] * len(leaving)
+
+    def steps(
+        self, placed: Sequence[Placement], wanted: Sequence[int]
+    ) -> tuple[list[tuple[Placement, int]], list[int]]:
+        """The placements to move, each with its destination, and the folders to copy to afterwards."""
+        missing = Counter(id for id in wanted if not (self.gmail and self.roles[id] == "all"))
+        surplus = []
+        for each in sorted(placed, key=lambda each: each.uid):
+            if missing[each.folder_id] > 0:
+                missing[each.folder_id] -= 1
+            elif self.roles[each.folder_id] != "all":  # Nothing leaves All Mail by being moved.
+                surplus.append(each)
+        targets = sorted(missing.elements(), key=lambda id: self.roles[id] != "inbox")
+        if not self.gmail:
+            return list(zip(surplus, targets, strict=False)), targets[len(surplus) :]
+        if targets and self.roles[targets[0]] in APART:
+            return [((surplus or placed)[0], targets[0])], []
+        # Gmail keeps Sent and Drafts itself. Moving to All Mail takes a label off.
+        targets = [id for id in targets if self.roles[id] not in ("sent", "drafts")]
+        archive = [id for id, role in self.roles.items() if role == "all"]
+        return list(zip(surplus, targets + archive * len(surplus), strict=False)), targets[len(surplus) :]
+
+
+async def move(desk: Desk, job: Job) -> Json:
+    """Takes `messages` and `to`; `from_folder` or `within` limits the folders that they leave."""
+    outcome = Outcome(desk, job, await desk.locate(job.args["messages"]))
+    layout, to, source = _layout(desk), job.args["to"], job.args.get("from_folder")
+    if to not in layout.roles:
+        raise NotFound("That folder no longer exists. Call list_folders.")
+    wanted = {}
+    for id in outcome.placed:
+        before = [folder for folder in outcome.before[id].folders if folder in layout.roles]
+        if source is None or source in before:
+            wanted[id] = layout.after_move(before, to, source, job.args.get("within"))
+        elif to not in before:
+            outcome.failed[id] = "It is not in from_folder. Call read_message to see where it is."
+    return await _carry_out(desk, outcome, layout, wanted)
+
+
+async def restore(desk: Desk, job: Job) -> Json:
+    """Takes `places`: pairs of a message and the `folders` of an earlier state."""
+    places = dict(job.args["places"])
+    outcome = Outcome(desk, job, await desk.locate(places))
+    layout = _layout(desk)
+    for id in outcome.placed:
+        if not set(places[id]) <= layout.roles.keys():
+            outcome.failed[id] = "The folder that it came from no longer exists. Call move_messages instead."
+    wanted = {id: places[id] for id in outcome.placed if id not in outcome.failed}
+    return await _carry_out(desk, outcome, layout, wanted)
+
+
+def _layout(desk: Desk) -> Layout:
+    return Layout({id: folder.role for id, folder in desk.session.folders.items()}, desk.imap.gmail)
+
+
+async def _carry_out(desk: Desk, outcome: Outcome, layout: Layout, wanted: dict[int, list[int]]) -> Json:
+    plans = {id: layout.steps(outcome.placed[id], folders) for id, folders in wanted.items()}
+    try:
+        if moves := [step for own, _ in plans.values() for step in own]:
+            await _transfer(desk, outcome, moves, copy=False)
+            # On Gmail, a move also takes a message out of folders that it was not moved from.
+            touched = [
+                p for each, _ in moves for p in (outcome.placed[each.message_id] if layout.gmail else [each])
+            ]
+            for folder, group in desk.by_folder(dict.fromkeys(touched)):
+                with outcome.blaming(group):
+                    await desk.settle(folder, group)
+        placed = await desk.placed(outcome.placed)
+        copies = [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]
+        if copies:
+            await _transfer(desk, outcome, copies, copy=True)
+            placed = await desk.placed(outcome.placed)
+    except Unavailable:
+        await outcome.keep_for_next_attempt()
+        raise
+    _verify(desk, outcome, layout, wanted, placed)
+    return outcome.result(placed)
+
+
+async def _transfer(desk: Desk, outcome: Outcome, steps: list[tuple[Placement, int]], *, copy: bool) -> None:
+    by_target = defaultdict(list)
+    for placement, to in steps:
+        by_target[to].append(placement)
+    for to, all_sources in by_target.items():
+        target = desk.session.folders[to]
+        if not target.validity:
+            await desk.sync(target)  # Else what arrives would be taken for old mail, and wait its turn.
+        for folder, group in desk.by_folder(all_sources):
+            with outcome.blaming(group):
+                await desk.open(folder)
+                await desk.session.before_writing()
+                await (desk.imap.copy if copy else desk.imap.move)([each.uid for each in group], target.name)
+        await desk.sync(target)
+    if desk.imap.gmail and (everything := desk.session.with_role("all")):
+        await desk.sync(everything)  # Mail that leaves the trash is back in it.
+
+
+def _verify(
+    desk: Desk, outcome: Outcome, layout: Layout, wanted: dict[int, list[int]], placed: Placed
+) -> None:
+    for id, folders in wanted.items():
+        visible = [each for each in folders if desk.session.folders[each].mirrored]
+        if placed[id] and any(layout.steps(placed[id], visible)) and visible == folders:
+            outcome.failed.setdefault(id, "The server accepted the move but did not carry it out. Try again.")

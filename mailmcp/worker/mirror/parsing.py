@@ -1,0 +1,134 @@
+"""Reads and tokenises mail off the event loop: a little in a thread, a lot in a helper process.
+
+One helper serves all the mailboxes of a replica. It starts when needed, and leaves when it has nothing to
+do or its parent is gone.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from mailmcp.mime.message import read_message
+from mailmcp.mime.values import Content, Notice
+from mailmcp.store.contents import unpack
+from mailmcp.store.mirror.digest import Digest, digest
+
+log = logging.getLogger(__name__)
+
+# Up to here a thread is done before the helper could have started.
+THREAD_MESSAGES = 50
+THREAD_BYTES = 512 * 1024
+IDLE_SECONDS = 20
+MESSAGE_SECONDS = 60
+
+MISSING = Notice(
+    "not_downloaded", "The mail server did not give this message's text. mailmcp will ask again."
+)
+SHORTENED = Notice("over_limit", "This message is very long, and only the start of its text is mirrored.")
+UNREADABLE = Notice("unreadable", "This message could not be read.")
+
+
+class Source(NamedTuple):
+    data: bytes
+    omitted: dict[str, int]
+    authserv: str = ""
+    notice: Notice | None = None
+    packed: bool = False  # `data` is a stored Content, to be tokenised again
+
+
+async def digests(sources: Sequence[Source]) -> list[Digest]:
+    """One for each source, whatever is in it."""
+    if len(sources) <= THREAD_MESSAGES and sum(len(each.data) for each in sources) <= THREAD_BYTES:
+        return await asyncio.to_thread(_digest_all, sources) if sources else []
+    return await asyncio.get_running_loop().run_in_executor(_helper.queue, _helper.digests, sources)
+
+
+def _digest_all(sources: Sequence[Source]) -> list[Digest]:
+    return [_digest(source) for source in sources]
+
+
+def _digest(source: Source) -> Digest:
+    try:
+        if source.packed:
+            return digest(unpack(source.data))
+        content = read_message(source.data, source.omitted, source.authserv)
+        if source.notice:
+            content = replace(content, warnings=[*content.warnings, source.notice])
+        return digest(content, complete=source.notice != MISSING)
+    except Exception as error:
+        log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
+        return digest(Content(warnings=[UNREADABLE]))
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.queue = ThreadPoolExecutor(1, "parsing")  # the only thread that talks to the process
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def digests(self, sources: Sequence[Source]) -> list[Digest]:
+        # The first failure may only mean that the helper had just left.
+        if found := self._ask(sources) or self._ask(sources):
+            return found
+        if len(sources) > 1:
+            half = len(sources) // 2
+            return self.digests(sources[:half]) + self.digests(sources[half:])
+        if not self._ask([Source(b"", {})]):
+            raise RuntimeError("the parsing process does not start")
+        log.error("A message stopped the parsing process. This is a fault in mailmcp.")
+        return [digest(Content(warnings=[UNREADABLE]))]
+
+    def _ask(self, sources: Sequence[Source]) -> list[Digest]:
+        process = self.process = self.process or self._start()
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(sources, process.stdin)
+            process.stdin.flush()
+            found: list[Digest] = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.process = None
+            process.kill()
+            for pipe in (process.stdin, process.stdout):
+                with suppress(OSError):
+                    pipe.close()
+            return []
+        return found
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # It reads strangers' mail, and needs none of our keys.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("MAILMCP_")}
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        threading.Thread(target=process.wait, daemon=True).start()
+        return process
+
+
+_helper = _Helper()
+
+
+def serve() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with suppress(EOFError, pickle.UnpicklingError):
+        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
+            found = []
+            for source in pickle.load(sys.stdin.buffer):
+                signal.alarm(MESSAGE_SECONDS)
+                found.append(_digest(source))
+            signal.alarm(0)
+            pickle.dump(found, sys.stdout.buffer)
+            sys.stdout.buffer.flush()

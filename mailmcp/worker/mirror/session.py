@@ -1,0 +1,121 @@
+"""The working connection of one shift, tied to the folders that it mirrors."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+
+from mailmcp.errors import Refused
+from mailmcp.remote.imap import Connection, Fetched, Status
+from mailmcp.store.mirror import placements, positions
+from mailmcp.store.mirror.placements import Marks
+from mailmcp.store.sql import Tx
+from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.shift import Shift
+
+SYSTEM_FLAGS = frozenset({"\\Seen", "\\Answered", "\\Flagged", "\\Draft"})
+GMAIL_LABELS = {"inbox": "\\Inbox", "sent": "\\Sent", "drafts": "\\Draft"}
+# A new folder with no more mail than this is taken in as news; a larger one is backfilled.
+NEWBORN_MESSAGES = 1000
+
+
+class Session:
+    def __init__(self, shift: Shift, imap: Connection) -> None:
+        self.shift = shift
+        self.imap = imap
+        self.mailbox_id = shift.mailbox.id
+        self.config = shift.mailbox.config
+        self.folders: dict[int, Folder] = {}  # the excluded ones too
+        self.mirrored: list[Folder] = []  # in the order in which they are worked on
+        self._excluded_labels: set[str] = set()
+        self._storing: deque[asyncio.Task[None]] = deque()
+
+    def start_storing(self, work: Callable[[asyncio.Task[None] | None], Coroutine[None, None, None]]) -> None:
+        """Runs `work` beside the next download. It is given the work before it, to wait for."""
+        self._storing.append(asyncio.create_task(work(self._storing[-1] if self._storing else None)))
+
+    async def drain(self, keep: int = 0) -> None:
+        """Waits until downloaded batches are stored. Whatever else reads the mirror must come after."""
+        while len(self._storing) > keep:
+            await self._storing[0]
+            self._storing.popleft()
+
+    async def close(self) -> None:
+        self.imap.close()
+        for task in self._storing:
+            task.cancel()
+        await asyncio.gather(*self._storing, return_exceptions=True)
+
+    def set_folders(self, folders: list[Folder]) -> None:
+        self.folders = {folder.id: folder for folder in folders}
+        self.mirrored = sorted((folder for folder in folders if folder.mirrored), key=lambda each: each.rank)
+        self._excluded_labels = {GMAIL_LABELS.get(f.role or "", f.name) for f in folders if not f.mirrored}
+
+    @property
+    def hides_labels(self) -> bool:
+        """Whether some mail is left out by its labels, which CONDSTORE alone would not reveal."""
+        return self.imap.gmail and bool(self._excluded_labels)
+
+    def with_role(self, role: str) -> Folder | None:
+        return next((folder for folder in self.folders.values() if folder.role == role), None)
+
+    async def open(self, folder: Folder, *, write: bool = False) -> Status:
+        """Selects a folder. If its UIDs no longer mean what they did, its sync starts over."""
+        status = await self.imap.select(folder.name, write=write)
+        folder.refusal = ""
+        if folder.mirrored and (folder.validity, folder.since) != (status.validity or 1, self.config.since):
+            await self._start_over(folder, status)
+        return status
+
+    async def stay(self, folder: Folder) -> bool:
+        """Has the folder open. False if it was renumbered meanwhile."""
+        validity = folder.validity
+        if self.imap.selected != folder.name:
+            await self.open(folder)
+        return folder.validity == validity
+
+    async def before_writing(self) -> None:
+        if self.config.read_only:
+            raise Refused(
+                "This mailbox is connected read-only. The owner can change that with `mailmcp mailbox set`."
+            )
+        await self.shift.check()
+
+    async def save(self, folder: Folder, **values: int) -> None:
+        if changed := {name: value for name, value in values.items() if getattr(folder, name) != value}:
+            await self.shift.write(positions.save, folder.id, **changed)
+            vars(folder).update(changed)
+
+    def marks(self, folder: Folder, message: Fetched) -> Marks | None:
+        """None for a placement that the mirror leaves out."""
+        flags = message.flags or frozenset()
+        labels = set(message.labels or ()) if self.imap.gmail else set(flags)
+        if "\\Deleted" in flags or (self.imap.gmail and labels & self._excluded_labels):
+            return None
+        if self.imap.gmail and not folder.role:
+            labels.add(folder.name)  # Gmail leaves out the label of the open folder.
+        return Marks.of(flags & SYSTEM_FLAGS, (label for label in labels if not label.startswith("\\")))
+
+    async def _start_over(self, folder: Folder, status: Status) -> None:
+        await self.drain()
+        validity = status.validity or 1
+        renumbered = validity != folder.validity
+        if not renumbered:
+            next_uid = folder.next_uid
+        elif folder.newborn and not folder.validity and status.messages <= NEWBORN_MESSAGES:
+            next_uid = 1
+        else:
+            next_uid = status.next_uid or max(await self.imap.uids(), default=0) + 1
+        values = {"validity": validity, "next_uid": next_uid, "floor": next_uid, "since": self.config.since}
+        values |= {"modseq": status.modseq if renumbered else folder.modseq, "on_server": status.messages}
+        if renumbered and folder.validity:
+            values["floor"] = max(next_uid, 2)  # The backfill's last step drops the old placements.
+
+        def write(tx: Tx) -> None:
+            if renumbered:
+                placements.invalidate(tx, folder.id)
+            positions.save(tx, folder.id, **values)
+
+        await self.shift.write(write)
+        vars(folder).update(values)
+        folder.forget()
+        folder.dirty = True

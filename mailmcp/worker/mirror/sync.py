@@ -1,0 +1,179 @@
+"""Decides what the worker does next. Each step is short, so that a job never waits long for its turn."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from mailmcp.errors import Unavailable
+from mailmcp.remote.imap import Rejected
+from mailmcp.store import mailboxes
+from mailmcp.store.mirror import placements, upkeep
+from mailmcp.worker.mirror import compare
+from mailmcp.worker.mirror.chores import Chores
+from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.mirror.intake import Downloaders, Intake
+from mailmcp.worker.mirror.listing import relist
+from mailmcp.worker.mirror.session import Session
+
+POLL_SECONDS = 10.0
+# Without LIST-STATUS each folder costs a command, so a poll asks about the inbox and this many others.
+POLLED_AT_ONCE = 10
+YAHOO_VIEW = 10_000  # the messages of a folder that Yahoo shows
+
+
+class Sync:
+    def __init__(self, session: Session, downloaders: Downloaders) -> None:
+        self.session = session
+        self.intake = Intake(session, downloaders)
+        self.chores = Chores(session, self.intake)
+        self.poll_at = 0.0
+        self._unpolled: list[Folder] = []
+        self._rechecked = False
+        self._reported: object = None
+        self._worked = True
+
+    async def start(self) -> None:
+        """Lists the folders and, before anything else, shows the newest mail."""
+        await relist(self.session, self.intake)
+        if (inbox := self.session.with_role("inbox")) and inbox.mirrored:
+            await self._on(inbox, compare.look)
+            if not inbox.complete and await self.chores.may_download():
+                await self._on(inbox, self._backfill)
+
+    def heard_news(self) -> None:
+        if inbox := self.session.with_role("inbox"):
+            inbox.dirty = True
+
+    async def step(self) -> bool:
+        """Does the most urgent piece of work. False if there is none."""
+        if await self._follow():
+            self._worked = True
+            return True
+        unfilled = [each for each in self.session.mirrored if not each.complete and not each.refusal]
+        may_download = bool(unfilled) and await self.chores.may_download()
+        if self._worked or unfilled:
+            await self._report(bool(unfilled), may_download)
+        if may_download:
+            await self._on(unfilled[0], self._backfill)
+        self._worked = may_download or await self.chores.step()
+        return self._worked
+
+    async def catch_up(self) -> None:
+        """Brings the mirror level with the server now, but for old mail that is still to be backfilled."""
+        await self._poll(everything=True)
+        for folder in self.session.mirrored:
+            if not folder.modseq:
+                folder.dirty, folder.sweep_due = True, 0
+        while await self._follow(polling=False):
+            pass
+
+    async def take_in(self, folder: Folder) -> None:
+        """Mirrors what we have just put in a folder."""
+        if folder.mirrored:
+            await self._on(folder, compare.look)
+            while folder.arrivals:
+                await self._on(folder, self._arrivals)
+
+    async def drop(self, folder: Folder, uids: set[int]) -> None:
+        self.intake.gained -= await compare.drop(self.session, folder, uids)
+
+    async def _follow(self, *, polling: bool = True) -> bool:
+        """One step of following what others did on the server."""
+        for folder in self.session.mirrored:
+            if folder.arrivals or folder.dirty:
+                await self.session.drain()
+                await self._on(folder, self._arrivals if folder.arrivals else compare.look)
+                return True
+        if sweeping := [each for each in self.session.mirrored if each.sweep]:
+            await self.session.drain()
+            await self._on(sweeping[0], compare.sweep)
+        elif self.intake.gained or any(each.gone for each in self.session.mirrored):
+            await self._settle_moves()
+        elif polling and time.monotonic() >= self.poll_at:
+            await self._poll()
+            return any(each.dirty for each in self.session.mirrored) or self._worked
+        else:
+            return False
+        return True
+
+    async def _settle_moves(self) -> None:
+        """Mail that left one folder is looked for in the others first, so that a move never hides it."""
+        session = self.session
+        self._rechecked = not self._rechecked
+        if self._rechecked:
+            await self._poll(everything=True)
+            return
+        await session.drain()
+        for folder in session.mirrored:
+            await self.drop(folder, folder.gone)
+        if self.intake.gained:
+            await session.shift.write(placements.log_moved, session.mailbox_id, self.intake.gained)
+            self.intake.gained = set()
+
+    async def _poll(self, *, everything: bool = False) -> None:
+        session = self.session
+        await session.drain()
+        if everything or not self._unpolled:
+            before = session.mirrored
+            await relist(session, self.intake)
+            self._worked |= before is not session.mirrored
+            self._unpolled = session.mirrored
+        count = (
+            len(self._unpolled)
+            if everything or "LIST-STATUS" in session.imap.capabilities
+            else POLLED_AT_ONCE
+        )
+        polled = {each.name: each for each in (*session.mirrored[:1], *self._unpolled[:count])}
+        self._unpolled = self._unpolled[count:]
+        statuses = await session.imap.statuses(polled)
+        now = time.monotonic()
+        for name, folder in polled.items():
+            counters = statuses.get(name)
+            if counters and session.imap.gmail and not folder.role:
+                # Gmail has one number for the whole account, and All Mail reports every change of flags.
+                counters = replace(counters, modseq=0)
+            folder.dirty |= (
+                not counters or counters != folder.counters or now >= folder.sweep_due or bool(folder.refusal)
+            )
+            folder.counters = counters
+        self.poll_at = now + POLL_SECONDS
+
+    async def _arrivals(self, _: Session, folder: Folder) -> None:
+        await self.intake.arrivals(folder)
+
+    async def _backfill(self, _: Session, folder: Folder) -> None:
+        await self.intake.backfill(folder)
+
+    async def _on(self, folder: Folder, work: Callable[[Session, Folder], Awaitable[None]]) -> None:
+        """A folder that the server refuses waits for the next poll, and holds up no other."""
+        try:
+            await work(self.session, folder)
+        except Rejected as error:
+            if folder.role == "inbox":
+                raise Unavailable(f"The inbox cannot be read. {error} Run `mailmcp doctor`.") from None
+            await self.session.drain()
+            folder.forget()
+            folder.dirty, folder.sweep_due, folder.refusal = False, 0, str(error)
+
+    async def _report(self, unfilled: bool, may_download: bool) -> None:
+        session = self.session
+        refused = [each for each in session.mirrored if each.refusal]
+        limited = any(name.startswith("MESSAGELIMIT") for name in session.imap.capabilities)
+        partial = limited and any(each.on_server >= YAHOO_VIEW for each in session.mirrored)
+        problems = [f"The folder {each.name} is not mirrored. {each.refusal}" for each in refused[:3]]
+        if unfilled and not may_download:
+            problems.append("Gmail's daily download quota is nearly used. Older mail follows within a day.")
+        if partial:
+            problems.append(
+                f"The provider shows only the newest {YAHOO_VIEW:,} messages of a folder. "
+                "At Yahoo, the host export.imap.mail.yahoo.com shows more."
+            )
+        if not unfilled and (count := await session.shift.db.read(upkeep.textless, session.mailbox_id)):
+            problems.append(
+                f"The server did not give the text of {count:,} message(s). mailmcp asks again hourly."
+            )
+        state: mailboxes.State = "syncing" if unfilled else "ready"
+        report = (state, " ".join(problems), not (unfilled or partial))
+        if report != self._reported:
+            await session.shift.write(mailboxes.set_state, session.mailbox_id, *report)
+            self._reported = report

@@ -1,0 +1,162 @@
+"""A mailbox with its worker running, seen through the store."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import AsyncExitStack
+
+import pytest
+from sqlalchemy import select
+
+from mailmcp.mime.message import read_message
+from mailmcp.store import changes, contents, folders, mailboxes
+from mailmcp.store.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.soundness import audit
+from mailmcp.store.tables import mirror as tables
+from mailmcp.worker import jobs, mailbox
+from mailmcp.worker.mirror import sync
+from mailmcp.worker.supervisor import Supervisor
+from tests.waiting import eventually
+
+
+class Mirror:
+    def __init__(self, site, row, account):
+        self.site, self.db, self.id, self.account = site, site.db, row.id, account
+        self.supervisor = None
+
+    async def start(self):
+        self.supervisor = Supervisor(self.site, [mailbox.run])
+        self.task = asyncio.create_task(self.supervisor.run())
+
+    async def stop(self):
+        if self.supervisor:
+            await self.supervisor.hand_over()
+            self.task.cancel()
+            await asyncio.wait([self.task])
+            self.supervisor = None
+
+    async def configure(self, **options):
+        await self.stop()
+        await self.db.write(mailboxes.edit, self.id, (await self.mailbox()).config.model_copy(update=options))
+        await self.start()
+
+    async def mailbox(self):
+        return await self.db.read(mailboxes.get, self.id)
+
+    async def in_state(self, state, problem=""):
+        async def reached():
+            now = await self.mailbox()
+            return now if now.state == state and problem in now.problem else None
+
+        return await eventually(reached)
+
+    async def ask(self, kind, **args):
+        return await jobs.ask(self.db, await self.mailbox(), kind, args)
+
+    async def rows(self, query):
+        return await self.db.read(lambda tx: tx.execute(query).all())
+
+    async def folders(self):
+        return {folder.name: folder for folder in await self.db.read(folders.of, [self.id])}
+
+    async def messages(self):
+        """By subject, newest first, hidden ones included."""
+        m = tables.messages
+        rows = await self.rows(select(m).where(m.c.mailbox_id == self.id).order_by(m.c.id.desc()))
+        return {row.subject: row for row in rows}
+
+    async def ids(self, *subjects):
+        found = await self.messages()
+        return [found[subject].id for subject in subjects]
+
+    async def content(self, subject):
+        (id,) = await self.ids(subject)
+        (row,) = await self.rows(select(tables.contents).where(tables.contents.c.message_id == id))
+        return contents.unpack(row.packed)
+
+    async def placements(self):
+        """(folder, UID) to (subject, flags and labels)."""
+        p, f = tables.placements, tables.folders
+        query = select(f.c.name, p.c.uid, tables.messages.c.subject, p.c.flags, p.c.labels).select_from(p)
+        rows = await self.rows(query.join(f).join(tables.messages).where(f.c.mailbox_id == self.id))
+        return {(r.name, r.uid): (r.subject, {*r.flags.split(), *r.labels.splitlines()}) for r in rows}
+
+    async def where(self):
+        """Subject to the names of its folders."""
+        found = defaultdict(list)
+        for (folder, _), (subject, _) in sorted((await self.placements()).items()):
+            found[subject].append(folder)
+        return dict(found)
+
+    def on_server(self):
+        """In the shape of `placements`, as a second mail program sees it."""
+        found = {}
+        for folder in self.account.folders():
+            raws, flags = self.account.messages(folder), self.account.flags(folder)
+            live = [uid for uid in raws if "\\Deleted" not in flags[uid]]
+            found |= {(folder, uid): (read_message(raws[uid]).subject, flags[uid]) for uid in live}
+        return found
+
+    async def until(self, look, expected):
+        """Waits for `await look()` to give `expected`, by IDLE and polling alone."""
+
+        async def same():
+            return await look() == expected
+
+        try:
+            await eventually(same, 30)
+        finally:
+            assert await look() == expected
+
+    async def equals_server(self):
+        await self.until(self.placements, await asyncio.to_thread(self.on_server))
+
+    async def news(self, after=0):
+        """(kind, subject) of each change that names a message."""
+        subjects = {row.handle: subject for subject, row in (await self.messages()).items()}
+        log = await self.db.read(changes.after, self.id, after, 10_000)
+        return [(change.kind, subjects.get(change.message)) for change in log if change.message]
+
+
+@pytest.fixture
+async def mirror_of(site, monkeypatch):
+    """Connects an account, waits for the first sync unless told not to, and audits the store at the end."""
+    monkeypatch.setattr(sync, "POLL_SECONDS", 0.1)
+
+    async def connect(account, server=None, wait=True, password=None, **options):
+        server = server or account.server
+        config = MailboxConfig(
+            identities=[Identity(address=account.address)],
+            imap=server.url("imap"),
+            user=account.address,
+            ca_pem=server.ca_pem,
+            plain_text=server.security == "plain",
+            **options,
+        )
+        sealed = site.vault.seal(Credentials(password=password or account.password).model_dump_json())
+        mirror = Mirror(site, await site.db.write(mailboxes.add, account.address, config, sealed), account)
+        await mirror.start()
+        stack.push_async_callback(mirror.stop)
+        if wait:
+            await mirror.in_state("ready")
+        return mirror
+
+    async with AsyncExitStack() as stack:
+        yield connect
+    assert await site.db.read(audit) == []
+
+
+@pytest.fixture(autouse=True)
+def no_faults_of_our_own(caplog):
+    yield
+    assert [record.getMessage() for record in caplog.get_records("call") if record.levelname == "ERROR"] == []
+
+
+@pytest.fixture(params=["dovecot", "bare_dovecot"])
+def any_account(request):
+    """Has Archive, Sent and Trash, on a full and on a bare server. `path` gives a folder's name."""
+    server = request.getfixturevalue(request.param)
+    account = server.account()
+    account.path = lambda name: server.prefix + name
+    for name in ("Archive", "Sent", "Trash") if server.prefix else ():
+        account.create_folder(account.path(name))
+    return account
