@@ -1,14 +1,17 @@
 """Every tool, in the order in which it is listed."""
 
 from mailmcp.agent.tool import Tool
-from mailmcp.agent.tools import organize, reading, search
+from mailmcp.agent.tools import attachments, drafts, invites, organize, reading, search
 
 TOOLS: dict[str, Tool] = {
     tool.name: tool
     for module in (
         reading,
+        attachments,
         search,
         organize,
+        drafts,
+        invites,
     )
     for tool in module.TOOLS
 }
