@@ -13,7 +13,7 @@ from mcp.client.oauth import BearerAuth
 from mailmcp.app import Replica
 from mailmcp.auth import tokens
 from mailmcp.cli.running import served_at
-from mailmcp.store import mailboxes
+from mailmcp.store import mailboxes, soundness
 from mailmcp.store.config import Credentials, Identity, MailboxConfig
 from mailmcp.store.grants import SCOPES
 from tests.waiting import eventually
@@ -190,3 +190,4 @@ async def world(site, account, smtp):
     """Fill `world.account`, then `await world.connect()`, then `agent = await world.agent()`."""
     async with World(site, account, smtp).running() as world:
         yield world
+    assert await site.db.read(soundness.audit) == []

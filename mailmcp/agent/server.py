@@ -174,9 +174,9 @@ class Methods:
             context.request.scope["call"].outcome = f" {outcome}"
 
 
-async def _render_errors(context: Context, call_next: CallNext) -> HandlerResult:
+async def _render_errors(ctx: Context, call_next: CallNext) -> HandlerResult:
     try:
-        return await call_next(context)
+        return await call_next(ctx)
     except MailError as error:
         callers_fault = isinstance(error, Invalid | NotFound | Refused)
         raise MCPError(types.INVALID_PARAMS if callers_fault else types.INTERNAL_ERROR, str(error)) from None

@@ -64,10 +64,19 @@ async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, gr
             await _greet(site)
         replica = Replica(site)
         if parent := multiprocessing.parent_process():
-            # An orphan would keep the port from the next server.
-            loop = asyncio.get_running_loop()
-            loop.add_reader(parent.sentinel, lambda: (loop.remove_reader(parent.sentinel), replica.drain()))
+            _drain_when_orphaned(replica, parent.sentinel)
         await running.serve_until_signalled(replica, listener, lame_duck)
+
+
+def _drain_when_orphaned(replica: Replica, parent_sentinel: int) -> None:
+    """An orphan would keep the port from the next server."""
+    loop = asyncio.get_running_loop()
+
+    def orphaned() -> None:
+        loop.remove_reader(parent_sentinel)
+        replica.drain()
+
+    loop.add_reader(parent_sentinel, orphaned)
 
 
 def _child(settings: Settings, listener: socket.socket, lame_duck: int) -> None:

@@ -40,6 +40,7 @@ class Invitation(BaseModel):
     place: str | None
     organizer: Address | None
     repeats: str | None
+    occurrence: str | None
 
 
 class MessagePage(Result):
@@ -213,4 +214,5 @@ def _invitation(invite: Invite) -> Invitation:
         place=invite.place or None,
         organizer=invite.organizer,
         repeats=invite.repeats or None,
+        occurrence=invite.occurrence or None,
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, bindparam, exists, func, select
+from sqlalchemy import BindParameter, Select, bindparam, exists, func, select
 
 from mailmcp import handles
 from mailmcp.mime.values import Content
@@ -35,7 +35,7 @@ _MESSAGES = select(
     _m.id, _m.handle, _m.mailbox_id, _m.thread, _m.date, _m.unread, _m.flagged, _m.version, contents.c.packed
 ).join_from(messages, contents)
 _BY_HANDLE = _MESSAGES.where(_m.handle == bindparam("handle"))
-_IDS = bindparam("ids", expanding=True)
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _PLACES = (
     select(placements.c.message_id, folders.c.id, folders.c.name)
     .join_from(placements, folders)

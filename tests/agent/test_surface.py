@@ -1,0 +1,36 @@
+import json
+
+import jsonschema
+import pytest
+
+from mailmcp.agent.tools import TOOLS
+from tests.agent import reference
+
+
+def nodes(schema):
+    yield schema
+    for child in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
+        yield from nodes(child)
+
+
+def test_all_tools_together_cost_a_model_at_most_16_kb():
+    shown = [
+        {key: tool.definition[key] for key in ("name", "description", "inputSchema")}
+        for tool in TOOLS.values()
+    ]
+    assert len(json.dumps(shown)) <= 16_000
+
+
+@pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
+def test_schemas_keep_to_what_every_host_accepts(tool):
+    assert len(tool.definition["description"]) > 40
+    for schema in (tool.definition["inputSchema"], tool.definition["outputSchema"]):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        assert schema["type"] == "object"
+        for node in nodes(schema):
+            assert isinstance(node["type"], str)
+            assert not node.keys() & {"$ref", "$defs", "anyOf", "oneOf", "allOf"}
+
+
+def test_the_tool_reference_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "Run: python -m tests.agent.reference"

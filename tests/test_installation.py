@@ -1,0 +1,73 @@
+import stat
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import text
+
+from mailmcp.errors import Invalid
+from mailmcp.settings import Settings, load_settings
+from mailmcp.store import migrations
+from mailmcp.store.installation import open_installation
+from mailmcp.store.tables import metadata
+
+
+@pytest.mark.both_databases
+async def test_the_migrations_make_exactly_the_tables(db):
+    def differences(tx):
+        # The word index is raw DDL on both databases.
+        options = {"include_name": lambda name, *_: not (name or "").startswith("words")}
+        return compare_metadata(MigrationContext.configure(tx, opts=options), metadata)
+
+    assert await db.read(differences) == []
+    assert ScriptDirectory(str(migrations.SCRIPTS)).get_current_head() == migrations.HEAD
+
+
+@pytest.mark.both_databases
+async def test_a_schema_from_a_later_release_is_left_alone(site):
+    await site.db.write(lambda tx: tx.execute(text("UPDATE alembic_version SET version_num = '9999'")))
+    async with open_installation(site.settings) as again:
+        assert (again.id, await again.db.read(migrations.revision)) == (site.id, "9999")
+
+
+def test_any_command_sets_up_a_private_data_folder(cli, tmp_path):
+    assert cli("token", "list", "--json").stdout.strip() == "[]"
+    modes = [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("home", "home/secret.key")]
+    assert modes == [0o700, 0o600]
+
+
+@pytest.mark.both_databases
+def test_a_key_that_does_not_fit_stops_the_program_unless_the_right_one_is_an_old_key(cli):
+    cli("token", "list", MAILMCP_SECRET_KEY="a" * 32)
+    for command in (["token", "list"], ["serve", "--port", "0"]):
+        assert "does not fit this database" in cli(*command, status=1, MAILMCP_SECRET_KEY="b" * 32).stderr
+    cli("token", "list", MAILMCP_SECRET_KEY="b" * 32, MAILMCP_OLD_SECRET_KEYS=f"{'c' * 32}, {'a' * 32}")
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("mysql://me:hunter2@127.0.0.1/mail", "must look like"),
+        ("postgres://me:hunter2@127.0.0.1:1/mail", "database is unavailable"),
+        ("sqlite:////no/such/folder/mail.db", "database is unavailable"),
+    ],
+)
+def test_a_wrong_database_url_gets_a_sentence_without_its_password(cli, url, cause):
+    message = cli("token", "list", status=1, MAILMCP_DATABASE_URL=url).stderr
+    assert cause in message
+    assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    "typed", ["https://Mail.Example.com/", "mail.example.com", " https://mail.example.com:443/mcp "]
+)
+def test_the_public_url_is_read_as_people_type_it(environment, typed):
+    assert Settings(public_url=typed).public_url == "https://mail.example.com"
+
+
+def test_a_time_zone_is_read_in_any_case_and_a_wrong_one_is_named(environment, monkeypatch):
+    assert Settings(timezone="america/new york").zone.key == "America/New_York"
+    monkeypatch.setenv("MAILMCP_TIMEZONE", "Mars/Olympus")
+    with pytest.raises(Invalid, match="MAILMCP_TIMEZONE: 'Mars/Olympus' is not an IANA time zone"):
+        load_settings()
