@@ -95,6 +95,7 @@ class Copy(Stored):
     digest: str
     validity: int = 0
     uid: int = 0  # 0 until it is known
+    since: float = 0  # when it began leaving
     owners: bool = False  # the owner wrote these bytes, so they are never erased
 
 
@@ -247,21 +248,22 @@ def copy_done(tx: Tx, draft: Draft) -> Draft:
     return _set_timer(tx, replace(draft, copy_due=False))
 
 
-def filed(tx: Tx, draft: Draft) -> None:
-    draft_bytes.thaw(tx, draft.id)
-    note(tx, draft, unfiled=False, problem="")
-
-
 def recheck_copies(tx: Tx, mailbox_id: int) -> None:
     """Call when messages have left the Drafts folder: the owner may have edited, sent or deleted one."""
     if copies(tx, mailbox_id):
         jobs.add(tx, mailbox_id, "check_copies", {})
 
 
+def recheck_copy(tx: Tx, handle: str) -> None:
+    if (draft := lock(tx, handle)) and draft.copy and not draft.copy_due:
+        note(tx, draft, copy_due=True)
+        jobs.add(tx, draft.mailbox_id, "keep_copy", {"draft": handle})
+
+
 def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:
     """Tie reports to the mail that we sent. Anyone can write one, but only a recipient knows the id."""
     for bounce in bounces:
-        ours = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(("sent", "unknown")))
+        ours = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(("sending", "sent", "unknown")))
         handle = tx.scalar(select(drafts.c.handle).where(*ours, drafts.c.message_id == bounce.message_id))
         if not bounce.message_id or handle is None or (draft := lock(tx, handle)) is None:
             continue

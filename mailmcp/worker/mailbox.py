@@ -13,7 +13,7 @@ from mailmcp.remote.imap.download import Downloader
 from mailmcp.store import mailboxes
 from mailmcp.store.jobs import Job
 from mailmcp.store.sql import Tx
-from mailmcp.worker import credentials, jobs, originals
+from mailmcp.worker import credentials, filing, jobs, originals
 from mailmcp.worker.mirror import flagging, moving
 from mailmcp.worker.mirror.desk import Desk
 from mailmcp.worker.mirror.intake import Downloaders
@@ -43,9 +43,12 @@ async def _refresh(desk: Desk, job: Job) -> None:
 
 
 HANDLERS: dict[str, Callable[[Desk, Job], Awaitable[Any]]] = {
+    "check_copies": filing.check_copies,
     "create_folder": _create_folder,
     "fetch": originals.download,
+    "file_sent": filing.file_sent,
     "flag": flagging.flag,
+    "keep_copy": filing.keep_copy,
     "move": moving.move,
     "refresh": _refresh,
     "restore": moving.restore,

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 
 from mailmcp import handles
-from mailmcp.store import index
+from mailmcp.store import drafts, index
 from mailmcp.store.changes import Kind
 from mailmcp.store.mirror import placements, positions, threads
 from mailmcp.store.mirror.digest import Digest
@@ -115,6 +115,9 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
         )
     tx.execute(insert(messages), rows)
     _add_contents(tx, digests)
+    drafts.note_bounces(
+        tx, mailbox_id, [each for digest in digests.values() for each in digest.content.bounces]
+    )
     return {entry.identity: id for id, entry in by_id.items()}
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from mailmcp.remote.imap import Fetched
+from mailmcp.store import drafts
 from mailmcp.store.mirror import placements
 from mailmcp.store.mirror.placements import Marks
 from mailmcp.worker.mirror.folder import Folder
@@ -93,5 +94,7 @@ async def drop(session: Session, folder: Folder, uids: Collection[int]) -> set[i
         dropped |= await session.shift.write(
             placements.drop, session.mailbox_id, folder.id, ordered[at : at + WINDOW]
         )
+    if dropped and folder.role == "drafts":
+        await session.shift.write(drafts.recheck_copies, session.mailbox_id)
     folder.gone.difference_update(ordered)
     return dropped

@@ -1,0 +1,204 @@
+"""The outbox's IMAP jobs: a draft's copy in the Drafts folder, and a sent mail's in Sent.
+
+Each can be cut off after any command and run again.
+"""
+
+import asyncio
+import time
+from datetime import datetime
+
+from mailmcp.errors import Conflict, Invalid, Refused
+from mailmcp.remote.imap import Rejected
+from mailmcp.store import draft_bytes, drafts
+from mailmcp.store.drafts import Copy, Draft
+from mailmcp.store.jobs import Job
+from mailmcp.store.mirror import placements
+from mailmcp.store.sql import Tx
+from mailmcp.store.wording import digest
+from mailmcp.worker.jobs import Later, backoff
+from mailmcp.worker.mirror.desk import Desk
+from mailmcp.worker.mirror.folder import Folder
+
+# All that a job can raise besides a lost connection. Left uncaught, they would end it for good.
+SETBACKS = (Rejected, Conflict, Invalid, Refused)
+DETACHED = (
+    "The owner edited, sent or deleted its copy in the Drafts folder. To go on from their version, "
+    "call search_messages with in:drafts, then create_draft with mode adopt."
+)
+# A copy that we were removing when the connection broke, and that is gone this soon after, was removed
+# by us. Later than that, the owner has had time to send it.
+OURS_SECONDS = 120
+UNCLEAR = (
+    "Its copy left the Drafts folder while the mail server was out of reach, so the owner may have sent it. "
+    "Ask them, then call create_draft."
+)
+
+
+async def keep_copy(desk: Desk, job: Job) -> None:
+    """Bring the Drafts folder in line with a draft, which may change again meanwhile."""
+
+    def finish(tx: Tx, seen: Draft) -> bool:
+        now = drafts.lock(tx, seen.handle)
+        if now and (now.revision, now.wants_copy) != (seen.revision, seen.wants_copy):
+            return False
+        if now and now.copy_due:
+            drafts.copy_done(tx, now)
+        return True
+
+    while draft := await desk.shift.db.read(drafts.get, job.args["draft"]):
+        try:
+            await _align(desk, draft)
+        except SETBACKS:
+            raise Later(backoff(job.attempts)) from None
+        if await desk.shift.write(finish, draft):
+            return
+
+
+async def check_copies(desk: Desk, job: Job) -> None:
+    copies = await desk.shift.db.read(drafts.copies, desk.shift.mailbox.id)
+    folder = await desk.folder("drafts")
+    validity, present = 0, set()
+    if folder:
+        validity = (await desk.open(folder)).validity
+        present = await _present(desk, [copy.uid for copy in copies.values() if copy.uid])
+    for handle, copy in copies.items():
+        if copy.validity != validity or copy.uid not in present:
+            await desk.shift.write(drafts.recheck_copy, handle)
+
+
+async def file_sent(desk: Desk, job: Job) -> None:
+    def conclude(tx: Tx, problem: str) -> None:
+        if now := drafts.lock(tx, job.args["draft"]):
+            drafts.note(tx, now, problem=problem, unfiled=bool(problem))
+            if not problem:
+                draft_bytes.thaw(tx, now.id)
+
+    draft = await desk.shift.db.read(drafts.get, job.args["draft"])
+    if draft is None:
+        return
+    try:
+        folder = await _folder(desk, "sent")
+        # The provider may file it unannounced, and an earlier try may have lost only its reply.
+        if await desk.find(folder, draft.message_id):
+            await desk.sync(folder)
+        elif raw := await desk.shift.db.read(draft_bytes.frozen, draft.id):
+            await desk.append(folder, raw, ["\\Seen"])
+    except SETBACKS as error:
+        await desk.shift.write(conclude, f"It was sent, and is not in the Sent folder yet. {error}")
+        raise Later(backoff(job.attempts)) from None
+    await desk.shift.write(conclude, "")
+
+
+async def _align(desk: Desk, draft: Draft) -> None:
+    if copy := draft.copy:
+        folder = await desk.folder("drafts")
+        found = folder and await _locate(desk, folder, copy)
+        if folder and found:
+            if draft.wants_copy and copy.revision == draft.revision:
+                await _store_copy(desk, draft, found)
+                return
+            await _take_out(desk, draft, folder, found)
+        elif copy.step == "placed" or (copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS):
+            await desk.shift.write(_detach, draft.handle, DETACHED if copy.step == "placed" else UNCLEAR)
+            return
+        await _store_copy(desk, draft, None)
+    if draft.wants_copy:
+        await _place(desk, draft)
+
+
+async def _locate(desk: Desk, folder: Folder, copy: Copy) -> Copy | None:
+    """The copy with the UID that it has now, unless it is gone or the owner has saved a later version."""
+    validity = (await desk.open(folder)).validity
+    namesakes = await desk.imap.find(copy.message_id) if copy.message_id else []
+    uid = 0
+    if copy.uid and copy.validity == validity:
+        uid = max(await _present(desk, [copy.uid]), default=0)
+    else:
+        # A mail program may keep the Message-ID through an edit, or write none, so the bytes decide.
+        candidates = namesakes if copy.message_id else await _present(desk, await desk.imap.uids())
+        for candidate in sorted(candidates, reverse=True):
+            fetched = (await desk.imap.fetch([candidate], "BODY.PEEK[]")).get(candidate)
+            if fetched and await asyncio.to_thread(digest, fetched.sections.get("", b"")) == copy.digest:
+                uid = candidate
+                break
+    if not uid or uid < max(namesakes, default=0):
+        return None
+    return copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
+
+
+async def _present(desk: Desk, uids: list[int]) -> set[int]:
+    found = await desk.imap.fetch(uids, "FLAGS")
+    return {uid for uid, each in found.items() if "\\Deleted" not in (each.flags or ())}
+
+
+async def _take_out(desk: Desk, draft: Draft, folder: Folder, copy: Copy) -> None:
+    if desk.session.config.read_only:
+        return  # It became so after the draft was made. The copy stays, and the policy stops the mail.
+    await _store_copy(desk, draft, copy.model_copy(update={"step": "leaving", "since": time.time()}))
+    try:
+        if copy.owners or (draft.wording.adopted and draft.state == "cancelled"):
+            await _to_trash(desk, folder, copy.uid)
+        else:
+            await desk.remove(folder, [copy.uid])
+    except Rejected:
+        await desk.open(folder)
+        if await _present(desk, [copy.uid]):
+            await _store_copy(desk, draft, copy)
+        raise
+
+
+async def _to_trash(desk: Desk, folder: Folder, uid: int) -> None:
+    trash = await _folder(desk, "trash")
+    await desk.open(folder)
+    await desk.session.before_writing()
+    await desk.imap.move([uid], trash.name)
+    await desk.sync(trash)
+    await desk.settle(folder, (await desk.shift.db.read(placements.of_uids, folder.id, [uid])).values())
+
+
+async def _place(desk: Desk, draft: Draft) -> None:
+    """If the server will not take the copy, the draft goes on without one."""
+    wording = draft.wording
+    data = await desk.shift.db.read(draft_bytes.files, draft.id)
+    if any(file.digest not in data for file in wording.enclosures):
+        return  # It has changed again.
+    # Not the id of the mail that will go: Gmail would take the two for one message.
+    message_id = wording.new_message_id()
+    date = datetime.fromtimestamp(draft.updated, desk.shift.site.settings.zone)
+    raw = await asyncio.to_thread(wording.composed, data, message_id, date)
+    del data
+    key = await asyncio.to_thread(digest, raw)
+    copy = Copy(step="placing", revision=draft.revision, message_id=message_id, digest=key)
+    await _store_copy(desk, draft, copy)
+    try:
+        folder = await _folder(desk, "drafts")
+        uid = await desk.append(folder, raw, ["\\Draft", "\\Seen"])
+    except (Rejected, Refused):
+        await _store_copy(desk, draft, None)
+        return
+    validity = (await desk.open(folder)).validity
+    uid = uid or max(await desk.imap.find(message_id), default=0)
+    await _store_copy(
+        desk, draft, copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
+    )
+
+
+async def _folder(desk: Desk, role: str) -> Folder:
+    if folder := await desk.folder(role, create=True):
+        return folder
+    raise Rejected(f"The server has no {role} folder, and did not make one.")
+
+
+async def _store_copy(desk: Desk, draft: Draft, copy: Copy | None) -> None:
+    def note(tx: Tx) -> None:
+        if now := drafts.lock(tx, draft.handle):
+            drafts.note(tx, now, copy=copy)
+
+    await desk.shift.write(note)
+
+
+def _detach(tx: Tx, handle: str, problem: str) -> None:
+    if (draft := drafts.lock(tx, handle)) and draft.state in drafts.OPEN:
+        drafts.move(tx, draft, "detach", problem, copy=None)
+    elif draft:
+        drafts.note(tx, draft, copy=None)
