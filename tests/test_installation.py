@@ -17,7 +17,9 @@ from mailmcp.store.tables import metadata
 async def test_the_migrations_make_exactly_the_tables(db):
     def differences(tx):
         # The word index is raw DDL on both databases.
-        options = {"include_name": lambda name, *_: not (name or "").startswith("words")}
+        options = {
+            "include_name": lambda name, kind, _: kind == "column" or not (name or "").startswith("words")
+        }
         return compare_metadata(MigrationContext.configure(tx, opts=options), metadata)
 
     assert await db.read(differences) == []

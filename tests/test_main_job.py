@@ -25,7 +25,7 @@ async def reply_once(agent, smtp, query):
         await agent.send_draft(draft=draft["draft"], revision=draft["revision"])
     await agent.settled(draft["draft"], "sent")
     (mail,) = smtp.received[before:]
-    assert mail.recipients == [each["address"] for each in original["reply_to"] or [original["from"]]]
+    assert mail.recipients == [each["address"].lower() for each in original["reply_to"] or [original["from"]]]
     assert mail.message["Subject"] == "Re: " + original["subject"].removeprefix("Re: ")
     assert "<strong>that works</strong>" in mail.message.get_body(["html"]).get_content()
     return original, mail.message

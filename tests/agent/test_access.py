@@ -145,7 +145,7 @@ async def test_what_is_not_the_callers_looks_like_what_never_existed(world, priv
             got = await answer(tool, filled(arguments, private))
             assert got == await answer(tool, filled(arguments, never)), tool
             assert SECRET not in json.dumps(got), tool
-            assert "Archive" not in json.dumps(got), tool
+            assert ("Archive" if limit == "folder" else world.account.address) not in json.dumps(got), tool
     for uri in URIS:
         got = await resource(filled(uri, private))
         assert got == await resource(filled(uri, never)), uri
