@@ -1,0 +1,152 @@
+"""`mailmcp demo`: the real server, on a made-up mailbox in a throwaway data folder."""
+
+import asyncio
+import json
+import os
+import secrets
+import shlex
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+import uvloop
+
+from mailmcp.app import Replica
+from mailmcp.auth import owner, tokens
+from mailmcp.cli import running
+from mailmcp.cli.demo import letters
+from mailmcp.cli.terminal import say
+from mailmcp.errors import Invalid
+from mailmcp.settings import Settings, load_settings
+from mailmcp.store import mailboxes
+from mailmcp.store.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.installation import Installation, open_installation
+from mailmcp.store.mailboxes import Mailbox
+
+if TYPE_CHECKING:
+    from mailmcp.cli.demo.provider import Provider
+
+VERSION = "2026-07-28"
+
+GUIDE = """\
+The demo is serving {address}, a made-up mailbox, at {url}/mcp
+No mail leaves this machine, and Ctrl-C erases everything.
+
+Try it from another terminal:
+
+{curl}
+
+Or give this configuration to an MCP host, and ask it "Who is waiting for my answer?":
+
+{config}
+
+For Claude Code: claude mcp add --transport http mail {url}/mcp --header 'Authorization: Bearer {token}'
+
+Mail that the agent sends waits for you. Approve it at {url}/ with the password {password}
+or in a terminal:
+
+{mailmcp} outbox list
+{mailmcp} outbox approve DRAFT
+"""
+
+
+def command(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
+) -> None:
+    """Run the server on a throwaway mailbox, with no account needed."""
+    try:
+        from mailmcp.cli.demo.provider import Provider
+    except ImportError:
+        raise Invalid(
+            "The demo needs its own mail servers. In the checkout, run: pip install '.[demo]'"
+        ) from None
+    provider = Provider(lambda to: say(f"The demo's SMTP server took a mail for {', '.join(to)}."))
+    listener = running.listen_on("127.0.0.1", port)
+    # A real installation's database, key and address must stay out of it.
+    unset = [
+        name for name in os.environ if name.upper().startswith("MAILMCP_") and name != "MAILMCP_TIMEZONE"
+    ]
+    for name in unset:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="mailmcp-demo-") as home:
+        settings = running.served_at(load_settings().model_copy(update={"home": Path(home)}), listener)
+        variables = dict.fromkeys(unset, "") | {"MAILMCP_HOME": home}
+        uvloop.run(_serve(provider, settings, listener, variables))
+
+
+async def _serve(
+    provider: "Provider", settings: Settings, listener: socket.socket, variables: dict[str, str]
+) -> None:
+    running.start_logging()
+    await provider.start()
+    async with open_installation(settings) as site:
+        mailbox = await _connect(site, provider)
+        token, password = await tokens.create(site, "demo"), secrets.token_hex(6)
+        await owner.set_password(site.db, password)
+        replica = Replica(site)
+        # Closing the terminal should erase the data folder too.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, replica.drain)
+        greeting = asyncio.create_task(_greet(site, mailbox, _guide(settings, token, password, variables)))
+        try:
+            await running.serve_until_signalled(replica, listener)
+        finally:
+            greeting.cancel()
+
+
+async def _connect(site: Installation, provider: "Provider") -> Mailbox:
+    config = MailboxConfig(
+        name="demo",
+        identities=[Identity(address=letters.ADDRESS, name=letters.NAME)],
+        imap=provider.imap.url("imap"),
+        smtp=provider.smtp.url("smtp"),
+        user=provider.login.user,
+        ca_pem=provider.imap.ca_pem,
+    )
+    sealed = site.vault.seal(Credentials(password=provider.login.password).model_dump_json())
+    return await site.db.write(mailboxes.add, letters.ADDRESS, config, sealed)
+
+
+async def _greet(site: Installation, mailbox: Mailbox, guide: str) -> None:
+    """Only once the mirror is full, so that the first call already finds everything."""
+    while (now := await site.db.read(mailboxes.get, mailbox.id)) and not (now.synced or now.problem):
+        await asyncio.sleep(0.05)
+    say(now.problem if now and now.problem else guide)
+
+
+def _guide(settings: Settings, token: str, password: str, variables: dict[str, str]) -> str:
+    url = settings.public_url
+    server = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
+    assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    return GUIDE.format(
+        address=letters.ADDRESS,
+        url=url,
+        curl=_curl(url, token),
+        config=json.dumps({"mcpServers": {"mail": server}}, indent=2),
+        token=token,
+        password=password,
+        # The other terminal may not have this environment on its PATH.
+        mailmcp=f"{assignments} {shlex.quote(sys.executable)} -m mailmcp",
+    )
+
+
+def _curl(url: str, token: str) -> str:
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": VERSION,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    params = {"name": "search_messages", "arguments": {"query": "is:unanswered"}, "_meta": meta}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    headers = {
+        "Authorization": f"Bearer {token}",
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": VERSION,
+        "Mcp-Method": "tools/call",
+        "Mcp-Name": "search_messages",
+    }
+    flags = [word for name, value in headers.items() for word in ("-H", f"{name}: {value}")]
+    return shlex.join(["curl", "-sS", f"{url}/mcp", *flags, "-d", json.dumps(body, separators=(",", ":"))])

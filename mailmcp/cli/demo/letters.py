@@ -1,0 +1,145 @@
+"""The demo's mail. Everyone in it is made up, and its dates are counted back from now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import format_datetime, parseaddr
+
+NAME, ADDRESS = "Sam Rivera", "sam@example.com"
+FOLDERS = ("Sent", "Drafts", "Archive", "Junk", "Trash")
+
+ME = f"{NAME} <{ADDRESS}>"
+OLENA = "Olena Kovalenko <olena@example.org>"
+PRIYA = "Priya Nair <priya@example.com>"
+TOMAS = "Tomás Ferreira <tomas@example.net>"
+
+NEWSLETTER = """<html><body><div style="display:none">This week in the garden</div>
+<table width="600"><tr><td><h1>{title}</h1><p>{text}</p>
+<p><a href="https://allotment.example/{number}">Read the whole issue</a></p>
+<img src="https://allotment.example/open.gif" width="1" height="1"></td></tr></table></body></html>"""
+
+ISSUES = [
+    ("Compost without the smell", "Two parts brown to one part green, and turn it every other week."),
+    ("What to sow under glass", "Chillies and leeks like an early start. Tomatoes can wait a month."),
+    ("Pruning apple trees", "Take out dead and crossing wood first, and never more than a quarter."),
+]
+
+INVOICE = """item,quantity,unit price,total
+Workshop handbook (48 pages),40,6.50,260.00
+Name badges,40,0.80,32.00
+A1 poster,3,14.00,42.00
+Total due (EUR),,,334.00
+"""
+
+INVITATION = """BEGIN:VCALENDAR
+VERSION:2.0
+PRODID:-//mailmcp//demo//EN
+METHOD:REQUEST
+BEGIN:VEVENT
+UID:budget-review@example.com
+DTSTAMP:{sent:%Y%m%dT%H%M%SZ}
+DTSTART:{day:%Y%m%d}T140000Z
+DTEND:{day:%Y%m%d}T144500Z
+SUMMARY:Budget review
+LOCATION:Room 2
+ORGANIZER;CN=Priya Nair:mailto:priya@example.com
+ATTENDEE;CN=Sam Rivera;PARTSTAT=NEEDS-ACTION;RSVP=TRUE:mailto:sam@example.com
+END:VEVENT
+END:VCALENDAR
+"""
+
+
+@dataclass(frozen=True)
+class Filed:
+    message: EmailMessage
+    folder: str = "INBOX"
+    flags: tuple[str, ...] = ()
+
+
+def mailbox(now: datetime) -> list[Filed]:
+    """Oldest first. `now` is in UTC."""
+    mail = [*_thread(now), *_newsletters(now), *_others(now)]
+    return sorted(mail, key=lambda filed: filed.message["Date"].datetime)
+
+
+def _thread(now: datetime) -> Iterator[Filed]:
+    first = _letter(
+        now - timedelta(days=3, minutes=95),
+        OLENA,
+        "Venue for the team workshop",
+        "Hi Sam,\n\nTwo places are free on the 14th: the library's top floor (30 seats, 180 EUR) and the\n"
+        "boathouse (50 seats, 320 EUR). How many are we expecting?\n\nOlena",
+    )
+    second = _reply(first, 5, ME, "Hi Olena,\n\nAbout 40. Does the boathouse have a projector?\n\nSam")
+    third = _reply(
+        second,
+        66,
+        OLENA,
+        "It does, and lunch is 12 EUR a head. They will hold the date for two more days.\n"
+        "Shall I book it?\n\nOlena",
+    )
+    yield Filed(first, flags=("\\Seen", "\\Answered"))
+    yield Filed(second, "Sent", ("\\Seen",))
+    yield Filed(third)
+
+
+def _newsletters(now: datetime) -> Iterator[Filed]:
+    for number, (title, text) in enumerate(ISSUES, 41):
+        sent = now - timedelta(weeks=43 - number, hours=27)
+        sender = "Allotment Weekly <news@allotment.example>"
+        message = _letter(sent, sender, f"Issue {number}: {title}", "View this mail in your browser.")
+        message["List-Id"] = "Allotment Weekly <weekly.allotment.example>"
+        message["List-Unsubscribe"] = "<mailto:leave@allotment.example?subject=unsubscribe>"
+        message.add_alternative(NEWSLETTER.format(title=title, text=text, number=number), subtype="html")
+        yield Filed(message)
+
+
+def _others(now: datetime) -> Iterator[Filed]:
+    invoice = _letter(
+        now - timedelta(days=6, minutes=200),
+        "Harbour Print <billing@print.example>",
+        "Invoice 1042 for your workshop order",
+        "Dear Sam Rivera,\n\nYour invoice is attached. It is due in 14 days.\n\nHarbour Print",
+    )
+    invoice.add_attachment(INVOICE, subtype="csv", filename="invoice-1042.csv")
+    yield Filed(invoice, flags=("\\Seen", "\\Flagged"))
+
+    sent, day = now - timedelta(minutes=310), now + timedelta(days=8 - now.weekday())  # next week's Tuesday
+    meeting = _letter(sent, PRIYA, "Invitation: Budget review", "Please bring the workshop's costs.")
+    meeting.add_alternative(
+        INVITATION.format(sent=sent, day=day), subtype="calendar", params={"method": "REQUEST"}
+    )
+    yield Filed(meeting)
+
+    question = "Hi Tomás,\n\nCould you send me your slides for the handbook this week?\n\nSam"
+    slides = _letter(now - timedelta(days=5, minutes=40), ME, "Your slides", question, to=TOMAS)
+    yield Filed(slides, "Sent", ("\\Seen",))
+
+    booking = "Booking K7Q2PD: Porto to Lisbon, leaving at 08:32, coach 4, seat 61."
+    ticket = _letter(now - timedelta(days=24), "Coast Rail <tickets@rail.example>", "Your ticket", booking)
+    yield Filed(ticket, "Archive", ("\\Seen",))
+
+
+def _letter(sent: datetime, sender: str, subject: str, text: str, to: str = ME) -> EmailMessage:
+    message = EmailMessage(SMTP)
+    message["From"], message["To"], message["Subject"] = sender, to, subject
+    message["Date"] = format_datetime(sent)
+    message["Message-ID"] = f"<{sent:%Y%m%d%H%M%S}.{parseaddr(sender)[1]}>"
+    message.set_content(text)
+    return message
+
+
+def _reply(parent: EmailMessage, hours_later: int, sender: str, text: str) -> EmailMessage:
+    quoted = "\n".join(f"> {line}".rstrip() for line in parent.get_content().splitlines())
+    message = _letter(
+        parent["Date"].datetime + timedelta(hours=hours_later),
+        sender,
+        f"Re: {parent['Subject'].removeprefix('Re: ')}",
+        f"{text}\n\nOn {parent['Date'].datetime:%d %b %Y at %H:%M}, {parent['From']} wrote:\n{quoted}",
+        to=parent["From"],
+    )
+    message["In-Reply-To"] = parent["Message-ID"]
+    message["References"] = f"{parent.get('References', '')} {parent['Message-ID']}".strip()
+    return message

@@ -1,0 +1,50 @@
+import asyncio
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from tests.terminal import Terminal
+from tests.world import Clients
+
+ROOT = Path(__file__).parents[2]
+
+
+def shell(line):
+    return subprocess.run(line, shell=True, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+
+
+async def test_all_that_the_demo_prints_works_and_ctrl_c_leaves_nothing(environment, monkeypatch, tmp_path):
+    real = tmp_path / "real.db"
+    monkeypatch.setenv("MAILMCP_DATABASE_URL", f"sqlite:///{real}")
+    with Terminal("demo", "--port", 0) as demo:
+        curl = demo.expect(r"(curl .*)\r")[1]
+        server = json.loads(demo.expect(r"(?ms)^\{.*?^\}")[0])["mcpServers"]["mail"]
+        mailmcp = demo.expect(r"(MAILMCP_.*) outbox approve")[1]
+        waiting = json.loads(shell(curl))["result"]["structuredContent"]["messages"]
+        assert waiting[0]["subject"] == "Re: Venue for the team workshop"
+
+        clients = Clients()
+        agent = await clients.open(server["url"], server["headers"]["Authorization"].split()[1])
+        assert len((await agent.read_thread(thread=waiting[0]["thread"]))["messages"]) == 3
+        assert len(await agent.search("list:allotment")) == 3
+        invoice = await agent.read_message(message=(await agent.find("filename:csv"))["message"])
+        assert (
+            "334.00"
+            in (await agent.read_attachment(attachment=invoice["attachments"][0]["attachment"]))["text"]
+        )
+        invitation = await agent.find("subject:budget")
+        draft = await agent.answer_invite(message=invitation["message"], answer="accept")
+        held = await agent.send_draft(draft=draft["draft"], revision=draft["revision"])
+        assert held["state"] == "awaiting_approval"
+
+        shown = json.loads(await asyncio.to_thread(shell, f"{mailmcp} outbox show {draft['draft']} --json"))
+        await asyncio.to_thread(shell, f"{mailmcp} outbox approve {draft['draft']} --code {shown['code']}")
+        demo.expect("took a mail for priya@example.com")
+        await agent.find("in:sent to:priya")
+        await clients.close()
+
+        demo.type("\x03", end="")
+        assert demo.finish() == 0
+    assert not Path(re.search(r"MAILMCP_HOME=(\S+)", mailmcp)[1]).exists()
+    assert not real.exists() and not Path(environment["MAILMCP_HOME"]).exists()
