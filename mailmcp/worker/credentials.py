@@ -59,10 +59,6 @@ async def signed_in(
         raise SignInRefused(f"{error} {_remedy(mailbox, error)}") from None
 
 
-async def login_for(shift: Shift, protocol: Protocol) -> Login:
-    return await _login(shift.site, shift.mailbox, protocol)
-
-
 def server_of(config: MailboxConfig, protocol: Protocol) -> Server:
     url = config.imap if protocol == "imap" else config.smtp
     return Server.parse(url, ca_pem=config.ca_pem, plain=config.plain_text)

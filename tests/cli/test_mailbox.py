@@ -16,6 +16,7 @@ from tests.servers.dovecot import Dovecot, letter
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
 from tests.waiting import eventually
+from tests.world import World
 
 INTROSPECTION = """
 auth_mechanisms = plain xoauth2
@@ -208,8 +209,6 @@ def test_google_sign_in_works_over_ssh_by_pasting_the_address(environment, oauth
 async def test_a_revoked_sign_in_keeps_the_mirror_and_one_command_mends_it(
     cli, site, oauth_account, sign_in_service, smtp
 ):
-    from tests.world import World
-
     account, flags = oauth_account
     account.fill([letter("Before")])
     assert "ABCD-1234" in cli("mailbox", "add", *flags, "--oauth", "microsoft", "--wait").stdout

@@ -39,12 +39,12 @@ async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -
 
 async def _stand_in(site: Installation) -> None:
     """Mirror for as long as no server does. It does not deliver mail, so it gives way to one that starts."""
-    from mailmcp.worker import mailbox
+    from mailmcp.worker.mailbox import run
 
     while True:
         while await site.db.read(leases.replicas_alive):
             await asyncio.sleep(1)
-        supervisor = Supervisor(site, [mailbox.run])
+        supervisor = Supervisor(site, [run])
         async with _beside(supervisor.run()):
             try:
                 while await site.db.read(leases.replicas_alive) <= 1:

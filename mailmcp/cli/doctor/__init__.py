@@ -1,0 +1,92 @@
+"""`mailmcp doctor`: checks each part in turn, and names the remedy for each that fails."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from mailmcp.cli.doctor import accounts, public_url
+from mailmcp.cli.doctor.findings import Finding, outcome
+from mailmcp.cli.terminal import AsJson, print_json, say
+from mailmcp.errors import Invalid, MailError, StorageUnavailable
+from mailmcp.settings import Settings, load_settings
+from mailmcp.store import mailboxes, migrations, soundness
+from mailmcp.store.installation import Installation, open_installation
+from mailmcp.vault import WrongKey
+from mailmcp.worker import credentials
+
+
+def command(
+    url: Annotated[
+        str | None, typer.Option(help="The address to check, if MAILMCP_PUBLIC_URL is not set.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the database, the key, each mailbox and the public URL. No mail is sent or changed."""
+    findings: list[Finding] = []
+
+    async def examine() -> None:
+        async for finding in _examine(_settings(url)):
+            findings.append(finding)
+            if not as_json:
+                status = "FAILED" if finding.status == "failed" else finding.status
+                say(f"{status:<7}{finding.check}: {finding.text}")
+
+    asyncio.run(examine())
+    failed = sum(finding.status == "failed" for finding in findings)
+    if as_json:
+        print_json([asdict(finding) for finding in findings])
+    else:
+        say(f"\n{failed} of {len(findings)} checks failed." if failed else "\nNo check failed.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _settings(url: str | None) -> Settings:
+    settings = load_settings()
+    try:
+        return settings if url is None else Settings(public_url=url)
+    except ValueError:
+        raise Invalid(
+            "--url is a scheme and a host with no path, such as https://mail.example.com."
+        ) from None
+
+
+async def _examine(settings: Settings) -> AsyncIterator[Finding]:
+    try:
+        async with open_installation(settings) as site:
+            yield await outcome("database", _database(site))
+            yield await outcome("key", _key(site))
+            connected = await site.db.read(mailboxes.every)
+            if not connected:
+                yield Finding("mailboxes", "note", "None is connected. Run `mailmcp mailbox add ADDRESS`.")
+            for mailbox in connected:
+                async for finding in accounts.examine(site, mailbox):
+                    yield finding
+            async for finding in public_url.examine(site):
+                yield finding
+    except WrongKey as error:
+        yield Finding("key", "failed", str(error))
+    except StorageUnavailable as error:
+        cause = str(error).partition(" Try again")[0]  # its own remedy is to run this command
+        yield Finding("database", "failed", f"{cause} Check its server, its disk and MAILMCP_DATABASE_URL.")
+    except MailError as error:
+        yield Finding("database", "failed", str(error))
+
+
+async def _database(site: Installation) -> str:
+    if faults := await site.db.read(soundness.audit):
+        raise Invalid(
+            f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
+        )
+    url = site.db.url
+    where = f"SQLite at {url.database}" if url.drivername == "sqlite" else f"PostgreSQL, {url.database}"
+    return f"{where}, schema {await site.db.read(migrations.revision)}; its tables agree."
+
+
+async def _key(site: Installation) -> str:
+    for mailbox in await site.db.read(mailboxes.every):
+        credentials.unseal(site.vault, mailbox)
+    source = "MAILMCP_SECRET_KEY" if site.settings.secret_key else site.settings.key_file
+    return f"{source} fits the database."

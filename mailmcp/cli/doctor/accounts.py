@@ -1,0 +1,112 @@
+"""One mailbox: its two logins, and its mirror against the server."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from mailmcp.cli.doctor.findings import Finding, outcome
+from mailmcp.errors import MailError
+from mailmcp.remote import imap, smtp
+from mailmcp.store import leases
+from mailmcp.store.installation import Installation
+from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.mirror import placements, positions
+from mailmcp.worker import jobs
+from mailmcp.worker.credentials import server_of, signed_in
+
+# A search by date is inexact by up to a day each way.
+DATE_MARGIN = 3 * 86400
+EVERY_UID = 2**32
+
+Differences = set[tuple[str, int]]  # folder and UID
+
+
+async def examine(site: Installation, mailbox: Mailbox) -> AsyncIterator[Finding]:
+    incoming = await outcome(f"{mailbox.address} IMAP", _imap(site, mailbox))
+    yield incoming
+    check = f"{mailbox.address} SMTP"
+    if not mailbox.config.smtp or mailbox.config.read_only:
+        yield Finding(check, "note", "This mailbox does not send.")
+    else:
+        yield await outcome(check, _smtp(site, mailbox))
+    if incoming.status == "ok":
+        check = f"{mailbox.address} mirror"
+        try:
+            yield await _mirror(check, site, mailbox)
+        except MailError as error:
+            yield Finding(check, "failed", str(error))
+
+
+async def _imap(site: Installation, mailbox: Mailbox) -> str:
+    folders = await signed_in(site, mailbox, "imap", imap.check_login)
+    if mailbox.state == "needs_sign_in":
+        raise _works_again(mailbox)
+    return f"Signed in to {server_of(mailbox.config, 'imap')}, which has {len(folders)} folders."
+
+
+async def _smtp(site: Installation, mailbox: Mailbox) -> str:
+    limit = await signed_in(site, mailbox, "smtp", smtp.check)
+    if mailbox.send_problem:
+        raise _works_again(mailbox)
+    takes = f", which takes {limit / 1e6:.0f} MB a mail" if limit else ""
+    return f"Signed in to {server_of(mailbox.config, 'smtp')}{takes}."
+
+
+def _works_again(mailbox: Mailbox) -> MailError:
+    return MailError(
+        "The login works, but it was refused earlier and the worker no longer tries it. "
+        f"Run `mailmcp mailbox set {mailbox.address} --sign-in`."
+    )
+
+
+async def _mirror(check: str, site: Installation, mailbox: Mailbox) -> Finding:
+    served = mailbox.id in await site.db.read(leases.holders)
+    differences = await _differences(site, mailbox)
+    if differences and served:
+        # Mail comes and goes all the time. Only what outlasts a catch-up is a fault.
+        await jobs.ask(site.db, mailbox, "refresh", {})
+        differences &= await _differences(site, mailbox)
+    folders = ", ".join(sorted({name for name, _ in differences})[:10])
+    differs = f"It differs from the server in {len(differences):,} of its messages, in {folders}."
+    if not served:
+        state = (
+            differs if differences else "It equals the server." if mailbox.synced else "It is not complete."
+        )
+        return Finding(check, "note", f"{state} No server is keeping it current: start `mailmcp serve`.")
+    if differences:
+        remedy = (
+            "Restart the server, which compares every folder. If that fails, remove the mailbox and add it."
+        )
+        return Finding(check, "failed", f"{differs} {remedy}")
+    if mailbox.problem:
+        return Finding(check, "note", f"Its worker last reported: {mailbox.problem}")
+    if not mailbox.synced:
+        return Finding(
+            check, "note", "The first sync is under way. `mailmcp mailbox list` shows how far it is."
+        )
+    return Finding(check, "ok", "It holds the same messages as the server, folder by folder.")
+
+
+async def _differences(site: Installation, mailbox: Mailbox) -> Differences:
+    """The UIDs that only one side has, in the part of each folder that is mirrored so far."""
+    since = mailbox.config.since and mailbox.config.since + DATE_MARGIN
+    differences: Differences = set()
+    connection = await signed_in(site, mailbox, "imap", imap.connect)
+    try:
+        await connection.list_folders()
+        # On Gmail, a label that is left out hides its mail in every other folder too.
+        hides_mail = connection.gmail and mailbox.config.exclude_folders
+        for folder in await site.db.read(positions.of, mailbox.id):
+            if not (folder.mirrored and folder.validity):
+                continue
+            there: set[int] = set()
+            wanted: set[int] = set()
+            with suppress(imap.Rejected):  # the folder is gone
+                await connection.select(folder.name)
+                there = set(await connection.uids(deleted=False))
+                wanted = set(await connection.uids(since=since)) & there if since else there
+            here = set(await site.db.read(placements.window, folder.id, EVERY_UID, EVERY_UID))
+            missing = set() if hides_mail else {uid for uid in wanted - here if uid >= folder.floor}
+            differences |= {(folder.name, uid) for uid in missing | (here - there) if uid > 0}
+    finally:
+        await connection.logout()
+    return differences

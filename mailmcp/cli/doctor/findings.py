@@ -1,0 +1,21 @@
+"""What a check found."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Literal
+
+from mailmcp.errors import MailError
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "note", "failed"]  # only "failed" changes the exit status
+    text: str  # for a failure, the cause and the remedy
+
+
+async def outcome(check: str, work: Awaitable[str]) -> Finding:
+    try:
+        return Finding(check, "ok", await work)
+    except MailError as error:
+        return Finding(check, "failed", str(error))
