@@ -1,0 +1,175 @@
+"""The copy in Drafts, and the one in Sent."""
+
+import pytest
+
+from mailmcp.store import drafts, mailboxes
+from mailmcp.worker import filing, jobs
+from tests.outbox.steps import edit, mails, send, text, with_files, write
+from tests.servers.dovecot import Dovecot, letter
+from tests.servers.faulty_imap import FaultyImap
+from tests.waiting import eventually
+from tests.world import ToolError
+
+
+@pytest.fixture
+async def proxy(world, dovecot, monkeypatch):
+    """The mailbox is connected through a proxy that can add faults."""
+    monkeypatch.setattr(jobs, "backoff", lambda attempts: 0.05)
+    monkeypatch.setattr(filing, "backoff", lambda attempts: 0.05)
+    with FaultyImap(dovecot.port) as proxy:
+        await world.connect(imap=proxy.server.url("imap"), plain_text=True)
+        yield proxy
+
+
+def edit_on_the_phone(account, keep_old=False):
+    """Many programs keep the Message-ID."""
+    ((uid, raw),) = account.messages("Drafts").items()
+    account.append(raw.replace(b"Hi.", b"Edited."), "Drafts", "\\Draft")
+    if not keep_old:
+        account.delete(uid, "Drafts")
+
+
+async def test_the_drafts_folder_holds_the_current_revision_and_nothing_after_a_discard(world, agent):
+    draft = await write(agent, bcc=["bo@example.org"])
+    draft = await edit(agent, draft, body="Better.")
+
+    (copy,) = mails(world.account, "Drafts")
+    assert (text(copy), copy["bcc"]) == ("Better.\n", "bo@example.org")
+    assert list(world.account.flags("Drafts").values()) == [{"\\Draft", "\\Seen"}]
+    for _ in range(2):
+        assert (await agent.discard_draft(draft=draft["draft"]))["state"] == "cancelled"
+    assert mails(world.account, "Drafts") == mails(world.account, "Trash") == []
+    with pytest.raises(ToolError, match="cancelled, so it cannot be sent"):
+        await send(agent, draft)
+
+
+@pytest.mark.parametrize(("step", "keep_old"), [(send, False), (send, True), (edit, False)])
+async def test_a_draft_that_the_owner_edited_is_never_overwritten_or_sent_stale(world, agent, step, keep_old):
+    draft = await write(agent)
+    edit_on_the_phone(world.account, keep_old)
+    theirs = world.account.messages("Drafts")
+
+    with pytest.raises(ToolError, match=r"detached.*adopt"):
+        await step(agent, draft, **({"body": "Mine."} if step is edit else {}))
+
+    await agent.discard_draft(draft=draft["draft"])
+    assert world.account.messages("Drafts") == theirs
+    assert world.smtp.reached["greeting"] == 0
+
+
+async def test_a_copy_that_the_owner_deleted_detaches_the_draft_unasked(world, agent):
+    kept, deleted = await write(agent), await write(agent)
+    world.account.delete(max(world.account.messages("Drafts")), "Drafts")
+
+    await jobs.ask(world.db, await world.db.read(mailboxes.get, 1), "refresh", {})
+
+    await agent.settled(deleted["draft"], "detached")
+    assert (await send(agent, kept))["state"] == "sent"
+
+
+async def test_a_copy_is_found_again_when_the_folder_is_renumbered(world, agent):
+    draft = await write(agent)
+    (raw,) = world.account.messages("Drafts").values()
+    world.account.delete_folder("Drafts")
+    world.account.append(letter("The owner's, under the old UID"), "Drafts")
+    world.account.append(raw, "Drafts")
+
+    assert (await send(agent, draft))["state"] == "sent"
+    assert [copy["subject"] for copy in mails(world.account, "Drafts")] == ["The owner's, under the old UID"]
+
+
+async def test_discarding_an_adopted_draft_moves_it_to_the_trash(world):
+    raw = with_files("Begun", {"a.pdf": b"data"}, message_id="")
+    world.account.append(raw, "Drafts", "\\Draft")
+    world.account.append(letter("Received"))
+    await world.connect()
+    agent = await world.agent()
+    message = (await agent.find("in:drafts"))["message"]
+    with pytest.raises(ToolError, match="Only a message in the Drafts folder"):
+        await agent.create_draft(message=(await agent.find("received"))["message"], mode="adopt")
+
+    draft, repeated = [await agent.create_draft(message=message, mode="adopt") for _ in range(2)]
+
+    assert draft == repeated
+    assert list(world.account.messages("Drafts").values()) == [raw]
+    await agent.discard_draft(draft=draft["draft"])
+    assert (mails(world.account, "Drafts"), list(world.account.messages("Trash").values())) == ([], [raw])
+
+
+async def test_two_agents_cannot_both_send_one_message_in_drafts(world, agent):
+    first, other = await write(agent), await world.agent()
+
+    second = await other.create_draft(message=(await other.find("in:drafts"))["message"], mode="adopt")
+
+    with pytest.raises(ToolError, match="adopted again by agent 2"):
+        await send(agent, first)
+    assert (await send(other, second))["state"] == "sent"
+    assert len(world.smtp.received) == 1
+
+
+async def test_lost_imap_replies_leave_one_copy_and_never_look_like_the_owners_doing(world, proxy):
+    agent = await world.agent()
+    proxy.answer("^APPEND", "drop after", times=1)
+    draft = await write(agent)
+    await eventually(lambda: not proxy.faults[0].times)
+    proxy.answer("^UID EXPUNGE", "drop after", times=1)
+    proxy.answer('^APPEND "?Sent', "drop after", times=1)
+
+    await send(agent, draft)
+
+    assert (await agent.settled(draft["draft"], "sent", "detached"))["state"] == "sent"
+
+    async def filed():
+        return not (await world.db.read(drafts.get, draft["draft"])).unfiled
+
+    await eventually(filed)
+    assert not any(fault.times for fault in proxy.faults)
+    assert [len(mails(world.account, folder)) for folder in ("Drafts", "Sent")] == [0, 1]
+
+
+async def test_a_refusal_to_file_is_not_a_failed_send_and_only_the_filing_is_retried(world, proxy):
+    agent = await world.agent()
+    proxy.answer("^APPEND", "TAG NO [OVERQUOTA] Mailbox is full")
+
+    result = await send(agent, await write(agent))
+
+    assert result["state"] == "sent" and "Mailbox is full" in result["problem"]
+    proxy.faults.clear()
+    await eventually(lambda: mails(world.account, "Sent"))
+    assert len(world.smtp.received) == 1
+
+
+async def test_a_mail_does_not_go_while_the_owner_could_still_send_its_copy(world, proxy, monkeypatch):
+    monkeypatch.setattr("mailmcp.mail.sending.OUTCOME_SECONDS", 0)
+    agent = await world.agent()
+    draft = await write(agent)
+    proxy.answer("^UID STORE", "TAG NO Not now")
+
+    assert "Drafts folder" in (await send(agent, draft))["problem"]
+
+    await eventually(lambda: len(proxy.sent("^UID STORE")) > 1)
+    assert world.smtp.reached["greeting"] == 0
+    proxy.faults.clear()
+    await agent.settled(draft["draft"], "sent")
+
+
+async def test_nothing_is_filed_where_the_provider_does_it(world):
+    await world.connect(files_sent=True)
+    agent = await world.agent()
+
+    assert (await send(agent, await write(agent)))["state"] == "sent"
+    assert mails(world.account, "Sent") == []
+
+
+async def test_drafts_and_sent_work_on_a_server_with_no_extensions_and_no_folders(world):
+    with Dovecot(capabilities="IMAP4rev1", roles=False) as bare:
+        account = bare.account()
+        await world.connect(account)
+        agent = await world.agent()
+
+        draft = await edit(agent, await write(agent), body="Better.")
+
+        assert ["\\Deleted" in flags for flags in account.flags("Drafts").values()] == [True, False]
+        assert (await send(agent, draft))["state"] == "sent"
+        assert all("\\Deleted" in flags for flags in account.flags("Drafts").values())
+        assert [text(mail) for mail in mails(account, "Sent")] == ["Better.\n"]
