@@ -12,6 +12,7 @@ from mailmcp.mail.draft_pages import DraftPage, draft_page
 from mailmcp.mail.enclosures import Gathering
 from mailmcp.mail.reading import find_message
 from mailmcp.mime import calendar
+from mailmcp.mime.message import read_message
 from mailmcp.mime.values import Address, Invite
 from mailmcp.store import messages
 from mailmcp.store.grants import READ
@@ -34,7 +35,14 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
     drafts.check_writable(own)
-    invite = found.content.invite
+    gathering = Gathering(caller)
+    # A message whose text is not mirrored yet is read from its bytes.
+    content = (
+        found.content
+        if found.version
+        else await asyncio.to_thread(read_message, await gathering.original(found))
+    )
+    invite = content.invite
     if invite is None:
         raise Invalid("This message holds no invitation. To answer it, call create_draft with mode reply.")
     data = (await file_of(caller, found, invite.part)).data
@@ -43,7 +51,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     identities = own.config.identities
     invited = await asyncio.to_thread(calendar.invited, data)
     mine = {address: me for address in invited if (me := replies.identity_for(identities, address))}
-    usual = replies.written_to(identities, found.content)
+    usual = replies.written_to(identities, content)
     address = usual.address if usual.address.lower() in mine or not mine else next(iter(mine))
     identity = mine.get(address.lower(), usual)
     reply = await asyncio.to_thread(calendar.reply, data, Address(identity.name, address), answer)
@@ -55,17 +63,16 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
         raise Invalid("This mailbox is the event's organizer, so there is nobody to answer.")
     await _check_current(caller, own, found, invite)
 
-    gathering = Gathering(caller)
     label, sentence = _WORDS[answer]
     when = f" for {invite.start}" if invite.start else ""
     wording = Wording(
         **drafts.signed_by(identity),
         to=to,
-        subject=f"{label}: {invite.title or found.content.subject}",
+        subject=f"{label}: {invite.title or content.subject}",
         body=f"{sentence} the invitation{when}.",
         calendar=await gathering.add(reply),
-        in_reply_to=found.content.message_id,
-        references=found.content.references,
+        in_reply_to=content.message_id,
+        references=content.references,
         source=own.id,
         answers=found.id,
     )

@@ -12,7 +12,8 @@ from mailmcp.mime.ical import Component, Line
 from mailmcp.mime.values import Address, File, Invite
 
 # An invitation to 2,000 people is about 300 KB. A larger file is an export, and stays an attachment.
-MAX_INVITE_BYTES = 2_000_000
+MAX_INVITE_BYTES = 1_000_000
+MAX_INVITE_LINES = 20_000
 MAX_FIELD = 500
 
 ANSWERS = {"accept": "ACCEPTED", "tentative": "TENTATIVE", "decline": "DECLINED"}
@@ -37,7 +38,7 @@ _MONTHS = dict(enumerate(month_name[1:], 1))
 
 def read_invite(data: bytes, part: str) -> Invite | None:
     """The event in a calendar part, or None if it holds none. Never raises."""
-    if len(data) > MAX_INVITE_BYTES:
+    if len(data) > MAX_INVITE_BYTES or len(data.splitlines()) > MAX_INVITE_LINES:
         return None
     calendar = ical.parse(data)
     series = _series(calendar)

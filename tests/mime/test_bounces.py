@@ -134,7 +134,7 @@ def test_delays_and_mail_from_people_are_not_bounces(text):
     assert read(text) == []
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@settings(max_examples=200)
 @given(
     st.sampled_from([report(FAILED), prose("failure notice", "<a@b.c>: no")]),
     st.integers(0, 600),

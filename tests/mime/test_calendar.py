@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.calendar import MAX_INVITE_BYTES, describe, invited, read_invite, reply
+from mailmcp.mime.calendar import MAX_INVITE_BYTES, MAX_INVITE_LINES, describe, invited, read_invite, reply
 from mailmcp.mime.values import Address
 
 ME = Address("Ölena, K.", "olena@example.com")
@@ -140,6 +140,7 @@ def test_a_line_folded_inside_a_character_and_a_broken_line_do_no_harm():
 def test_a_file_without_an_event_or_past_the_limit_is_no_invitation():
     assert read_invite(calendar(), "1") is None
     assert read_invite(calendar(event("DESCRIPTION:" + "x" * MAX_INVITE_BYTES)), "1") is None
+    assert read_invite(calendar(event(*["A:b"] * MAX_INVITE_LINES)), "1") is None
 
 
 @pytest.mark.parametrize(
@@ -236,7 +237,7 @@ lines = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.lists(lines, max_size=8), st.sampled_from(VALUES), st.binary(max_size=20))
 def test_no_calendar_makes_the_reader_raise(extra, rule, tail):
     data = calendar(zone("+0100", "+0200", rule), ["BEGIN:VEVENT", *extra]) + tail

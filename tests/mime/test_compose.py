@@ -106,7 +106,7 @@ def test_no_value_can_add_a_header_or_a_recipient(fields):
 one_line = st.text(st.characters(exclude_categories=["Cc", "Cs", "Zl", "Zp"]), max_size=120).map(str.strip)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@settings(max_examples=100)
 @given(one_line, st.text(st.characters(codec="utf-8"), max_size=200), st.binary(max_size=200))
 def test_any_letter_is_seven_bit_crlf_and_reads_back(subject, text, data):
     fields = {"subject": subject, "body": text + "x" * 1200, "files": [File(subject, "image/png", data)]}

@@ -240,7 +240,7 @@ def test_files_past_a_limit_are_refused_or_cut_and_say_so(monkeypatch):
 SAMPLES = [pdf("Hello"), docx(paragraph("Hello")), pptx("Hello"), odf("text", TABLE), image("PNG")]
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@settings(max_examples=100)
 @given(st.integers(0, len(SAMPLES) - 1), st.integers(0, 1500), st.binary(min_size=1, max_size=8))
 def test_any_damaged_file_gives_something_or_says_why_not(which, at, junk):
     document = read(SAMPLES[which][:at] + junk + SAMPLES[which][at + len(junk) :])
