@@ -39,7 +39,7 @@ async def test_on_real_mail_in_both_client_modes(world):
     await world.connect()
     for mode, query in [
         ("2026-07-28", 'from:kre subject:"new sequences window"'),
-        ("legacy", "subject:whisky"),
+        ("legacy", "from:steve_burt subject:alexander"),
     ]:
         agent = await world.agent(mode=mode)
         original, reply = await reply_once(agent, world.smtp, query)
