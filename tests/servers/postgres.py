@@ -18,6 +18,9 @@ def program(name):
 
 
 class Postgres:
+    def __init__(self, fsync=False):
+        self.fsync = fsync
+
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="mailmcp-postgres-"))
         self.user = "postgres" if os.geteuid() == 0 else None
@@ -36,7 +39,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync=off -c max_connections=200"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync={self.fsync} -c max_connections=200"
         self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options, "-w")
 
     def stop(self, mode="fast"):

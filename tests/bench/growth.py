@@ -1,0 +1,76 @@
+"""What a larger mailbox costs: the first sync, reads during it, memory, and reads afterwards."""
+
+import asyncio
+import contextlib
+from functools import partial
+from statistics import quantiles
+
+from tests.bench import report
+from tests.bench.calls import COMMON_WORD, RARE_WORD, SAMPLE, Subject, medians
+from tests.bench.ours import Replica
+from tests.bench.report import duration, megabytes
+
+PAUSE_SECONDS = 0.05  # between the reads of the agent that works during the sync
+QUIET_READS = 200
+CALLS = {
+    "newest 20": Subject.search,
+    "read a message": Subject.read,
+    "read a thread": Subject.read_thread,
+    "search, a rare word": partial(Subject.search, word=RARE_WORD),
+    "search, a common word": partial(Subject.search, word=COMMON_WORD),
+}
+
+
+async def run(bench):
+    inboxes = [bench.inbox(size) for size in bench.sizes]
+    for database in bench.databases:
+        async with contextlib.AsyncExitStack() as stack:
+            subjects, syncs = [], []
+            for inbox in inboxes:
+                replica = await stack.enter_async_context(Replica(bench.site(database, inbox.account)))
+                subjects.append(Subject(replica, inbox))
+                syncs.append(await _first_sync(subjects[-1]))
+                await replica.learn_handles(subjects[-1].sample)
+            await _report(database, subjects, *zip(*syncs, strict=True))
+
+
+async def _first_sync(subject):
+    """Seconds from the start to the newest mail, and to all; p95 of reads meanwhile, and afterwards."""
+    replica, connection = subject.server, subject.server.connection
+    newest = subject.inbox.newest()
+    while replica.listed(page := await replica.call("search_messages")) != newest:
+        await asyncio.sleep(0.02)
+    listed = replica.age()
+    replica.handles |= dict(zip(newest, page["messages"], strict=True))
+
+    async def p95_of_reads(enough):
+        times = []
+        while len(times) < 2 or not enough(times):
+            await asyncio.sleep(PAUSE_SECONDS)
+            times.append(await subject.search(connection))
+            await asyncio.sleep(PAUSE_SECONDS)
+            number = newest[len(times) // 2 % len(newest)]
+            times.append(subject.check_read(number, await replica.read(connection, number)))
+        return quantiles(times, n=20, method="inclusive")[-1]
+
+    connection = await replica.connect()
+    syncing = asyncio.create_task(replica.synced(subject.inbox.size))
+    busy = await p95_of_reads(lambda _: syncing.done())
+    return listed, await syncing, busy, await p95_of_reads(lambda times: len(times) >= QUIET_READS)
+
+
+async def _report(database, subjects, listed, synced, busy, quiet):
+    sizes = [subject.inbox.size for subject in subjects]
+    report.table(f"Growth on {database}", *(f"{size:,}" for size in sizes), "Figure")
+    for name, call in CALLS.items():
+        times = await medians(subjects, call, [SAMPLE] * len(subjects))
+        report.at_most(name, map(duration, times), times[-1] / times[0], 2, "×")
+    report.at_most(
+        "first sync", map(duration, synced), synced[-1] / synced[0], 1.2 * sizes[-1] / sizes[0], "×"
+    )
+    report.at_most("from start to the newest mail", map(duration, listed), max(listed), 2, " s")
+    pairs = list(zip(busy, quiet, strict=True))
+    cells = [f"{duration(during)}; {duration(after)}" for during, after in pairs]
+    report.at_most("p95 of reads: in first sync; quiet", cells, max(a / b for a, b in pairs), 5, "×")
+    peaks = [subject.server.peak_bytes for subject in subjects]
+    report.at_most("peak memory, with helpers", map(megabytes, peaks), max(peaks) / 1e6, 200, " MB")

@@ -1,0 +1,93 @@
+"""A mailbox of any size made from the ham, and the right answers about it, worked out without mailmcp."""
+
+import email.utils
+import os
+import random
+import re
+from datetime import UTC, datetime
+
+FIRST_DATE = 1_300_000_000
+STEP = 300  # seconds between messages; a date therefore names one message
+
+_THREADING = re.compile(rb"^(?:Message-ID|In-Reply-To|References):.*(?:\n[ \t].*)*", re.I | re.M)
+_DATE = re.compile(rb"^Date:.*\n(?:[ \t].*\n)*", re.I | re.M)
+
+
+class Wrong(Exception):
+    """An answer that is not right. No figure is worth having after one."""
+
+
+def expect(right, what):
+    if not right:
+        raise Wrong(what)
+
+
+def date_of(number):
+    return datetime.fromtimestamp(FIRST_DATE + number * STEP, UTC)
+
+
+def number_of(date):
+    return (int(datetime.fromisoformat(date).timestamp()) - FIRST_DATE) // STEP
+
+
+def words_in(text):
+    return set(re.findall("[a-z]+", text.lower()))
+
+
+class Ham:
+    def __init__(self, originals):
+        self.originals = originals
+        self.words = [words_in(_text(raw)) for raw in originals]
+
+    def copy(self, number):
+        """Each round of copies has its own Message-IDs, and so its own threads."""
+        turn, index = divmod(number, len(self.originals))
+        header, _, body = self.originals[index].partition(b"\r\n\r\n")
+        header = _THREADING.sub(lambda field: field[0].replace(b"<", b"<%d." % turn), header + b"\r\n")
+        date = email.utils.format_datetime(date_of(number)).encode()
+        return b"%sDate: %s\r\n\r\n%s" % (_DATE.sub(b"", header), date, body)
+
+
+class Inbox:
+    """Messages 0 to `size` - 1 in a new account. Message n has UID n + 1."""
+
+    def __init__(self, dovecot, ham, size):
+        self.ham, self.size = ham, size
+        self.account = dovecot.account()
+        self.account.fill(map(ham.copy, range(size)))
+        self.maildir = self.account.home / "Maildir"
+        for number, name in enumerate(sorted(os.listdir(self.maildir / "cur"))):
+            arrived = date_of(number).timestamp()
+            os.utime(self.maildir / "cur" / name, (arrived, arrived))
+        # A server that took this mail in one by one would know these already.
+        with self.account.session("INBOX") as imap:
+            imap.socket().settimeout(None)
+            imap.fetch("1:*", "(RFC822.SIZE INTERNALDATE)")
+
+    def words(self, number):
+        return self.ham.words[number % len(self.ham.words)]
+
+    def newest(self, word=""):
+        holding = (n for n in reversed(range(self.size)) if not word or word in self.words(n))
+        return [number for number, _ in zip(holding, range(20), strict=False)]
+
+    def sample(self, count):
+        """Copies from all over the mailbox, of the same originals at every size."""
+        each = min(len(self.ham.originals), self.size)
+        originals = random.Random(1).sample(range(each), count)
+        turns = random.Random(2)
+        return [turns.choice(range(index, self.size, each)) for index in originals]
+
+    def check_text(self, number, text):
+        # Reading HTML and folding quotations change the text, so only most of its words must match.
+        words = words_in(text)
+        shared = words & self.words(number)
+        expect(2 * len(shared) >= len(words) and (words or not self.words(number)), f"the text of {number}")
+
+    def seen(self):
+        return {uid - 1 for uid, flags in self.account.flags().items() if "\\Seen" in flags}
+
+
+def _text(raw):
+    parts = [part for part in email.message_from_bytes(raw).walk() if part.get_content_maintype() == "text"]
+    return " ".join(part.get_payload(decode=True).decode("latin-1") for part in parts)
