@@ -1,10 +1,12 @@
 """Stands in front of the SDK at POST /mcp: token, scope, size and rate, and the one log line of a call."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import re
 import time
+from collections.abc import AsyncIterator
 from typing import Any
 
 from mcp_types import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
@@ -170,16 +172,25 @@ class Gate:
 
 async def _read(request: Request, no_entry: Denied | None) -> bytes:
     largest = LARGEST_ANONYMOUS_BODY if no_entry else LARGEST_BODY
-    size = int(request.headers.get("content-length", 0))
-    if size <= largest:
+    stream = request.stream()
+    if int(request.headers.get("content-length", 0)) <= largest:
         chunks, size = [], 0
-        async for chunk in request.stream():
+        async for chunk in stream:
             chunks.append(chunk)
             if (size := size + len(chunk)) > largest:
                 break
         else:
             return b"".join(chunks)
+    await _discard(stream)
     raise no_entry or Denied(413, f"A request may be {LARGEST_BODY >> 20} MB at most. Send smaller files.")
+
+
+async def _discard(stream: AsyncIterator[bytes]) -> None:
+    """Answered in mid-upload, Caddy resets the connection, and the client never sees the 401 or 413."""
+    size = 0
+    with contextlib.suppress(TimeoutError):
+        while size < 2 * LARGEST_BODY and (chunk := await asyncio.wait_for(anext(stream, b""), 1)):
+            size += len(chunk)
 
 
 def _replaying(body: bytes, afterwards: Receive) -> Receive:
