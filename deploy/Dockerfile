@@ -8,7 +8,6 @@ RUN python -m venv /opt/mailmcp && /opt/mailmcp/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim-bookworm
 # pg_dump, for `mailmcp backup`, must be at least as new as the PostgreSQL in compose.yaml.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends postgresql-client-15 \
     && rm -rf /var/lib/apt/lists/* \
