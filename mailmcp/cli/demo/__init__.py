@@ -19,6 +19,7 @@ from mailmcp.app import Replica
 from mailmcp.auth import owner, tokens
 from mailmcp.cli import running
 from mailmcp.cli.demo import letters
+from mailmcp.cli.requests import mcp_request
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
@@ -29,8 +30,6 @@ from mailmcp.store.mailboxes import Mailbox
 
 if TYPE_CHECKING:
     from mailmcp.cli.demo.provider import Provider
-
-VERSION = "2026-07-28"
 
 GUIDE = """\
 The demo is serving {address}, a made-up mailbox, at {url}/mcp
@@ -134,19 +133,7 @@ def _guide(settings: Settings, token: str, password: str, variables: dict[str, s
 
 
 def _curl(url: str, token: str) -> str:
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": VERSION,
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
-    params = {"name": "search_messages", "arguments": {"query": "is:unanswered"}, "_meta": meta}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-    headers = {
-        "Authorization": f"Bearer {token}",
-        "Content-Type": "application/json",
-        "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": VERSION,
-        "Mcp-Method": "tools/call",
-        "Mcp-Name": "search_messages",
-    }
+    search: dict[str, object] = {"name": "search_messages", "arguments": {"query": "is:unanswered"}}
+    headers, body = mcp_request("tools/call", search, token)
     flags = [word for name, value in headers.items() for word in ("-H", f"{name}: {value}")]
-    return shlex.join(["curl", "-sS", f"{url}/mcp", *flags, "-d", json.dumps(body, separators=(",", ":"))])
+    return shlex.join(["curl", "-sS", f"{url}/mcp", *flags, "-d", body])

@@ -9,13 +9,13 @@ import httpx2
 
 from mailmcp.auth import tokens
 from mailmcp.cli.doctor.findings import Finding, outcome
+from mailmcp.cli.requests import VERSION, mcp_request
 from mailmcp.errors import MailError
 from mailmcp.remote.servers import said, verifying_context
 from mailmcp.store import grants
 from mailmcp.store.installation import Installation
 
 SECONDS = 10.0
-VERSION = "2026-07-28"
 PROXY = "Compare the proxy's set-up with the shipped Caddyfile or nginx.conf."
 REMEDIES = {
     401: "The proxy drops the Authorization header, or the address leads to another installation.",
@@ -68,8 +68,7 @@ async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
         site, f"doctor {secrets.token_hex(3)}", [grants.READ], [], seconds=6 * SECONDS
     )
     grant = await tokens.verify(site, token)
-    request = _call(http, "subscriptions/listen", {"notifications": {"toolsListChanged": True}})
-    request.headers["Authorization"] = f"Bearer {token}"
+    request = _call(http, "subscriptions/listen", {"notifications": {"toolsListChanged": True}}, token)
     try:
         async with asyncio.timeout(SECONDS):
             response = _accepted(await http.send(request, stream=True))
@@ -86,14 +85,11 @@ async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
     raise MailError(f"The listen stream ended before its first event. {PROXY}")
 
 
-def _call(http: httpx2.AsyncClient, method: str, params: dict[str, Any]) -> httpx2.Request:
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": VERSION,
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
-    headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": VERSION}
-    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"_meta": meta, **params}}
-    return http.build_request("POST", "/mcp", json=body, headers=headers | {"Mcp-Method": method})
+def _call(
+    http: httpx2.AsyncClient, method: str, params: dict[str, object], token: str = ""
+) -> httpx2.Request:
+    headers, body = mcp_request(method, params, token)
+    return http.build_request("POST", "/mcp", headers=headers, content=body)
 
 
 def _accepted(response: httpx2.Response) -> httpx2.Response:
