@@ -45,14 +45,10 @@ def for_mx(host: str) -> Preset | None:
 
 
 def for_server(server: Server) -> Preset | None:
-    """The provider behind a server, however the owner came by its address."""
-    for preset in presets():
-        if is_loopback(server.host):
-            if is_loopback(preset.imap.host) and server.port == preset.imap.port:
-                return preset
-        elif server.host in preset.hosts:
-            return preset
-    return None
+    """The provider behind a server that the owner typed. One on this machine could be anything."""
+    if is_loopback(server.host):
+        return None
+    return next((preset for preset in presets() if server.host in preset.hosts), None)
 
 
 def within(host: str, zone: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from pathlib import Path
 
 import httpx2
@@ -166,6 +167,48 @@ def test_set_changes_only_what_it_is_given_and_tries_new_servers_first(cli, add,
     assert "Send: approve (was off)" in cli(*writable).stdout
     assert smtp.logins == [(account.address, True)]
     assert "Trusted              ann@example.org" in cli("mailbox", "show", account.address).stdout
+
+
+async def test_a_new_password_and_a_new_policy_reach_a_running_server(cli, world, add, account, smtp):
+    await asyncio.to_thread(add, "--wait")
+    agent = await world.agent()
+    account.set_password(smtp.password + " again")
+    smtp.password = account.password
+    await asyncio.sleep(1)  # Dovecot reads its password file at most once a second
+    flags = (
+        "--password-stdin",
+        "--send",
+        "auto",
+        "--identity",
+        "Shop <shop@example.com>",
+        "--signature",
+        "Bye",
+    )
+    await asyncio.to_thread(cli, "mailbox", "set", account.address, *flags, stdin=account.password)
+    draft = await agent.create_draft(
+        mailbox=account.address,
+        to=["ann@example.org"],
+        subject="Hi",
+        body="Hello",
+        **{"from": "shop@example.com"},
+    )
+    await agent.send_draft(draft=draft["draft"], revision=draft["revision"])
+    [mail] = await eventually(lambda: smtp.received)
+    assert mail.message["From"] == "Shop <shop@example.com>"
+    assert "Bye" in mail.message.get_body("plain").get_content()
+
+
+def test_a_pinned_self_signed_certificate_is_enough_for_starttls(cli, tmp_path):
+    """As with Proton Bridge."""
+    dovecot, pinned = Dovecot(), tmp_path / "cert.pem"
+    key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", tmp_path / "key.pem")
+    names = ("-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1")
+    subprocess.run(["openssl", "req", "-x509", *key, *names, "-out", pinned], check=True, capture_output=True)
+    (dovecot.home / "server.pem").write_text((tmp_path / "key.pem").read_text() + pinned.read_text())
+    with dovecot:
+        account = dovecot.account()
+        flags = ("--imap", dovecot.url("starttls"), "--ca-file", pinned, "--password-stdin")
+        assert "Connected" in cli("mailbox", "add", account.address, *flags, stdin=account.password).stdout
 
 
 @pytest.mark.both_databases

@@ -15,6 +15,7 @@ CONFIG = MailboxConfig(
     smtp="smtps://mail.example.com:465",
     user="me",
     trust=["ann@example.org"],
+    exclude_folders=["Junk"],
     delay_seconds=60,
     since=1,
 )
@@ -29,7 +30,8 @@ def test_no_flag_changes_nothing():
 
 
 def test_none_clears_a_setting():
-    config = chosen(trust=["None"], delay="0", since="all", smtp="none")
+    config = chosen(trust=["None"], delay="0", since="all", smtp="none", exclude_folder=["none"])
+    assert config.exclude_folders == []
     assert (config.trust, config.delay_seconds, config.since, config.send) == ([], 0, 0, "off")
 
 

@@ -127,5 +127,5 @@ def test_no_domain_belongs_to_two_presets():
 
 def test_a_provider_is_known_by_its_server_too():
     assert presets.for_server(Server("smtppro.zoho.eu", 465)).files_sent
-    assert presets.for_server(Server("localhost", 1143, "starttls")).name == "Proton Bridge"
-    assert presets.for_server(Server("127.0.0.1", 1025, "starttls")) is None  # any test relay uses this port
+    assert presets.for_server(Server("outlook.office365.com", 993)).name == "Microsoft 365"
+    assert presets.for_server(Server("127.0.0.1", 1143, "starttls")) is None

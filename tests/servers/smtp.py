@@ -3,6 +3,7 @@
 import asyncio
 import email
 import email.policy
+import logging
 import ssl
 import threading
 from base64 import b64decode
@@ -14,6 +15,8 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from mailmcp.remote.servers import Login, Server
+
+logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns about itself at each login
 
 # "data" is the DATA command, "body" the middle of the upload, and "dot" the answer to the whole mail.
 STEPS = ("greeting", "ehlo", "auth", "mail", "rcpt", "data", "body", "dot")

@@ -12,7 +12,7 @@ from mailmcp.cli.terminal import AsJson, can_ask, print_json, say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mime.values import Address
 from mailmcp.remote import presets
-from mailmcp.remote.discovery import discover
+from mailmcp.remote.discovery import Found, discover
 from mailmcp.remote.servers import Server
 from mailmcp.store import audit, mailboxes
 from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
@@ -45,15 +45,15 @@ async def add(
     others = await site.db.read(mailboxes.every)
     if any(other.address == own.address.lower() for other in others):
         raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
-    config, doubtful = await _starting_point(own, options)
-    config = choices.apply(config, options, site.settings.zone)
+    found = await _servers(own.address, options)
+    config = choices.apply(_defaults(own, found, options), options, site.settings.zone)
     _check_name(config, others)
 
+    say(f"The servers, from {found.source}:")
     report.print_servers(config)
-    if doubtful:
+    if found.doubtful:
         _agree_to_servers(config)
-    preset = presets.for_server(credentials.server_of(config, "imap"))
-    if preset and not (config.oauth and preset.passwords):
+    if (preset := found.preset) and not (config.oauth and preset.passwords):
         say(f"{preset.name}: {preset.advice}")
     config = signin.with_client_id(config)
     given = await signin.ask(config, options, Credentials())
@@ -111,8 +111,10 @@ async def change(
     sign_in = sign_in or options.password_stdin or bool(options.oauth or options.client_secret)
     sign_in = sign_in or config.oauth != old.oauth
     reconnect = sign_in or moved or options.smtp_password_stdin or old.read_only > config.read_only
-    if reconnect or options.exclude_folder:
+    if reconnect or choices.names_folders(options):
         report.print_servers(config)
+        if config.oauth != old.oauth:
+            secret = secret.model_copy(update={"client_secret": ""})  # it belongs to the other client
         if sign_in:
             given = await signin.ask(config, options, secret)
         else:
@@ -153,30 +155,30 @@ async def remove(
     say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
 
-async def _starting_point(own: Address, options: Options) -> tuple[MailboxConfig, bool]:
-    """What is known before the flags apply, and whether the owner must agree to the servers."""
-    identities = [Identity(address=own.address, name=own.name)]
-    config = MailboxConfig(identities=identities, imap=options.imap or "", user=own.address)
+async def _servers(address: str, options: Options) -> Found:
     if options.imap is None:
-        found = await discover(own.address)
-        say(f"Found the servers through {found.source}.")
-        preset, outgoing, doubtful = found.preset, found.smtp, found.doubtful
-        # iCloud wants the whole address for SMTP, and only its first part for IMAP.
-        smtp_user = "" if options.user or found.smtp_user == found.imap_user else found.smtp_user
-        config = config.model_copy(
-            update={"imap": found.imap.url("imap"), "user": found.imap_user, "smtp_user": smtp_user}
-        )
-    else:
-        preset, doubtful = presets.for_server(Server.parse(options.imap, "imap")), False
-        outgoing = preset.smtp if preset else None
-    if outgoing and not options.read_only:
-        files_sent = bool(preset and preset.files_sent)
-        config = config.model_copy(update={"smtp": outgoing.url("smtp"), "files_sent": files_sent})
+        return await discover(address)
+    server = Server.parse(options.imap, "imap")
+    preset = presets.for_server(server)
+    return Found("your flags", server, preset.smtp if preset else None, address, address, preset)
+
+
+def _defaults(own: Address, found: Found, options: Options) -> MailboxConfig:
+    """What holds unless a flag says otherwise."""
+    preset, oauth = found.preset, None
     if preset and preset.oauth and (options.client_id or not preset.passwords):
         if options.password_stdin:
             raise Invalid(f"{preset.name} signs in with OAuth here. Leave out --password-stdin.")
-        config = config.model_copy(update={"oauth": OAuthClient(provider=preset.oauth, client_id="")})
-    return config, doubtful
+        oauth = OAuthClient(provider=preset.oauth, client_id="")
+    return MailboxConfig(
+        identities=[Identity(address=own.address, name=own.name)],
+        imap=found.imap.url("imap"),
+        smtp=found.smtp.url("smtp") if found.smtp and not options.read_only else "",
+        user=found.imap_user,
+        smtp_user="" if options.user or found.smtp_user == found.imap_user else found.smtp_user,
+        oauth=oauth,
+        files_sent=bool(preset and preset.files_sent),
+    )
 
 
 def _agree_to_servers(config: MailboxConfig) -> None:

@@ -25,7 +25,7 @@ CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]++-----END
 
 
 def apply(old: MailboxConfig, options: Options, zone: tzinfo) -> MailboxConfig:
-    """Everything but the folders to leave out, which need the server's list."""
+    """Folders to leave out are not checked here, since that takes the server's list."""
     readers: dict[str, tuple[Any, Any]] = {
         "name": (options.name, _line),
         "user": (options.user, _line),
@@ -40,6 +40,7 @@ def apply(old: MailboxConfig, options: Options, zone: tzinfo) -> MailboxConfig:
         "mails_per_hour": (options.mails_per_hour, int),
         "recipients_per_mail": (options.recipients_per_mail, int),
         "trash_per_day": (options.trash_per_day, int),
+        "exclude_folders": (options.exclude_folder, lambda names: [n for n in names if not is_none(n)]),
         "delay_seconds": (options.delay, _delay),
         "since": (options.since, lambda typed: _since(typed, zone)),
     }
@@ -62,6 +63,10 @@ def one_address(typed: str) -> Address:
     return found[0]
 
 
+def names_folders(options: Options) -> bool:
+    return not all(map(is_none, options.exclude_folder or ()))
+
+
 def folder_names(typed: list[str], folders: Collection[imap.Folder]) -> list[str]:
     """The server's exact names. A misspelt one would leave private mail in the mirror, so it is refused."""
     names = []
@@ -72,7 +77,7 @@ def folder_names(typed: list[str], folders: Collection[imap.Folder]) -> list[str
             or [folder for folder in folders if folder.role == ROLE_WORDS.get(loose)]
             or [folder for folder in folders if folder.name.casefold() == loose]
         )
-        if not matches and not is_none(name):
+        if not matches:
             there = ", ".join(folder.name for folder in folders)
             raise Invalid(f"The server has no folder called {name!r}. Choose among: {there}.")
         names += [folder.name for folder in matches]

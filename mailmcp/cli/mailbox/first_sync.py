@@ -16,7 +16,7 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.mailboxes import Mailbox
 from mailmcp.worker.supervisor import Supervisor
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.5
 
 
 async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -> None:
@@ -31,9 +31,9 @@ async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -
             status = await _follow(site, mailbox)
     except asyncio.CancelledError:  # Ctrl-C
         return
-    if not status.mailbox.synced:
+    if status.mailbox.state != "ready":
         raise Unavailable(f"The mailbox is saved, but its first sync stopped. {status.problem}")
-    say(f"Mirrored {status.messages:,} messages.")
+    say(f"Mirrored {status.messages:,} messages. {status.problem}".strip())
     say(f"Next: {'' if served else 'start `mailmcp serve`, and '}set up an agent with `mailmcp connect`.")
 
 
@@ -67,11 +67,13 @@ async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
 async def _follow(site: Installation, mailbox: Mailbox) -> report.Status:
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("", total=100)
+        task, told = bar.add_task("", total=100), ""
         while latest := await site.db.read(mailboxes.get, mailbox.id):
             status = await site.db.read(report.status, latest)
             bar.update(task, completed=status.percent, description=f"{status.messages:,} messages")
-            if latest.synced or latest.problem:
+            if latest.state != "syncing":
                 return status
+            if latest.problem != told:  # such as a pause for Gmail's quota
+                say(told := latest.problem)
             await asyncio.sleep(POLL_SECONDS)
     raise NotFound("The mailbox was removed meanwhile.")

@@ -89,8 +89,8 @@ async def tried(config: MailboxConfig, secret: Credentials, options: Options) ->
     except SignInRefused as error:
         raise SignInRefused(f"{error} Nothing was saved.") from None
     learnt: dict[str, Any] = {}
-    if options.exclude_folder:
-        learnt["exclude_folders"] = choices.folder_names(options.exclude_folder, folders)
+    if choices.names_folders(options):
+        learnt["exclude_folders"] = choices.folder_names(config.exclude_folders, folders)
     if config.smtp and not config.read_only:
         try:
             limit = await smtp.check(server_of(config, "smtp"), login_of(config, secret, "smtp"))
