@@ -76,6 +76,10 @@ class SmtpServer:
         assert step in STEPS
         self._faults[step].extend([how] * times)
 
+    def pending(self, step):
+        """How many of the faults planned for a step no client has met yet."""
+        return len(self._faults[step])
+
     def release(self):
         """Let the connections that are stalled now go on."""
         released, self._released = self._released, asyncio.Event()

@@ -1,0 +1,168 @@
+"""The faults of a run, and the order that they come in. A fault is counted once it is seen to have struck."""
+
+import asyncio
+import contextlib
+import math
+import signal
+from collections import Counter
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from mailmcp.errors import StorageUnavailable
+from mailmcp.remote.smtp import STEP_SECONDS
+from mailmcp.store import leases
+from mailmcp.store.tables.core import jobs
+from tests.servers.smtp import STEPS
+from tests.waiting import eventually
+
+SENDS_A_ROUND = 200
+MISHAPS = ("kill", "freeze", "restart_postgres", "restart_dovecot")
+# Too slow for the short run.
+LONG_MISHAPS = ("terminate", "crash_postgres")
+MOST_DOWN = 2
+WAIT_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Fault:
+    """SMTP fails at `step`, or `mishap` happens, or it happens while SMTP stalls there."""
+
+    step: str = ""
+    how: str = ""
+    mishap: str = ""
+
+    @property
+    def names(self):
+        return [name for name in (self.step and f"{self.how} at {self.step}", self.mishap) if name]
+
+
+def plan(rng, sends):
+    """Each round drops and stalls at every step. A long run adds mishaps at any moment, and a timeout."""
+    faults = []
+    for _ in range(math.ceil(sends / SENDS_A_ROUND)):
+        long = sends >= SENDS_A_ROUND
+        mishaps = MISHAPS + LONG_MISHAPS if long else MISHAPS
+        # The later steps first: those are the ones around the commit of `sending`.
+        during = dict(zip(reversed(STEPS), rng.sample(mishaps, len(mishaps)), strict=False))
+        one = [Fault(step, "drop") for step in STEPS]
+        one += [Fault(step, "stall", during.get(step, "")) for step in STEPS]
+        if long:
+            one += [Fault(mishap=mishap) for mishap in (*mishaps, "kill", "restart_dovecot")]
+            one += [Fault(rng.choice(STEPS[:5]), "timeout"), Fault("dot", "451 Later")]
+        faults += rng.sample(one, len(one))
+    return faults
+
+
+class Havoc:
+    """A mishap is a context manager that strikes, and then recovers while the next faults go on."""
+
+    def __init__(self, stage, group):
+        self.stage = stage
+        self.struck = Counter()
+        self._group = group
+        self._rng = stage.random("havoc")
+        self._replicas = asyncio.Semaphore(MOST_DOWN)
+        self._postgres = asyncio.Lock()
+        self._dovecot = asyncio.Lock()
+
+    async def play(self, fault):
+        smtp = self.stage.smtp
+        if fault.step:
+            smtp.fail(fault.step, "stall" if fault.how == "timeout" else fault.how)
+            await eventually(lambda: not smtp.pending(fault.step), WAIT_SECONDS)
+            self.struck[fault.names[0]] += 1
+        if fault.how in ("stall", "timeout"):
+            await asyncio.sleep(STEP_SECONDS + 2 if fault.how == "timeout" else self._rng.uniform(0.3, 0.8))
+        if fault.mishap:
+            striking = asyncio.Event()
+            self._group.create_task(self._suffer(fault.mishap, striking))
+            await striking.wait()
+        smtp.release()
+
+    async def _suffer(self, mishap, striking):
+        async with getattr(self, mishap)():
+            striking.set()
+        self.struck[mishap] += 1
+
+    @contextlib.asynccontextmanager
+    async def kill(self):
+        async with self._victim() as replica:
+            replica.kill()
+            yield
+
+    @contextlib.asynccontextmanager
+    async def terminate(self):
+        async with self._victim() as replica:
+            replica.signal(signal.SIGTERM)
+            yield
+            assert await asyncio.to_thread(replica.process.wait, WAIT_SECONDS) == 0, replica.log[-2000:]
+
+    @contextlib.asynccontextmanager
+    async def freeze(self):
+        """Until another replica has its mailboxes, so that it wakes in the middle of work not its own."""
+
+        async def replaced():
+            holders = await self._holders()
+            return len(holders) == len(self.stage.mailboxes) and replica.process.pid not in holders.values()
+
+        async with self._victim() as replica:
+            replica.signal(signal.SIGSTOP)
+            yield
+            await eventually(replaced, WAIT_SECONDS)
+            await asyncio.sleep(self._rng.uniform(0, 2))
+            replica.signal(signal.SIGCONT)
+
+    def restart_postgres(self):
+        return self._outage(self._postgres, self.stage.postgres, self._rng.uniform(0.5, 2))
+
+    def crash_postgres(self):
+        """For longer than a lease."""
+        return self._outage(self._postgres, self.stage.postgres, leases.SECONDS + 1, "immediate")
+
+    def restart_dovecot(self):
+        return self._outage(self._dovecot, self.stage.dovecot, self._rng.uniform(0, 2))
+
+    @contextlib.asynccontextmanager
+    async def _outage(self, turn, server, seconds, *how):
+        async with turn:
+            await asyncio.to_thread(server.stop, *how)
+            with contextlib.suppress(ConnectionRefusedError):
+                await asyncio.open_connection("127.0.0.1", server.port)
+                raise AssertionError(f"{type(server).__name__} still listens")
+            yield
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(server.start)
+
+    @contextlib.asynccontextmanager
+    async def _victim(self):
+        """A replica that holds a mailbox, and if possible one in the middle of a delivery."""
+        down = self.stage.down
+
+        async def candidates():
+            up = {each.process.pid: each for each in self.stage.cluster.replicas if each not in down}
+            held = {mailbox: up[pid] for mailbox, pid in (await self._holders()).items() if pid in up}
+            query = select(jobs.c.mailbox_id).where(jobs.c.lane == "smtp", jobs.c.state == "running")
+            busy = await self._read(lambda tx: tx.scalars(query).all())
+            return [held[mailbox] for mailbox in busy if mailbox in held] or list(held.values())
+
+        async with self._replicas:
+            replica = self._rng.choice(await eventually(candidates, WAIT_SECONDS))
+            assert replica.running, f"{replica.name} died by itself:\n{replica.log[-2000:]}"
+            down.add(replica)
+            yield replica
+            if not replica.running:
+                replica.start()
+            await asyncio.to_thread(replica.wait_until_healthy)
+            down.remove(replica)
+
+    async def _holders(self):
+        """The process id that works on each mailbox."""
+        holders = await self._read(leases.holders)
+        return {mailbox: int(name.split(":")[-2]) for mailbox, name in holders.items()}
+
+    async def _read(self, function):
+        while True:
+            with contextlib.suppress(StorageUnavailable):
+                return await self.stage.site.db.read(function)
+            await asyncio.sleep(0.2)

@@ -1,0 +1,137 @@
+"""What goes on during a fault run: agents that send, organise and read, and the owner's mail program."""
+
+import asyncio
+import contextlib
+import imaplib
+import itertools
+from collections import Counter, defaultdict
+
+import httpx2
+
+from mailmcp.mime.message import read_message
+from tests.servers.dovecot import letter
+from tests.world import request
+
+FOLDERS = ("INBOX", "Archive", "Junk", "Trash")
+LETTERS = "from:ann@example.org in:anywhere"
+SENDS_AT_ONCE = 16
+
+
+class Load:
+    """Each mail has a subject of its own, by which the checks know it."""
+
+    def __init__(self, stage):
+        self.stage = stage
+        self.sends = 0
+        self.calls = Counter()  # by outcome
+        self.surprises = []
+        self.asked = set()  # subjects that send_draft took
+        self.discarded = set()
+        self.reported = defaultdict(set)  # subject -> each state that any answer gave
+        self.letters = set()  # subjects of the received mail that the owner has not deleted
+        self._serial = itertools.count(1)
+        self._slots = asyncio.Semaphore(SENDS_AT_ONCE)
+
+    def fill(self, account, count):
+        subjects = [f"letter {next(self._serial)}" for _ in range(count)]
+        account.fill([letter(subject) for subject in subjects])
+        self.letters.update(subjects)
+
+    async def call(self, rng, tool, **arguments):
+        """The result, or None. Now and then the caller hangs up early, or tries a replica that is down."""
+        replicas = self.stage.cluster.replicas
+        replica = rng.choice(replicas)
+        if replica in self.stage.down and rng.random() < 0.9:
+            replica = rng.choice([each for each in replicas if each not in self.stage.down])
+        patience = rng.uniform(0.005, 0.1) if rng.random() < 0.05 else 15
+        call = request("tools/call", {"name": tool, "arguments": arguments}, self.stage.token)
+        try:
+            response = await self.stage.http.post(
+                f"{replica.url}/mcp", timeout=httpx2.Timeout(15, read=patience), **call
+            )
+        except httpx2.TransportError:
+            self.calls["unanswered"] += 1
+            return None
+        if response.status_code == 200 and (result := response.json().get("result")):
+            self.calls["refused" if result.get("isError") else "answered"] += 1
+            return result.get("structuredContent")
+        if response.status_code != 503:
+            self.surprises.append(f"{tool}: HTTP {response.status_code} {response.text[:200]}")
+        self.calls["refused"] += 1
+        return None
+
+    async def start_send(self, group):
+        await self._slots.acquire()
+        self.sends += 1
+        task = group.create_task(self._send(self.stage.random(f"send {self.sends}")))
+        task.add_done_callback(lambda _: self._slots.release())
+
+    async def _send(self, rng):
+        mailbox, _ = rng.choice(self.stage.mailboxes)
+        while True:
+            subject = f"mail {next(self._serial)}"
+            fields = {"to": ["bob@example.org"], "subject": subject, "body": "Words. " * rng.randint(1, 300)}
+            if made := await self.call(rng, "create_draft", mailbox=mailbox.handle, **fields):
+                break
+            await asyncio.sleep(0.3)
+
+        async def about_it(tool, **arguments):
+            if answer := await self.call(rng, tool, draft=made["draft"], **arguments):
+                self.reported[subject].add(answer["state"])
+            return answer
+
+        async def change_of_mind():
+            await asyncio.sleep(rng.uniform(0, 0.3))
+            self.discarded.add(subject)
+            await about_it("discard_draft")
+
+        self.asked.add(subject)
+        rivals = [change_of_mind()] if rng.random() < 0.05 else []
+        while not self.reported[subject]:
+            repeats = [about_it("send_draft", revision=made["revision"]) for _ in range(rng.randint(2, 3))]
+            await asyncio.gather(*repeats, *rivals)
+            rivals = []
+            if (await about_it("get_draft") or {}).get("state") == "draft":
+                self.reported[subject].discard("draft")
+            await asyncio.sleep(0.1)
+        await about_it("send_draft", revision=made["revision"])
+
+    async def organise(self, rng):
+        while True:
+            await asyncio.sleep(0.2)
+            mailbox, _ = rng.choice(self.stage.mailboxes)
+            page = await self.call(rng, "search_messages", mailbox=mailbox.handle, query=LETTERS, limit=40)
+            if not page or not page["messages"]:
+                continue
+            chosen = rng.choices(page["messages"], k=rng.randint(1, 5))
+            handles = [each["message"] for each in chosen]
+            await self.call(rng, "read_message", message=handles[0])
+            await self.call(rng, "read_thread", thread=chosen[0]["thread"])
+            if rng.random() < 0.5:
+                done = await self.call(rng, "move_messages", messages=handles, to=rng.choice(FOLDERS))
+            else:
+                flag = {rng.choice(["read", "flagged"]): rng.random() < 0.5}
+                done = await self.call(rng, "flag_messages", messages=handles, **flag)
+            if done and rng.random() < 0.4:
+                await self.call(rng, "undo_change", change=done["change"])
+
+    def act_as_owner(self, rng):
+        """One action in another mail program. It fails while Dovecot is down, or if an agent is quicker."""
+        _, account = rng.choice(self.stage.mailboxes)
+        folder, other = rng.sample(FOLDERS, 2)
+        action = rng.choices(["receive", "flag", "move", "copy", "delete"], [3, 4, 4, 1, 2])[0]
+        with contextlib.suppress(OSError, imaplib.IMAP4.error, AssertionError):
+            if action == "receive" or not (there := account.messages(folder)):
+                subject = f"letter {next(self._serial)}"
+                account.append(letter(subject))
+                self.letters.add(subject)
+            elif action == "flag":
+                flag = rng.choice(["\\Seen", "\\Flagged", "Later"])
+                account.flag(rng.choice(list(there)), flag, folder, on=rng.random() < 0.6)
+            elif action == "delete":
+                uid = rng.choice(list(there))
+                self.letters.discard(read_message(there[uid]).subject)
+                account.delete(uid, folder)
+            else:
+                getattr(account, action)(rng.choice(list(there)), other, folder)
+            self.calls["by the owner"] += 1

@@ -1,0 +1,152 @@
+"""Four replicas on PostgreSQL under load, while everything around them fails.
+
+The seed fixes the faults, their order and each caller's choices. How they interleave is up to the machine.
+"""
+
+import asyncio
+import contextlib
+import math
+import random
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import get_args
+
+from sqlalchemy import or_, select
+
+from mailmcp.auth import tokens
+from mailmcp.store import drafts, soundness
+from mailmcp.store.grants import SCOPES
+from mailmcp.store.sql import NOW
+from mailmcp.store.tables.core import jobs
+from tests.cluster import Cluster
+from tests.faults.checks import Evidence, violations
+from tests.faults.havoc import Havoc, plan
+from tests.faults.load import Load
+from tests.servers.dovecot import Dovecot
+from tests.servers.postgres import Postgres
+from tests.servers.smtp import SmtpServer
+from tests.worker.conftest import Mirror
+from tests.world import add_mailbox, synced
+
+MAILBOXES = 4
+LETTERS = 30
+ORGANISERS = 3
+SETTLE_SECONDS = 120
+
+
+@dataclass
+class Stage:
+    seed: int
+    postgres: Postgres
+    dovecot: Dovecot
+    smtp: SmtpServer
+    cluster: Cluster
+    site: object
+    http: object
+    token: str
+    mailboxes: list = field(default_factory=list)  # each with its Dovecot account
+    down: set = field(default_factory=set)  # replicas
+
+    def random(self, actor):
+        return random.Random(f"{self.seed} {actor}")
+
+
+@contextlib.asynccontextmanager
+async def staged(seed):
+    with (
+        Postgres() as postgres,
+        Dovecot() as dovecot,
+        SmtpServer() as smtp,
+        Cluster(postgres.new_database(), proxies=()) as cluster,
+    ):
+        async with cluster.site() as site, cluster.http() as http:
+            token = await tokens.create(site, "fault run", SCOPES)
+            yield Stage(seed, postgres, dovecot, smtp, cluster, site, http, token)
+
+
+async def run(stage, sends, tell=lambda line: None):
+    """Returns the evidence, and a count of calls by outcome. It makes at least `sends` sends."""
+    load = Load(stage)
+    for _ in range(MAILBOXES):
+        account = stage.dovecot.account()
+        load.fill(account, LETTERS)
+        mailbox = await add_mailbox(stage.site, account, stage.smtp, mails_per_hour=100 * sends)
+        stage.mailboxes.append((mailbox, account))
+    for mailbox, _ in stage.mailboxes:
+        await synced(stage.site, mailbox)
+
+    faults = plan(stage.random("plan"), sends)
+    async with asyncio.timeout(300 + 3 * sends), _in_background(stage, load), asyncio.TaskGroup() as group:
+        havoc = Havoc(stage, group)
+        for done, fault in enumerate(faults):
+            tell(f"{load.sends:5} sends  {', then '.join(fault.names)}")
+            playing = group.create_task(havoc.play(fault))
+            for _ in range(math.ceil((sends - load.sends) / (len(faults) - done))):
+                await load.start_send(group)
+            # A fault of SMTP needs a mail to strike.
+            while not (await asyncio.wait([playing], timeout=1))[0]:
+                await load.start_send(group)
+
+    planned = Counter(name for fault in faults for name in fault.names)
+    give_up = time.monotonic() + SETTLE_SECONDS
+    # Nothing is asked of the replicas now: they must catch up by themselves.
+    while True:
+        seen = await _evidence(stage, load, planned, havoc.struck)
+        if not violations(seen) or time.monotonic() > give_up:
+            return seen, load.calls
+        await asyncio.sleep(2)
+
+
+@contextlib.asynccontextmanager
+async def _in_background(stage, load):
+    over = asyncio.Event()
+
+    async def own(rng):
+        while not over.is_set():
+            await asyncio.to_thread(load.act_as_owner, rng)
+            await asyncio.sleep(0.3)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(own(stage.random("owner")))
+        agents = [group.create_task(load.organise(stage.random(f"agent {n}"))) for n in range(ORGANISERS)]
+        yield
+        over.set()
+        for agent in agents:
+            agent.cancel()
+
+
+async def _evidence(stage, load, planned, struck):
+    db = stage.site.db
+    live = or_(jobs.c.deadline.is_(None), jobs.c.deadline > NOW)
+    unfinished = or_(jobs.c.state == "running", (jobs.c.state == "waiting") & live)
+    left = await db.read(lambda tx: tx.execute(select(jobs.c.kind, jobs.c.state).where(unfinished)).all())
+    stored = await db.read(drafts.in_states, get_args(drafts.State))
+    on_server, in_mirror = {}, {}
+    for mailbox, account in stage.mailboxes:
+        mirror = Mirror(stage.site, mailbox, account)
+        for whole, part in (
+            (on_server, await asyncio.to_thread(mirror.on_server)),
+            (in_mirror, await mirror.placements()),
+        ):
+            whole |= {(account.address, *place): message for place, message in part.items()}
+    surprises = list(load.surprises)
+    for replica in stage.cluster.replicas:
+        errors = re.findall(r"(?m)^.*(?:ERROR|Traceback).*", replica.log)
+        surprises += [f"{replica.name}: {line}" for line in errors + ["it died"] * (not replica.running)]
+    return Evidence(
+        asked=load.asked,
+        discarded=load.discarded,
+        reported=load.reported,
+        states={draft.wording.subject: draft.state for draft in stored},
+        arrived=[mail.message["subject"] for mail in stage.smtp.received],
+        letters=load.letters,
+        on_server=on_server,
+        in_mirror=in_mirror,
+        jobs=[" ".join(job) for job in left],
+        audit=await db.read(soundness.audit),
+        surprises=surprises,
+        planned=planned,
+        struck=struck,
+    )

@@ -1,0 +1,61 @@
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from tests.faults.checks import Evidence, violations
+from tests.faults.havoc import plan
+from tests.faults.run import run, staged
+
+PLACED = {("me", "Sent", 1): ("mail", set()), ("me", "INBOX", 1): ("letter", set())}
+SOUND = Evidence(
+    asked={"mail"},
+    discarded=set(),
+    reported={"mail": {"queued", "sent"}},
+    states={"mail": "sent"},
+    arrived=["mail"],
+    letters={"letter"},
+    on_server=PLACED,
+    in_mirror=PLACED,
+    jobs=[],
+    audit=[],
+    surprises=[],
+    planned=Counter(["kill"]),
+    struck=Counter(["kill"]),
+)
+DAMAGE = {
+    "arrived twice": {"arrived": ["mail", "mail"]},
+    "reported sent, and did not arrive": {"arrived": []},
+    "arrived, and not known to be sent": {"states": {"mail": "cancelled"}},
+    "given two outcomes": {"reported": {"mail": {"unknown"}}},
+    "forgotten": {"states": {}},
+    "stuck": {"states": {"mail": "sending"}},
+    "jobs left": {"jobs": ["deliver running"]},
+    "filed wrongly": {"on_server": PLACED | {("me", "Drafts", 1): ("mail", set())}},
+    "lost on the server": {"letters": {"letter", "another"}},
+    "mirrored wrongly": {"in_mirror": PLACED | {("me", "INBOX", 1): ("letter", {"\\Seen"})}},
+    "found by the store's audit": {"audit": ["1 stray placements"]},
+    "faults of our own": {"surprises": ["send_draft: HTTP 500"]},
+    "faults that never struck": {"struck": Counter()},
+}
+
+
+@pytest.mark.timeout(600)
+async def test_no_mail_is_doubled_lost_or_stuck_while_everything_fails():
+    async with staged(seed=1) as stage:
+        seen, calls = await run(stage, sends=40)
+    assert violations(seen) == {}
+    outcomes = Counter(seen.states.values())
+    assert outcomes["sent"] >= 25 and outcomes["unknown"] >= 1
+    assert calls["unanswered"] and calls["by the owner"]
+
+
+@pytest.mark.parametrize("promise", DAMAGE)
+def test_each_check_can_fail(promise):
+    assert violations(SOUND) == {}
+    assert promise in violations(replace(SOUND, **DAMAGE[promise]))
+
+
+def test_the_seed_decides_the_faults():
+    assert plan(random.Random(1), 1000) == plan(random.Random(1), 1000) != plan(random.Random(2), 1000)
