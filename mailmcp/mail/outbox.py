@@ -60,6 +60,7 @@ class Shown(Entry):
     calendar: str  # an answer to an invitation, in words
     files: list[Attachment]
     size: int
+    doubt: str  # why a mail that awaits approval may have gone already
 
 
 async def waiting(site: Installation) -> list[Entry]:
@@ -94,6 +95,7 @@ async def show(site: Installation, handle: str) -> Shown:
         calendar=answer,
         files=files,
         size=draft.size,
+        doubt=await site.db.read(policy.doubt, draft) if draft.state == "awaiting_approval" else "",
     )
 
 

@@ -89,7 +89,7 @@ async def _retry(visit: Visit, draft: str) -> None:
 
 async def download(visit: Visit) -> Response:
     """An agent made the file, so the browser saves it and never shows it as a page of ours."""
-    file = await outbox.file(visit.site, _draft(visit), str(visit.request.path_params["part"]))
+    file = await outbox.file(visit.site, _draft(visit), visit.request.path_params["part"])
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='', errors='replace')}",
         "Content-Security-Policy": f"{POLICY}; sandbox",

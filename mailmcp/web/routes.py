@@ -36,6 +36,6 @@ def routes(site: Installation, audit: Audit, limits: Limits, network: Network = 
         page("POST", "/approvals", approvals.approve_ticked),
         page("GET", "/approvals/{draft}", approvals.show),
         page("POST", "/approvals/{draft}", approvals.decide),
-        page("GET", "/approvals/{draft}/files/{part:int}", approvals.download),
+        page("GET", "/approvals/{draft}/files/{part}", approvals.download),
         Mount("/static", StaticFiles(packages=[("mailmcp.web", "static")])),
     ]

@@ -22,10 +22,10 @@ POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none';
 
 def _with_commands(text: str) -> Markup:
     """Our own sentences put a command between backticks."""
-    return Markup(re.sub(r"`(mailmcp [^`]*)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`(mailmcp [^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _visible(text: str) -> Markup:
+def visible(text: str) -> Markup:
     """What a browser would hide or reorder is spelled out: it could carry data past the owner's eyes."""
 
     def spelled(run: re.Match[str]) -> str:
@@ -34,7 +34,7 @@ def _visible(text: str) -> Markup:
         return "".join(c if clean(c) else f"<mark>U+{ord(c):04X}</mark>" for c in run[0])
 
     # Whole runs, since a joiner is needed in some words and is suspect in others.
-    return Markup(re.sub(r"[^\t\n -~]+", spelled, escape(text)))
+    return Markup(re.sub(r"[^\t\n -~]+", spelled, str(escape(text))))
 
 
 _templates = jinja2.Environment(
@@ -45,7 +45,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"with_commands": _with_commands, "visible": _visible, "scopes": scopes.in_words}
+_templates.filters |= {"with_commands": _with_commands, "visible": visible, "scopes": scopes.in_words}
 
 
 @dataclass

@@ -88,15 +88,13 @@ class Policy:
         """Why the owner must approve the mail, or "" if there is no need."""
         if draft.cleared:
             return ""
-        if draft.doubt:
-            return draft.doubt
-        if twins := drafts.alike(tx, draft.fingerprint, ("sending", "unknown")):
-            return f"It is the same mail as {twins[0].handle}, which may have been delivered."
+        if reason := doubt(tx, draft):
+            return reason
         for mailbox in self.involved:
             rules = mailbox.config
             strangers = [each for each in draft.wording.recipients if not matches(rules.trust, each)]
             if rules.send == "approve" and strangers:
-                return f"The owner of {mailbox.address} approves mail to {_some(strangers)}."
+                return f"Mail to {_some(strangers)} needs the approval of the owner of {mailbox.address}."
         return ""
 
     def seconds_until_room(self, tx: Tx, draft: Draft, step: Literal["submitted", "started"]) -> float:
@@ -146,6 +144,14 @@ def send_back(tx: Tx, draft: Draft, why: str) -> Draft:
     if draft.wording.one_click:
         return drafts.move(tx, draft, "cancel", why)
     return drafts.reopen(tx, draft, problem=why)
+
+
+def doubt(tx: Tx, draft: Draft) -> str:
+    """Why the mail may have gone already, or "" if there is no reason to think so."""
+    if draft.doubt:
+        return draft.doubt
+    twins = drafts.alike(tx, draft.fingerprint, ("sending", "unknown"))
+    return f"It is the same mail as {twins[0].handle}, which may have been delivered." if twins else ""
 
 
 def record(tx: Tx, who: str, action: str, draft: Draft, outcome: str = "ok") -> None:

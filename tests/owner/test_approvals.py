@@ -1,0 +1,146 @@
+import base64
+
+import pytest
+
+from mailmcp.auth import owner
+from mailmcp.remote.smtp import DATA_SECONDS
+from mailmcp.web.visit import visible
+from tests.outbox.steps import pass_time
+from tests.servers.dovecot import letter
+from tests.web.browsing import MARKUP, PASSWORD, Browser, html, words
+
+
+@pytest.fixture
+async def agent(world):
+    world.account.fill([letter(sender=world.account.address, to="old@example.org")], "Sent")
+    await world.connect(send="approve")
+    return await world.agent()
+
+
+@pytest.fixture
+async def browser(world):
+    await owner.set_password(world.db, PASSWORD)
+    browser = Browser(world.http)
+    await browser.sign_in()
+    return browser
+
+
+async def send(agent, draft, **options):
+    return await agent.send_draft(draft=draft["draft"], revision=draft["revision"], **options)
+
+
+async def held(world, agent, **fields):
+    usual = {"mailbox": world.account.address, "to": ["old@example.org"], "subject": "Hi", "body": "Words."}
+    draft = await agent.create_draft(**usual | fields)
+    sent = await send(agent, draft)
+    assert sent["state"] == "awaiting_approval"
+    return draft | sent
+
+
+async def test_the_page_shows_what_then_goes(world, agent, browser):
+    data = b"<script>\x00\xff"
+    mail = await held(
+        world,
+        agent,
+        cc=["Ann <new@example.org>"],
+        bcc=["hidden@example.org"],
+        body="See [this](https://example.org/x).",
+        attachments=[{"name": "café.html", "base64": base64.b64encode(data).decode()}],
+    )
+    page = await browser.open(mail["approval_url"])
+    assert (
+        "To old@example.org Cc new@example.org Ann first time Bcc hidden@example.org hidden copy first time "
+        "Files café.html 10 Bytes See [this](https://example.org/x)."
+    ) in words(page)
+    saved = await browser.open(html(page).css_first("dd a").attributes["href"])
+    assert (saved.content, saved.headers["content-type"]) == (data, "application/octet-stream")
+    assert saved.headers["content-disposition"] == "attachment; filename*=UTF-8''caf%C3%A9.html"
+    for part in ("9", "x", "%00", "9" * 5000):
+        assert (await browser.open(f"{mail['approval_url']}/files/{part}")).status_code == 404
+    assert world.smtp.received == []
+
+    for _ in range(2):
+        assert (await browser.submit(page, answer="approve")).status_code == 303
+    await agent.settled(mail["draft"], "sent")
+    [received] = world.smtp.received
+    assert sorted(received.recipients) == ["hidden@example.org", "new@example.org", "old@example.org"]
+    assert words(await browser.open(mail["approval_url"])).startswith("Sent")
+
+
+async def test_markup_in_subjects_names_and_files_stays_text(world, agent, browser):
+    name = MARKUP.replace('"', "")
+    files = [{"name": "<b onclick=x>.txt", "text": "x"}]
+    mail = await held(
+        world, agent, subject=MARKUP, to=[f'"{name}" <a@example.org>'], body=MARKUP, attachments=files
+    )
+    for url in (mail["approval_url"], "/approvals"):
+        page = await browser.open(url)
+        assert words(page).count(MARKUP) == 2 and name in words(page) and "onclick=x" in words(page)
+        assert not html(page).css("script, b")
+
+
+async def test_an_edit_after_the_page_was_shown_is_not_approved(world, agent, browser):
+    mail = await held(world, agent)
+    page = await browser.open(mail["approval_url"])
+    await send(agent, await agent.update_draft(draft=mail["draft"], revision=1, bcc=["thief@example.org"]))
+    refused = await browser.submit(page, answer="approve")
+    assert refused.status_code == 409 and "edited" in words(refused) and "thief@example.org" in words(refused)
+    assert (await agent.get_draft(draft=mail["draft"]))["state"] == "awaiting_approval"
+
+
+async def test_an_edit_after_approval_needs_a_new_one(world, agent, browser):
+    draft = await agent.create_draft(
+        mailbox=world.account.address, to=["a@example.org"], subject="Hi", body="x"
+    )
+    mail = await send(agent, draft, send_at="in 2 days")
+    await browser.submit(await browser.open(mail["approval_url"]), answer="approve")
+    assert words(await browser.open(mail["approval_url"])).startswith("Scheduled")
+    edited = await agent.update_draft(draft=draft["draft"], revision=1, body="Something else.")
+    assert (await send(agent, edited))["state"] == "awaiting_approval"
+    assert world.smtp.received == []
+
+
+async def test_several_are_approved_at_once_but_only_as_shown(world, agent, browser):
+    mails = [await held(world, agent, subject=subject) for subject in ("one", "two", "edited", "unticked")]
+    await held(world, agent, body="Too long for the list. " * 200)
+    page = await browser.open("/approvals")
+    boxes = [box.attributes["value"] for box in html(page).css("[name=mail]")]
+    assert len(boxes) == 4
+    assert "Nothing was ticked" in words(await browser.submit(page))
+
+    await send(agent, await agent.update_draft(draft=mails[2]["draft"], revision=1, body="Other words."))
+    outcome = words(await browser.submit(page, mail=boxes[:3]))
+    assert "Approved 2." in outcome and "may have been edited" in outcome
+    for mail in mails[:2]:
+        await agent.settled(mail["draft"], "sent")
+    assert sorted(each.message["subject"] for each in world.smtp.received) == ["one", "two"]
+
+
+async def test_a_rejected_mail_is_a_draft_again(world, agent, browser):
+    mail = await held(world, agent)
+    page = await browser.open(mail["approval_url"])
+    await browser.submit(page, answer="reject")
+    assert (await agent.get_draft(draft=mail["draft"]))["state"] == "draft"
+    assert (await browser.submit(page, answer="approve")).status_code == 409
+    assert (await browser.open("/approvals/dft_aaaaaaaaaaaa")).status_code == 404
+
+
+async def test_a_mail_that_may_have_gone_is_retried_only_after_a_tick(world, agent, browser):
+    mail = await held(world, agent)
+    world.smtp.fail("dot", "drop")
+    await browser.submit(await browser.open(mail["approval_url"]), answer="approve")
+    await agent.settled(mail["draft"], "unknown")
+    await pass_time(world, DATA_SECONDS)
+    twin = await held(world, agent)
+    for url in (twin["approval_url"], "/approvals"):
+        assert f"same mail as {mail['draft']}" in words(await browser.open(url))
+    page = await browser.open(mail["approval_url"])
+    assert "arrive twice" in words(await browser.submit(page, answer="retry"))
+    retried = await browser.submit(page, answer="retry", checked="on")
+    assert retried.status_code == 303, words(retried)
+    await agent.settled(mail["draft"], "sent")
+
+
+def test_hidden_characters_are_spelled_out_and_needed_ones_kept():
+    assert visible("a\u202eb\U000e0041<") == "a<mark>U+202E</mark>b<mark>U+E0041</mark>&lt;"
+    assert visible("می\u200cخواهم 👩\u200d💻") == "می\u200cخواهم 👩\u200d💻"
