@@ -94,7 +94,7 @@ async def test_a_proxy_that_buffers_and_a_wrong_public_url_are_caught(world, mon
         )
         return answer.status_code, {}, answer.content
 
-    monkeypatch.setattr(public_url, "SECONDS", 3)
+    monkeypatch.setattr(public_url, "FIRST_EVENT_SECONDS", 1)
     with WebServer(tls=False) as proxy:
         proxy.pages = dict.fromkeys(["/mcp", "/.well-known/oauth-protected-resource/mcp"], whole_answer)
         discover, metadata, stream = await through(proxy.url("", "127.0.0.1"), world.site)

@@ -6,6 +6,7 @@ from mailmcp.errors import SignInRefused, Unavailable
 from mailmcp.remote.servers import Login, Server
 from mailmcp.remote.smtp import OutcomeUnknown, Rejected, check, connect
 from tests.servers.smtp import SmtpServer
+from tests.waiting import eventually
 
 MAIL = b"Subject: Hello\r\n\r\nHello.\r\n"
 LINE = b"." + b"x" * 897 + b"\r\n"
@@ -87,7 +88,7 @@ async def test_no_clear_answer_after_the_final_dot_is_unknown(smtp, how):
     smtp.fail("dot", how)
     with pytest.raises(OutcomeUnknown):
         await send(smtp, data_seconds=2)
-    assert len(smtp.received) == 1
+    assert len(await eventually(lambda: smtp.received)) == 1
 
 
 async def test_one_refused_recipient_stops_the_mail_for_all_and_is_named(smtp):

@@ -15,7 +15,8 @@ from mailmcp.remote.servers import said, verifying_context
 from mailmcp.store import grants
 from mailmcp.store.installation import Installation
 
-SECONDS = 10.0
+SECONDS = 20.0
+FIRST_EVENT_SECONDS = 10.0
 PROXY = "Compare the proxy's set-up with the shipped Caddyfile or nginx.conf."
 REMEDIES = {
     401: "The proxy drops the Authorization header, or the address leads to another installation.",
@@ -64,13 +65,11 @@ async def _metadata(http: httpx2.AsyncClient, site: Installation) -> str:
 
 async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
     # The token reaches no mailbox, so it is harmless wherever the address really leads.
-    token = await tokens.create(
-        site, f"doctor {secrets.token_hex(3)}", [grants.READ], [], seconds=6 * SECONDS
-    )
+    token = await tokens.create(site, f"doctor {secrets.token_hex(3)}", [grants.READ], [], seconds=60)
     grant = await tokens.verify(site, token)
     request = _call(http, "subscriptions/listen", {"notifications": {"toolsListChanged": True}}, token)
     try:
-        async with asyncio.timeout(SECONDS):
+        async with asyncio.timeout(FIRST_EVENT_SECONDS):
             response = _accepted(await http.send(request, stream=True))
             async for line in response.aiter_lines():
                 if "subscriptions/acknowledged" in line:
