@@ -151,9 +151,7 @@ class Havoc:
             assert replica.running, f"{replica.name} died by itself:\n{replica.log[-2000:]}"
             down.add(replica)
             yield replica
-            if not replica.running:
-                replica.start()
-            await asyncio.to_thread(replica.wait_until_healthy)
+            await asyncio.to_thread(_revive, replica)
             down.remove(replica)
 
     async def _holders(self):
@@ -166,3 +164,15 @@ class Havoc:
             with contextlib.suppress(StorageUnavailable):
                 return await self.stage.site.db.read(function)
             await asyncio.sleep(0.2)
+
+
+def _revive(replica):
+    """As a service manager would: a replica that starts while the database is down says so and exits."""
+    while True:
+        if not replica.running:
+            replica.start()
+        try:
+            return replica.wait_until_healthy()
+        except AssertionError:
+            if replica.running or not replica.log.splitlines()[-1].startswith("The database is unavailable"):
+                raise
