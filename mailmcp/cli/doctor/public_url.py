@@ -77,7 +77,7 @@ async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
     except TimeoutError:
         raise MailError(
             "A listen stream's first event did not come through, so agents would hear of no new mail. "
-            "Turn off buffering for /mcp in the proxy (nginx: proxy_buffering off) and in any CDN."
+            "Turn off buffering and compression for /mcp in any proxy or CDN (nginx: proxy_buffering off)."
         ) from None
     finally:
         await site.db.write(grants.revoke, grant.id)
