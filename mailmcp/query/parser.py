@@ -17,7 +17,7 @@ from mailmcp.query.tree import EVERYTHING, And, Node, Not, Or, Words, leaves
 MAX_LENGTH = 8_000
 MAX_CONDITIONS = 200
 MAX_TERMS = 1_000
-MAX_DEPTH = 12
+MAX_DEPTH = 8  # at 10, the SQL can overflow SQLite's parser stack
 
 _CLOSERS = {"(": ")", "{": "}"}
 _QUOTES = {'"': '"”', "“": '”“"', "”": '”"', "„": '“”"', "«": "»"}

@@ -92,8 +92,7 @@ class Conditions:
             'that has spaces in quotes: in:"Two Words".'
         )
 
-    def of(self, node: Node, key: ColumnElement[Any] = messages.c.id) -> Condition:
-        """`key` is the message's id in whichever table is read in order, so that dates bound that scan."""
+    def of(self, node: Node) -> Condition:
         if matching.only_words(node):
             return messages.c.id.in_(matching.matches(self.tx, node))
         match node:
@@ -108,7 +107,8 @@ class Conditions:
             case Label():
                 return or_(placed_in(self.named(node)), self._labelled(node.name))
             case Bound("after" | "before" as kind, seconds):
-                return key >= first_id(seconds) if kind == "after" else key < first_id(seconds)
+                first = first_id(seconds)
+                return messages.c.id >= first if kind == "after" else messages.c.id < first
             case Bound(kind, size):
                 return messages.c.size > size if kind == "larger" else messages.c.size < size
             case Is("unanswered"):

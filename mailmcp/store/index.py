@@ -70,7 +70,7 @@ def drift(tx: Tx) -> list[str]:
         "people appear in no message": ~people.c.id.in_(select(appearances.c.person_id)),
     }
     if is_sqlite(tx):
-        indexed = words.c.words.op("MATCH")(tokens.GAP)
+        indexed = words.c.words.bool_op("MATCH")(tokens.GAP)
         faults["deleted messages are still indexed"] = indexed & ~words.c.rowid.in_(select(messages.c.id))
     counts = {fault: tx.scalar(select(func.count()).where(found)) for fault, found in faults.items()}
     return [f"{count} {fault}" for fault, count in counts.items() if count]

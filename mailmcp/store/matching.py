@@ -26,7 +26,7 @@ def matches(tx: Tx, node: Node) -> Select[Any]:
     """The ids of the messages that match, as the column `id`."""
     stored = documents.alias()
     if is_sqlite(tx):
-        found = select(words.c.rowid.label("id")).where(words.c.words.op("MATCH")(_fts5(node)))
+        found = select(words.c.rowid.label("id")).where(words.c.words.bool_op("MATCH")(_fts5(node)))
         if has_phrase(node):
             in_order = select(stored.c.message_id).where(stored.c.message_id == words.c.rowid)
             found = found.where(in_order.where(holds(tx, node, stored.c.terms)).exists())

@@ -7,10 +7,21 @@ neither database's planner can do without knowing how common a word is.
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, and_, bindparam, cast, func, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    tuple_,
+)
 
 from mailmcp.query import tree
-from mailmcp.query.tree import And, Bound, Node
+from mailmcp.query.tree import And, Bound, Is, Node
 from mailmcp.store import matching
 from mailmcp.store.conditions import Conditions, any_row, first_id
 from mailmcp.store.folders import Folder
@@ -98,14 +109,27 @@ def _split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
 def _newest(conditions: Conditions, limit: int, before: int) -> list[int]:
     tx = conditions.tx
     words, others = _split(conditions.parts)
-    ends = [first_id(part.value) for part in others if isinstance(part, Bound) and part.kind == "before"]
-    before = min([before, *ends])
+    bounds = [part for part in others if isinstance(part, Bound)]
+    start = max([0, *(first_id(bound.value) for bound in bounds if bound.kind == "after")])
+    before = min([before, *(first_id(bound.value) for bound in bounds if bound.kind == "before")])
+    passes = and_(*map(conditions.of, others), conditions.in_reach())
 
     def scan(source: Select[Any] | None) -> list[int]:
-        return list(tx.scalars(_passing(conditions, others, source, before).limit(limit)))
+        """The ids of `source`, or else of all messages, that pass."""
+        key: ColumnElement[Any] = messages.c.id
+        if source is None:
+            found = select(key).where(passes)
+        else:
+            if not is_sqlite(tx):
+                # Sorted here, the matches are checked only until the page is full.
+                source = source.order_by(source.selected_columns.id.desc())
+            key = source.subquery().c.id
+            # Given a join, both planners may read all messages in order, hoping to meet the matches early.
+            found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
+        return list(tx.scalars(found.where(key >= start, key < before).order_by(key.desc()).limit(limit)))
 
     if words is None:
-        return scan(_folder_source(conditions, others))
+        return scan(_narrowest(conditions, others))
     if not matching.is_ordered(tx, words) and limit <= 200:
         # The index would read every match of a common word, when the newest mail already fills the page.
         for window in WINDOWS:
@@ -117,36 +141,24 @@ def _newest(conditions: Conditions, limit: int, before: int) -> list[int]:
     return scan(matching.matches(tx, words))
 
 
-def _passing(
-    conditions: Conditions, parts: list[Node], source: Select[Any] | None, before: int
-) -> Select[Any]:
-    """The ids of `source`, or else of all messages, that meet the conditions; newest first."""
-    key: ColumnElement[Any] = messages.c.id
-    if source is not None:
-        if not is_sqlite(conditions.tx):
-            source = source.order_by(source.selected_columns.id.desc())
-        key = source.subquery().c.id
-    passes = and_(*(conditions.of(part, key) for part in parts), conditions.in_reach())
-    if source is not None:
-        passes = and_(messages.c.id == key, passes)
-        if not is_sqlite(conditions.tx):
-            # Given a join, PostgreSQL reads all messages in order, hoping to meet the matches early.
-            passes = any_row(messages.c.id, passes)
-    return select(key).where(key < before, passes).order_by(key.desc())
-
-
 def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
     newest = select(documents.c.message_id, documents.c.terms).where(documents.c.message_id < before)
     recent = newest.order_by(documents.c.message_id.desc()).limit(count).subquery()
     return select(recent.c.message_id.label("id")).where(matching.holds(tx, words, recent.c.terms))
 
 
-def _folder_source(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
-    """Each message of the folder that the query requires, as its mail may be few and old."""
+def _narrowest(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
+    """The messages with a flag or in a folder that the query requires, as they may be few and old."""
     required = [part for part in parts if isinstance(part, tree.Folder)]
-    if not required or required[0].name.casefold() == tree.ANYWHERE:
+    among = conditions.named(required[0]) if required else conditions.folders
+    unread = sum(folder.unread for folder in conditions.folders)
+    for flag, few in [("flagged", True), ("unread", unread <= sum(folder.messages for folder in among))]:
+        if few and Is(flag) in parts:
+            # SQLite uses a partial index only for a condition spelled like its own, without "= 1".
+            return select(messages.alias().c.id).where(literal_column(flag))
+    if among == conditions.folders:
         return None
-    folder_ids = [folder.id for folder in conditions.named(required[0])]
+    folder_ids = [folder.id for folder in among]
     if len(folder_ids) > 1 and not is_sqlite(conditions.tx):
         return None  # PostgreSQL would sort all their messages first
     # With DISTINCT, SQLite would read the whole folder before the first row.
