@@ -15,6 +15,7 @@ from mailmcp.mail.outbox import Entry, Shown
 from mailmcp.remote import webhook
 from mailmcp.settings import split_list
 from mailmcp.store.installation import Installation
+from mailmcp.worker.policy import some
 
 command = typer.Typer(rich_markup_mode=None)
 
@@ -41,7 +42,7 @@ async def list_(site: Installation, as_json: AsJson = False) -> None:
         say("Nothing is waiting.")
     else:
         rows = [
-            (each.draft, each.state, each.mailbox, _some(each.to), each.subject[:80], _time(each.send_at))
+            (each.draft, each.state, each.mailbox, some(each.to), each.subject[:80], _time(each.send_at))
             for each in entries
         ]
         print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
@@ -169,10 +170,6 @@ def _plain(entry: Entry) -> dict[str, object]:
 
 def _quoted(text: str) -> str:
     return text and json.dumps(text, ensure_ascii=False) + " "
-
-
-def _some(addresses: list[str]) -> str:
-    return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3} more" if len(addresses) > 3 else "")
 
 
 def _time(moment: datetime | None) -> str:

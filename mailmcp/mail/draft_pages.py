@@ -4,12 +4,14 @@ from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.reading import AttachmentInfo
-from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut
+from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.values import Address
 from mailmcp.store.drafts import Draft
 from mailmcp.worker import policy
 
 QUOTED_CHARS = 600
+PROBLEM_CHARS = 1500
+BOUNCE_CHARS = 5000
 NAMED_IN_LISTS = 5
 WITHDRAWING = "It goes once its copy is out of the Drafts folder, which needs the IMAP server."
 
@@ -61,16 +63,22 @@ def status(caller: Caller, draft: Draft) -> Status:
         return None if seconds is None else caller.time(seconds)
 
     held = draft.state == "awaiting_approval"
+    page = policy.page_of(caller.site, draft)
+    problem = draft.problem[:PROBLEM_CHARS]
+    if held and not page:
+        problem += f" Ask the owner to run `mailmcp outbox approve {draft.handle}`."
+    elif draft.state == "queued" and draft.copy_due:
+        problem = WITHDRAWING
     return Status(
         draft=draft.handle,
         revision=draft.revision,
         state=draft.state,
-        problem=draft.problem or (WITHDRAWING if draft.state == "queued" and draft.copy_due else None),
+        problem=problem or None,
         send_at=time(draft.due if draft.state == "scheduled" else draft.send_at),
         sent_at=time(draft.started if draft.state == "sent" else None),
-        approval_url=(held and policy.page_of(caller.site, draft)) or None,
+        approval_url=page if held and page else None,
         approval_expires=time(draft.due if held else None),
-        bounces=[Bounced(**each) for each in draft.bounces] or None,
+        bounces=fitting([Bounced(**each) for each in draft.bounces], BOUNCE_CHARS) or None,
     )
 
 

@@ -1,32 +1,28 @@
 """Writing mail. A draft belongs to the grant that made it: to any other it does not exist."""
 
-import asyncio
+import json
 import re
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
-from mailmcp.mail import enclosures, replies
+from mailmcp.mail import enclosures, origins, replies
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.draft_pages import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.enclosures import Gathering, Given
 from mailmcp.mail.reading import find_message
-from mailmcp.mail.replies import Fields
+from mailmcp.mail.replies import Fields, signed_by
 from mailmcp.mail.results import PAGE_CHARS, fitting
 from mailmcp.mime.addresses import parse_addresses
 from mailmcp.mime.clean import clean, clean_line
 from mailmcp.mime.compose import wire_address
-from mailmcp.mime.message import read_message
-from mailmcp.mime.values import Address, Content
-from mailmcp.store import drafts, folders, mailboxes
-from mailmcp.store.config import Identity
+from mailmcp.mime.values import Address
+from mailmcp.store import drafts, mailboxes
 from mailmcp.store.drafts import Copy, Draft
 from mailmcp.store.grants import READ, Grant
 from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.messages import Message
 from mailmcp.store.sql import Tx
-from mailmcp.store.wording import Wording, digest
+from mailmcp.store.wording import Wording
 
 MAX_BODY = 200_000
 MAX_SUBJECT = 2_100
@@ -54,26 +50,25 @@ async def create_draft(
 ) -> DraftPage:
     if bool(message) != bool(mode):
         raise Invalid("`message` and `mode` go together. Give both, or for a new mail neither.")
-    parent = await _parent(caller, message) if message else None
+    parent = None
+    if message:
+        caller.require(READ)
+        parent = await find_message(caller, message)
     own = caller.mailbox_by_id(parent.mailbox_id) if parent and not mailbox else caller.mailbox(mailbox)
     check_writable(own)
     asked = _asked(own, to, cc, bcc, subject, body, sender)
     gathering = Gathering(caller)
-    fields = signed_by(own.config.identities[0])
-    copy = None
+    fields, copy = signed_by(own.config.identities[0]), None
     if parent and mode:
-        if mode == "adopt":
-            copy = await _owners_copy(caller, own, parent, gathering)
-        fields = _derived(caller, own, parent, await _content(parent, gathering), mode)
-        if mode in ("forward", "adopt"):
-            fields["files"] = await gathering.all_of(parent)
+        copy = await origins.owners_copy(caller, own, parent, gathering) if mode == "adopt" else None
+        fields = await origins.fields_from(caller, own, parent, mode, gathering)
         if "to" in asked and "cc" in fields:
             fields["cc"] = replies.without(fields["cc"], asked["to"])
     files = fields.get("files", [])
     asked["files"] = files + [f for f in await gathering.given(attachments or [], files) if f not in files]
     wording = _changed(Wording(**fields), asked)
     if copy and wording != Wording(**fields):
-        copy = copy.model_copy(update={"revision": 0})
+        copy = copy.model_copy(update={"revision": 0})  # out of date from the start
     draft = await caller.db.write(add, own.id, caller.grant, wording, gathering.data, copy)
     return draft_page(caller, await _copied(caller, draft))
 
@@ -194,13 +189,6 @@ def check_writable(mailbox: Mailbox) -> None:
         raise Refused(f"{mailbox.address} is read-only. Call list_mailboxes, and write from another mailbox.")
 
 
-def signed_by(identity: Identity) -> Fields:
-    return {
-        "sender": Address(identity.name, identity.address),
-        "signature": clean(identity.signature).strip(),
-    }
-
-
 def stale(draft: Draft) -> Conflict:
     sentences = [f"The draft is now at revision {draft.revision}.", draft.problem, "Call get_draft."]
     return Conflict(" ".join(filter(None, sentences)))
@@ -221,40 +209,6 @@ def _missing() -> NotFound:
 
 async def _copied(caller: Caller, draft: Draft) -> Draft:
     return await wait_until(caller, draft, lambda now: not now.copy_due, COPY_SECONDS)
-
-
-async def _parent(caller: Caller, handle: str) -> Message:
-    caller.require(READ)
-    return await find_message(caller, handle)
-
-
-async def _content(message: Message, gathering: Gathering) -> Content:
-    if message.version:
-        return message.content
-    return await asyncio.to_thread(read_message, await gathering.original(message))
-
-
-def _derived(caller: Caller, own: Mailbox, parent: Message, content: Content, mode: str) -> Fields:
-    fields = signed_by(replies.written_to(own.config.identities, content)) | {"source": parent.mailbox_id}
-    when = f"{datetime.fromtimestamp(parent.date, caller.site.settings.zone):%a, %d %b %Y at %H:%M %z}"
-    if mode == "adopt":
-        return fields | replies.adopt(content)
-    if mode == "forward":
-        return fields | replies.forward(content, when)
-    mine = [*own.config.identities, *caller.mailbox_by_id(parent.mailbox_id).config.identities]
-    return fields | replies.reply(content, when, mine, to_all=mode == "reply_all") | {"answers": parent.id}
-
-
-async def _owners_copy(caller: Caller, own: Mailbox, message: Message, gathering: Gathering) -> Copy:
-    every = await caller.db.read(folders.of, [own.id])
-    names = {folder.name for folder in every if folder.role == "drafts"}
-    if message.mailbox_id != own.id or names.isdisjoint(message.folders):
-        raise Invalid(
-            f"Only a message in the Drafts folder of {own.address} can be adopted. "
-            "Call search_messages with the query in:drafts."
-        )
-    key = await asyncio.to_thread(digest, await gathering.original(message))
-    return Copy(step="placed", revision=1, message_id=message.content.message_id, digest=key, owners=True)
 
 
 def _asked(
@@ -305,8 +259,8 @@ def _changed(old: Wording, asked: Fields) -> Wording:
     new = old.model_copy(update=asked | ({"signature": ""} if old.adopted else {}))
     enclosures.check(new.files)
     names = [person.name + person.address for person in (*new.to, *new.cc, *new.bcc)]
-    listed = sum(len(name) + 30 for name in names) + sum(len(f.name + f.type) + 70 for f in new.files)
-    if listed > MAX_LISTED:
+    names += [file.name + file.type for file in new.files]
+    if len(json.dumps(names, ensure_ascii=False)) + 24 * len(names) + 50 * len(new.files) > MAX_LISTED:
         raise _too_long()
     return new
 

@@ -14,7 +14,7 @@ from mailmcp.errors import Invalid, NotFound
 from mailmcp.mail.caller import Caller
 from mailmcp.mime.clean import clean_line
 from mailmcp.mime.message import extract
-from mailmcp.mime.values import File
+from mailmcp.mime.values import Content, File
 from mailmcp.store import messages
 from mailmcp.store.grants import READ
 from mailmcp.store.messages import Message
@@ -63,10 +63,11 @@ class Gathering:
             # A file that the draft already has keeps its handle, so a repeated update changes nothing.
             same = (old for old in kept if (old.name, old.digest) == (file.name, file.digest))
             found.append(next(same, file))
+            check(found)
         return found
 
-    async def all_of(self, message: Message) -> list[Enclosure]:
-        listed = message.content.attachments
+    async def all_of(self, message: Message, content: Content) -> list[Enclosure]:
+        listed = content.attachments
         _check(len(listed), sum(file.size for file in listed) * 3 // 4)  # a size may be that of the base64
         return [await self._part(message, file.part) for file in listed]
 

@@ -66,7 +66,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     label, sentence = _WORDS[answer]
     when = f" for {invite.start}" if invite.start else ""
     wording = Wording(
-        **drafts.signed_by(identity),
+        **replies.signed_by(identity),
         to=to,
         subject=f"{label}: {invite.title or content.subject}",
         body=f"{sentence} the invitation{when}.",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mailmcp.errors import Invalid
+from mailmcp.mime.clean import clean
 from mailmcp.mime.compose import wire_address
 from mailmcp.mime.values import Address, Content
 from mailmcp.store.config import Identity
@@ -15,6 +16,13 @@ Fields = dict[str, Any]
 MAX_QUOTED = 100_000
 _REPLY = re.compile(r"(?:re|aw|sv|antw|odp|відп|回复|回覆)(?:\[\d+\])? ?[:：]", re.IGNORECASE)
 _FORWARD = re.compile(r"(?:fwd?|wg|tr) ?:", re.IGNORECASE)
+
+
+def signed_by(identity: Identity) -> Fields:
+    return {
+        "sender": Address(identity.name, identity.address),
+        "signature": clean(identity.signature).strip(),
+    }
 
 
 def identity_for(identities: Sequence[Identity], address: str) -> Identity | None:

@@ -43,7 +43,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
     writing.check_writable(own)
-    sender = writing.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
+    sender = replies.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
     wording = Wording(sender=sender, **_request(found.content))
 
     def find_or_add(tx: Tx) -> tuple[Draft, bool]:

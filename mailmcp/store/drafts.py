@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Row, delete, insert, select, update
+from sqlalchemy import ColumnElement, Row, delete, exists, insert, or_, select, update
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
@@ -17,6 +17,7 @@ from mailmcp.store.config import Stored
 from mailmcp.store.grants import Grant
 from mailmcp.store.signals import signal
 from mailmcp.store.sql import NOW, Tx, in_batches
+from mailmcp.store.tables import core
 from mailmcp.store.tables.outbox import drafts
 from mailmcp.store.wording import Wording
 
@@ -54,6 +55,7 @@ RESTING: tuple[State, ...] = ("draft", "failed")
 # Asked to go, and can still be stopped.
 WAITING: tuple[State, ...] = ("awaiting_approval", "scheduled", "queued")
 OPEN = RESTING + WAITING
+ENDED: tuple[State, ...] = ("sent", "cancelled", "detached")
 
 # Each event, the states that it can happen in, and the state that it leads to.
 NEXT: dict[Event, tuple[tuple[State, ...], State]] = {
@@ -230,7 +232,7 @@ def move(tx: Tx, draft: Draft, event: Event, problem: str = "", **values: Any) -
     moved = note(tx, draft, state=state, problem=problem, updated=now(tx), **values)
     if (state, problem, moved.revision) != (draft.state, draft.problem, draft.revision):
         _announce(tx, moved)
-    if state in ("sent", "cancelled"):
+    if state in ENDED:
         draft_bytes.keep_files(tx, draft.id, [], {})
     if state in ("cancelled", "detached"):
         draft_bytes.thaw(tx, draft.id)
@@ -283,13 +285,24 @@ def hold_unsent(tx: Tx) -> int:
         elif draft.state in WAITING:
             move(tx, draft, "hold", RESTORED, doubt=RESTORED, cleared="", due=None)
         else:
-            note(tx, draft, doubt=RESTORED)
+            note(tx, draft, doubt=RESTORED, problem=f"{RESTORED} {draft.problem}".strip())
     return len(unsent)
 
 
 def prune(tx: Tx) -> None:
-    ended = drafts.c.state.in_(("sent", "cancelled", "detached"))
-    tx.execute(delete(drafts).where(ended, drafts.c.updated < NOW - KEPT_SECONDS))
+    tx.execute(delete(drafts).where(drafts.c.state.in_(ENDED), drafts.c.updated < NOW - KEPT_SECONDS))
+
+
+def stranded() -> ColumnElement[bool]:
+    """The drafts that wait for a job which does not exist. In a sound store there are none."""
+    d, queue = drafts.c, core.jobs.c
+    its = queue.args["draft"].as_string() == d.handle
+    going = d.state.in_(("scheduled", "queued", "sending")) & ~d.copy_due
+    return or_(
+        going & ~exists().where(queue.id == d.job),
+        d.copy_due & ~exists().where(its, queue.kind == "keep_copy"),
+        d.unfiled & ~exists().where(its, queue.kind == "file_sent"),
+    )
 
 
 def _plan(tx: Tx, draft: Draft) -> Draft:

@@ -5,7 +5,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, Select, column, exists, func, or_, select, table
 
+from mailmcp.store import drafts
 from mailmcp.store.sql import Tx, is_sqlite
+from mailmcp.store.tables import outbox
 from mailmcp.store.tables.core import changes, mailboxes
 from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import contents, folders, labels, merged_threads, messages, placements
@@ -47,6 +49,8 @@ def _checks(tx: Tx) -> Iterator[tuple[str, Select[int]]]:
     yield "messages in a merged thread", _count(messages, m.thread.in_(select(merged_threads.c.old)))
     yield "messages without content", _count(messages, ~exists().where(contents.c.message_id == m.id))
     yield "messages missing from the index", _count(messages, ~exists().where(documents.c.message_id == m.id))
+
+    yield "drafts that wait for no job", _count(outbox.drafts, drafts.stranded())
 
     c = changes.c
     last = mailboxes.c.last_change

@@ -57,7 +57,7 @@ async def _deliver(shift: Shift, job: Job) -> None:
     if wait:
         raise Later(wait)
     try:
-        went = await (_request if draft.wording.one_click else _send)(shift, job, draft)
+        await (_request if draft.wording.one_click else _send)(shift, job, draft)
     except smtp.OutcomeUnknown as error:
         await conclude(_end, "silence", str(error))
     except (Refused, Invalid) as error:
@@ -69,30 +69,26 @@ async def _deliver(shift: Shift, job: Job) -> None:
     except Unavailable as error:
         await conclude(_put_off, job, str(error))
         raise Later(backoff(job.attempts)) from None
-    else:
-        if went:
-            await conclude(_accept)
 
 
-async def _send(shift: Shift, job: Job, draft: Draft) -> bool:
+async def _send(shift: Shift, job: Job, draft: Draft) -> None:
     raw = await shift.db.read(draft_bytes.frozen, draft.id)
     if raw is None:
-        return False
+        return
     raw = await asyncio.to_thread(without_bcc, raw)
     await shift.check()
     async with connect_smtp(shift, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS) as session:
         await session.envelope(wire_address(draft.wording.sender.address), draft.wording.recipients, raw)
-        if not await shift.write_durably(_start, job):
-            return False
-        await shift.check()
-        await session.data(raw)
-    return True
+        if await shift.write_durably(_start, job):
+            await shift.check()
+            await session.data(raw)
+            await record(shift, _if_current, job, _accept)
 
 
-async def _request(shift: Shift, job: Job, draft: Draft) -> bool:
+async def _request(shift: Shift, job: Job, draft: Draft) -> None:
     """The one-click unsubscribe of RFC 8058. Making it twice does no harm."""
     if not await shift.write(_start, job):
-        return False
+        return
     await shift.check()
     url = draft.wording.one_click
     response = await public.fetch(
@@ -108,7 +104,7 @@ async def _request(shift: Shift, job: Job, draft: Draft) -> bool:
         raise Unavailable(f"{answered} It may accept it later.")
     if not 200 <= response.status < 300:
         raise Refused(f"{answered} The owner can use the link in the mail instead.")
-    return True
+    await record(shift, _if_current, job, _accept)
 
 
 def _current(tx: Tx, job: Job) -> Draft | None:

@@ -101,6 +101,8 @@ async def _align(desk: Desk, draft: Draft) -> None:
         elif copy.step == "placed" or (copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS):
             await desk.shift.write(_detach, draft.handle, DETACHED if copy.step == "placed" else UNCLEAR)
             return
+        elif folder and not copy.owners and copy.validity == (await desk.open(folder)).validity:
+            await desk.remove(folder, [copy.uid])  # It may be marked deleted, and not yet expunged.
         await _store_copy(desk, draft, None)
     if draft.wants_copy:
         await _place(desk, draft)

@@ -75,7 +75,7 @@ class Policy:
                 )
             if rules.allow and (barred := [each for each in recipients if not matches(rules.allow, each)]):
                 raise Refused(
-                    f"The allowlist of {whose} does not include {_some(barred)}. "
+                    f"The allowlist of {whose} does not include {some(barred)}. "
                     "Call update_draft with other recipients, or ask the owner."
                 )
         if 0 < config.max_mail_bytes < draft.size:
@@ -94,7 +94,7 @@ class Policy:
             rules = mailbox.config
             strangers = [each for each in draft.wording.recipients if not matches(rules.trust, each)]
             if rules.send == "approve" and strangers:
-                return f"Mail to {_some(strangers)} needs the approval of the owner of {mailbox.address}."
+                return f"Mail to {some(strangers)} needs the approval of the owner of {mailbox.address}."
         return ""
 
     def seconds_until_room(self, tx: Tx, draft: Draft, step: Literal["submitted", "started"]) -> float:
@@ -172,5 +172,5 @@ def tell_owner(tx: Tx, draft: Draft) -> Draft:
     return draft
 
 
-def _some(addresses: Sequence[str]) -> str:
+def some(addresses: Sequence[str]) -> str:
     return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3} more" if len(addresses) > 3 else "")

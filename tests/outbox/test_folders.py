@@ -173,3 +173,16 @@ async def test_drafts_and_sent_work_on_a_server_with_no_extensions_and_no_folder
         assert (await send(agent, draft))["state"] == "sent"
         assert all("\\Deleted" in flags for flags in account.flags("Drafts").values())
         assert [text(mail) for mail in mails(account, "Sent")] == ["Better.\n"]
+
+
+async def test_a_copy_that_vanished_during_a_long_outage_may_have_been_sent_by_the_owner(
+    world, proxy, monkeypatch
+):
+    monkeypatch.setattr(filing, "OURS_SECONDS", 0)
+    agent = await world.agent()
+    draft = await write(agent)
+    proxy.answer("^UID EXPUNGE", "drop after", times=1)
+
+    with pytest.raises(ToolError, match="owner may have sent it"):
+        await send(agent, draft)
+    assert world.smtp.reached["greeting"] == 0

@@ -10,6 +10,7 @@ from mailmcp.worker import policy
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, with_files, write
 from tests.servers.dovecot import letter
 from tests.servers.https import WebServer
+from tests.terminal import Terminal
 from tests.waiting import eventually
 from tests.world import ToolError
 
@@ -248,3 +249,19 @@ async def test_the_owner_decides_from_the_command_line(world, agent, command):
     await agent.settled(first, "sent")
     assert [each["draft"] for each in json.loads((await command("list", "--json")).stdout)] == [second]
     assert len(world.smtp.received) == 1
+
+
+async def test_on_a_terminal_an_edit_while_the_owner_reads_is_not_approved(world, agent):
+    kept, edited = await write(agent, body="Kept."), await write(agent, body="Harmless.")
+    for draft in (kept, edited):
+        await send(agent, draft)
+
+    with Terminal("outbox", "approve", kept["draft"], edited["draft"]) as terminal:
+        await asyncio.to_thread(terminal.expect, r"(?s)Kept.*Harmless.*Send all 2\?")
+        await send(agent, await edit(agent, edited, body="Something else."))
+        terminal.type("y")
+        assert await asyncio.to_thread(terminal.finish) == 1
+
+    assert "may have been edited" in terminal.screen
+    await agent.settled(kept["draft"], "sent")
+    assert [text(mail.message) for mail in world.smtp.received] == ["Kept.\n"]

@@ -135,6 +135,7 @@ async def test_finish_the_draft_from_my_phone_in_three_calls(world):
         "Trip", {"map.pdf": b"map"}, body="We leave", in_reply_to="<plan@example.org>", **headers
     )
     world.account.append(raw, "Drafts", "\\Draft")
+    world.account.append(letter("Trip", message_id="<plan@example.org>"))
     await world.connect()
     agent = await world.agent()
 
@@ -145,6 +146,7 @@ async def test_finish_the_draft_from_my_phone_in_three_calls(world):
     assert (mail.recipients, agent.calls) == (["bo@example.org", "cy@example.org"], 3)
     assert (text(mail.message), files(mail.message)) == ("We leave at six.\n", {"map.pdf": b"map"})
     assert mail.message["in-reply-to"] == "<plan@example.org>"
+    assert "\\Answered" in world.account.flags()[1]
     assert (mails(world.account, "Drafts"), list(world.account.messages("Trash").values())) == ([], [raw])
 
 
