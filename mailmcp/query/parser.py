@@ -28,6 +28,8 @@ _NAME = re.compile(r"([A-Za-z][A-Za-z0-9_-]{1,15}):(?!//)")
 # Brackets that open and close inside a word belong to it, as in a URL or f(x).
 _WORD = re.compile(r"[^\s(){}]+(?:(?:\([^\s(){}]*\)|\{[^\s(){}]*\})[^\s(){}]*)*")
 _SINGLE_QUOTED = re.compile(r"'([^']+)'(?=[\s)}]|$)")
+_MORE_WORDS = re.compile(r"(?: {1,3}[\w,.:+]{1,16}(?![^\s)}])){1,5}")
+_TIME = re.compile(r"(?: at)? \d\d?(?::\d\d[\d:+z-]*(?: ?[ap]m)?| ?[ap]m)(?![^\s)}])", re.IGNORECASE)
 _CONTROLS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
@@ -143,10 +145,9 @@ class _Parser:
         value = quoted[1] if quoted else self.value()
         if operator in (*operators.DATES, *operators.AGES, *operators.SIZES):
             # `after:5 March 2026` and `larger:5 MB` go on past the space.
-            following = re.match(r"(?: +[\w,.]+(?![^\s)}])){0,3}", self.text[self.at : self.at + 40])
+            whole_day = operator in operators.DATES and re.search(r"\d{4}|day$", value.lower())
+            following = (_TIME if whole_day else _MORE_WORDS).match(self.text, self.at)
             more = re.findall(r" +\S+", following[0]) if following else []
-            if operator in operators.DATES and re.search(r"\d{4}|day$", value.lower()):
-                more = []
             while more:
                 with suppress(Invalid):
                     node = operators.condition(operator, value + "".join(more), self.zone, self.now)

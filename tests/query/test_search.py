@@ -257,7 +257,7 @@ async def test_results_say_when_the_mirror_covers_only_part(world, dovecot):
 
 
 @pytest.mark.both_databases
-async def test_the_index_forgets_terms_that_today_s_tokeniser_would_not_make(world, dovecot):
+async def test_the_index_forgets_terms_that_today_s_tokeniser_would_not_make(world, dovecot, database):
     other = dovecot.account()
     world.account.append(letter("first", "original"))
     other.append(letter("second", "confidential"))
@@ -274,6 +274,9 @@ async def test_the_index_forgets_terms_that_today_s_tokeniser_would_not_make(wor
         await world.db.write(mailboxes.remove, mailbox.id)
         assert await world.db.read(index.drift) == []
         assert await subjects(agent, "modern OR confidential") == left
+        if database == "sqlite":
+            blocks = await world.db.read(lambda tx: tx.exec_driver_sql("SELECT block FROM words_data").all())
+            assert not any(b"fidential" in block for (block,) in blocks)
 
 
 async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
