@@ -16,6 +16,7 @@ pytest_plugins = [
     "tests.servers.https",
     "tests.servers.postgres",
     "tests.servers.provider_oauth",
+    "tests.servers.pymap",
     "tests.servers.smtp",
     "tests.world",
 ]

@@ -3,27 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Select, column, exists, func, or_, select, table
+from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
-from mailmcp.store import drafts
-from mailmcp.store.sql import Tx, is_sqlite
+from mailmcp.store import drafts, index
+from mailmcp.store.sql import Tx
 from mailmcp.store.tables import outbox
 from mailmcp.store.tables.core import changes, mailboxes
-from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import contents, folders, labels, merged_threads, messages, placements
 
 
 def audit(tx: Tx) -> list[str]:
     """What is wrong, in words; nothing, for a sound store. A check is one statement, so workers may run."""
-    counts = ((tx.execute(query).scalar_one(), what) for what, query in _checks(tx))
-    return [f"{count} {what}" for count, what in counts if count]
+    counts = ((tx.execute(query).scalar_one(), what) for what, query in _checks())
+    return [f"{count} {what}" for count, what in counts if count] + index.drift(tx)
 
 
 def _count(source: Any, *conditions: ColumnElement[bool]) -> Select[int]:
     return select(func.count()).select_from(source).where(*conditions)
 
 
-def _checks(tx: Tx) -> Iterator[tuple[str, Select[int]]]:
+def _checks() -> Iterator[tuple[str, Select[int]]]:
     m, p = messages.c, placements.c
     its = p.message_id == m.id
     unseen = ~p.flags.contains("Seen")
@@ -48,8 +47,6 @@ def _checks(tx: Tx) -> Iterator[tuple[str, Select[int]]]:
     yield "folders with wrong counts", _count(folders, miscounted)
     yield "messages in a merged thread", _count(messages, m.thread.in_(select(merged_threads.c.old)))
     yield "messages without content", _count(messages, ~exists().where(contents.c.message_id == m.id))
-    yield "messages missing from the index", _count(messages, ~exists().where(documents.c.message_id == m.id))
-
     yield "drafts that wait for no job", _count(outbox.drafts, drafts.stranded())
 
     c = changes.c
@@ -61,13 +58,3 @@ def _checks(tx: Tx) -> Iterator[tuple[str, Select[int]]]:
         .having(or_(func.max(c.number) != last, func.count() != last - func.min(c.number) + 1))
     )
     yield "change logs with gaps", _count(logs.subquery())
-
-    if is_sqlite(tx):
-        # A contentless FTS5 table cannot be scanned, but its vocabulary can.
-        tx.exec_driver_sql(
-            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.word_uses USING fts5vocab(main, words, instance)"
-        )
-        used = select(column("doc", Integer)).select_from(table("word_uses", schema="temp"))
-        yield "index entries without a message", _count(used.except_(select(m.id)).subquery())
-        wordy = select(documents.c.message_id).where(documents.c.opening != "")
-        yield "messages whose words are not in the index", _count(wordy.except_(used).subquery())

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from mailmcp.errors import MailError, SignInRefused, StorageUnavailable, Unavailable
@@ -19,7 +20,7 @@ from mailmcp.worker.mirror.desk import Desk
 from mailmcp.worker.mirror.intake import Downloaders
 from mailmcp.worker.mirror.session import Session
 from mailmcp.worker.mirror.sync import Sync
-from mailmcp.worker.shift import Shift
+from mailmcp.worker.shift import LeaseLost, Shift
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ async def _refresh(desk: Desk, job: Job) -> None:
     if (message := job.args.get("message")) is None:
         await desk.mirror.catch_up()
     else:
+        desk.mirror.intake.downloaders.clear()
         await desk.mirror.intake.reread(await desk.locate([message]))
+        desk.mirror.worked = True
 
 
 HANDLERS: dict[str, Callable[[Desk, Job], Awaitable[Any]]] = {
@@ -66,19 +69,30 @@ async def run(shift: Shift) -> None:
         began = time.monotonic()
         try:
             await _connect_and_work(shift, downloaders)
-        except StorageUnavailable:
+        except LeaseLost:
             raise
         except SignInRefused as error:
             log.warning("%s needs its owner to sign in again", mailbox.handle)
             return await shift.write(_needs_sign_in, shift.mailbox, str(error))
-        except MailError as error:
+        except Exception as error:
+            # Whatever went wrong, the provider must not see a login every second.
             failures = 1 if time.monotonic() - began > STEADY_SECONDS else failures + 1
-            # One lost connection is routine.
-            if failures > 1 or isinstance(error, Throttled):
-                await shift.write(mailboxes.set_state, mailbox.id, "unreachable", str(error))
-            if failures == 2:
-                log.warning("%s is unreachable; `mailmcp mailbox list` says why", mailbox.handle)
+            await _note_failure(shift, error, failures)
             await _pause(shift, error.seconds if isinstance(error, Throttled) else 0, failures)
+
+
+async def _note_failure(shift: Shift, error: Exception, failures: int) -> None:
+    problem = str(error)
+    if not isinstance(error, MailError):
+        log.exception("the sync of %s failed, and starts again", shift.mailbox.handle)
+        problem = "mailmcp met a fault of its own, which is in its log."
+    # One lost connection is routine.
+    if isinstance(error, StorageUnavailable) or (failures == 1 and not isinstance(error, Throttled)):
+        return
+    if failures <= 2:
+        log.warning("%s is unreachable; `mailmcp mailbox list` says why", shift.mailbox.handle)
+    with suppress(StorageUnavailable):
+        await shift.write(mailboxes.set_state, shift.mailbox.id, "unreachable", problem)
 
 
 def _needs_sign_in(tx: Tx, mailbox: mailboxes.Mailbox, problem: str) -> None:

@@ -168,12 +168,13 @@ class _Session(socketserver.StreamRequestHandler):
     def do_create(self, name):
         self.server.views[name] = View("", name)
 
-    def do_search(self, key, value, *more):
-        found = (
-            self.chosen(value)
-            if key == "UID"
-            else [u for u, m in self.view.mail.items() if more[0].encode() in m.raw]
-        )
+    def do_search(self, *keys):
+        if keys[0] == "UID":
+            found = self.chosen(keys[1])
+        elif keys[0] == "HEADER":
+            found = [uid for uid, mail in self.view.mail.items() if keys[2].encode() in mail.raw]
+        else:
+            found = [uid for uid, mail in self.view.mail.items() if str(mail.number) in keys]
         self.say(" ".join(["* SEARCH", *map(str, found)]))
 
     def do_fetch(self, uids, *items):

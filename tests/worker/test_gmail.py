@@ -21,8 +21,14 @@ async def test_each_message_is_downloaded_once_with_its_labels_and_thread(mirror
     gmail.deliver(letter("same thread"), ["\\Sent"], thread=first.thread)
     gmail.deliver(letter("split off", in_reply_to="<a@x>"), [])
     mirror = await mirror_of(gmail)
-    assert await mirror.where() == {"a": ["2024", "INBOX", ALL, "Робота"], "same thread": [ALL, SENT], "split off": [ALL]}
-    assert [marks for subject, marks in (await mirror.placements()).values() if subject == "a"] == [{"Робота", "2024"}] * 4
+    assert await mirror.where() == {
+        "a": ["2024", "INBOX", ALL, "Робота"],
+        "same thread": [ALL, SENT],
+        "split off": [ALL],
+    }
+    assert [marks for subject, marks in (await mirror.placements()).values() if subject == "a"] == [
+        {"Робота", "2024"}
+    ] * 4
     assert len(gmail.bodies_sent) == 3
     threads = {subject: row.thread for subject, row in (await mirror.messages()).items()}
     assert threads["a"] == threads["same thread"] != threads["split off"]
@@ -76,9 +82,13 @@ async def test_labels_and_flags_show_everywhere_at_once(mirror_of, gmail):
     mail = gmail.deliver(letter("a"), ["\\Inbox", "Old"])
     mirror = await mirror_of(gmail)
     ids = await mirror.ids("a")
-    result = await mirror.ask("flag", messages=ids, read=True, add_labels=["Two Wörds"], remove_labels=["old"])
+    result = await mirror.ask(
+        "flag", messages=ids, read=True, add_labels=["Two Wörds"], remove_labels=["old"]
+    )
     assert (mail.labels, mail.flags, result["failed"]) == ({"\\Inbox", "Two Wörds"}, {"\\Seen"}, [])
-    assert await mirror.placements() == {(name, 1): ("a", {"\\Seen", "Two Wörds"}) for name in ("INBOX", "Two Wörds", ALL)}
+    assert await mirror.placements() == {
+        (name, 1): ("a", {"\\Seen", "Two Wörds"}) for name in ("INBOX", "Two Wörds", ALL)
+    }
 
 
 @pytest.mark.parametrize("label", ["\\Trash", "trash", TRASH])
@@ -99,11 +109,19 @@ async def test_excluded_label_is_not_mirrored_through_all_mail(mirror_of, gmail)
     gmail.change(gmail.views["Work"].mail[1], add=["Private"])
     await mirror.until(mirror.where, {"open": ["Work", ALL]})
     await mirror.configure(exclude_folders=["Private", "Work"])
+    await mirror.until(mirror.where, {})
 
-    async def subjects():
-        return set(await mirror.messages()) - {"later"}
 
-    await mirror.until(subjects, set())
+async def test_archiving_during_the_first_sync_does_not_hide_the_message(mirror_of, gmail, monkeypatch):
+    monkeypatch.setattr(chores, "GMAIL_DAILY_BYTES", 10_000)
+    mails = [gmail.deliver(letter(f"n{n}")) for n in range(50)]
+    mirror = await mirror_of(gmail, wait=False)
+    await mirror.in_state("syncing", "quota")
+    assert (await mirror.where())["n49"] == ["INBOX"]
+    earlier = await move(mirror, "n49", "archive")
+    assert (await mirror.where())["n49"] == [ALL]
+    await mirror.ask("restore", places=earlier)
+    assert mails[49].labels == {"\\Inbox"}
 
 
 async def test_backfill_waits_for_quota_while_new_mail_still_comes(mirror_of, gmail, monkeypatch):

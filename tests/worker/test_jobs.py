@@ -23,7 +23,7 @@ def earlier_places(result):
 @pytest.mark.both_databases
 async def test_flag_reports_each_messages_own_earlier_state(mirror_of, any_account):
     any_account.append(letter("unread"), flags="old")
-    any_account.append(letter("done"), flags="\\Seen Робота".replace("Робота", "&BCAEPgQxBD4EQgQw-"))
+    any_account.append(letter("done"), flags="\\Seen &BCAEPgQxBD4EQgQw-")
     mirror = await mirror_of(any_account)
     ids, inbox = await mirror.ids("unread", "done"), (await mirror.folders())["INBOX"].id
     result = await mirror.ask("flag", messages=ids, read=True, add_labels=["Робота"], remove_labels=["old"])
@@ -36,8 +36,8 @@ async def test_flag_reports_each_messages_own_earlier_state(mirror_of, any_accou
 
 
 async def test_flag_reaches_every_copy(mirror_of, account):
-    for folder in ("INBOX", "Archive"):
-        account.append(raw := locals().get("raw") or letter("a"), folder)
+    account.append(letter("a"))
+    account.copy(1, "Archive")
     mirror = await mirror_of(account)
     await mirror.ask("flag", messages=await mirror.ids("a"), flagged=True, answered=True)
     assert account.flags() == account.flags("Archive") == {1: {"\\Flagged", "\\Answered"}}
@@ -62,10 +62,13 @@ async def test_server_without_keywords_says_so(mirror_of, account, faulty):
 
 async def test_mirror_records_what_the_server_did_not_what_was_asked(mirror_of, account, faulty):
     account.append(letter("a"))
-    faulty.answer("STORE|MOVE", "TAG OK done")
+    faulty.answer("UID (STORE|MOVE)", "TAG OK done")
     mirror = await mirror_of(account, faulty.server)
     ids, archive = await mirror.ids("a"), (await mirror.folders())["Archive"].id
-    for result in (await mirror.ask("flag", messages=ids, read=True), await mirror.ask("move", messages=ids, to=archive)):
+    for result in (
+        await mirror.ask("flag", messages=ids, read=True),
+        await mirror.ask("move", messages=ids, to=archive),
+    ):
         assert (result["changed"], [each["id"] for each in result["failed"]]) == ([], ids)
     assert await mirror.placements() == {("INBOX", 1): ("a", set())}
 
@@ -100,7 +103,11 @@ async def test_copy_in_sent_stays_unless_named_or_alone(mirror_of, account):
     await mirror.ask("move", messages=await mirror.ids("both", "alone"), to=folders["Archive"].id)
     ids = await mirror.ids("named", "alone")
     result = await mirror.ask("move", messages=ids, to=folders["Trash"].id, from_folder=folders["Sent"].id)
-    assert await mirror.where() == {"both": ["Archive", "Sent"], "alone": ["Archive"], "named": ["INBOX", "Trash"]}
+    assert await mirror.where() == {
+        "both": ["Archive", "Sent"],
+        "alone": ["Archive"],
+        "named": ["INBOX", "Trash"],
+    }
     assert [each["id"] for each in result["failed"]] == ids[1:]
 
 
@@ -151,7 +158,7 @@ async def test_move_whose_reply_is_lost_still_reports_the_earlier_state(mirror_o
     assert await mirror.placements() == mirror.on_server() == {("Archive", 1): ("a", set())}
 
 
-@pytest.mark.parametrize("lost", ["COPY", "STORE"])
+@pytest.mark.parametrize("lost", ["UID COPY", "UID STORE"])
 async def test_move_by_copy_that_is_cut_short_leaves_one_copy(mirror_of, account, faulty, lost):
     account.fill([letter("a")])
     faulty.hide("MOVE")
@@ -168,7 +175,9 @@ async def test_refused_folder_fails_only_its_own_messages(mirror_of, account, fa
     faulty.answer("MOVE 2 ", "TAG NO [OVERQUOTA] Mailbox is full")
     ids = await mirror.ids("a", "b")
     result = await mirror.ask("move", messages=ids, to=(await mirror.folders())["Archive"].id)
-    assert result["failed"] == [{"id": ids[1], "reason": "The IMAP server refused MOVE: [OVERQUOTA] Mailbox is full"}]
+    assert result["failed"] == [
+        {"id": ids[1], "reason": "The IMAP server refused MOVE: [OVERQUOTA] Mailbox is full"}
+    ]
     assert await mirror.where() == {"a": ["Archive"], "b": ["Junk"], "x": ["Junk"]}
 
 

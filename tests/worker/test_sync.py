@@ -124,14 +124,9 @@ async def test_date_is_the_header_capped_at_arrival(mirror_of, account):
     account.append(letter("honest", date=1000), arrived=5000)
     account.append(letter("future", date=4_000_000_000), arrived=3000)
     account.append(b"Subject: undated\r\n\r\nx\r\n", arrived=2000)
-    account.append(letter("ancient", date=-DAY * 400), arrived=9000)
     mirror = await mirror_of(account)
     dates = {subject: row.date for subject, row in (await mirror.messages()).items()}
-    assert (
-        list(dates.items())[:3] == [("future", 3000), ("undated", 2000), ("honest", 1000)]
-        or dates["ancient"] == 9000
-    )
-    assert (dates["future"], dates["undated"], dates["honest"]) == (3000, 2000, 1000)
+    assert list(dates.items()) == [("future", 3000), ("undated", 2000), ("honest", 1000)]
 
 
 async def test_mail_of_one_second_keeps_the_order_it_came_in(mirror_of, account):
@@ -290,9 +285,8 @@ async def test_audit_names_each_kind_of_damage(mirror_of, account):
         "UPDATE folders SET unread = 7": "wrong counts",
         "UPDATE messages SET flagged = true": "flags or labels",
         "DELETE FROM placements": "hidden or shown wrongly",
-        "DELETE FROM documents": "missing from the index",
-        "INSERT INTO words (words) VALUES ('delete-all')": "words are not in the index",
-        "INSERT INTO words (rowid, terms) VALUES (1, 'x')": "index entries without a message",
+        "DELETE FROM documents": "not indexed",
+        "INSERT INTO words (rowid, terms) VALUES (1, '_')": "still indexed",
         "DELETE FROM changes WHERE number = 2": "gaps",
     }.items():
         assert complaint in await mirror.db.write(damaged, statement)

@@ -18,6 +18,7 @@ from mailmcp.remote.imap.responses import Fetched, Status, uid_set
 from mailmcp.remote.imap.wire import Rejected, Wire, throttling
 
 UIDS_PER_COMMAND = 500  # keeps a line under the 8,000 bytes that RFC 7162 advises
+ALTERNATIVES = 25  # in one SEARCH
 SHORT_PAUSE = 5.0  # seconds of throttling that a command sits out; a longer pause is the caller's
 NOT_IN_KEYWORDS = frozenset(' (){%*"\\]')
 
@@ -138,6 +139,15 @@ class Connection:
             if "\\Deleted" not in (each.flags or ())
             and any(message_id.encode() in header for header in each.sections.values())
         ]
+
+    async def find_on_gmail(self, identities: Iterable[str]) -> list[int]:
+        """The UIDs in the open folder of the messages with these X-GM-MSGIDs."""
+        keys = [f"X-GM-MSGID {each}" for each in identities if each.isdigit()]
+        found = []
+        for at in range(0, len(keys), ALTERNATIVES):
+            some = keys[at : at + ALTERNATIVES]
+            found += responses.searched(await self._run("UID SEARCH", *["OR"] * (len(some) - 1), *some))
+        return found
 
     async def fetch(self, uids: Collection[int], items: str) -> dict[int, Fetched]:
         found: dict[int, Fetched] = {}

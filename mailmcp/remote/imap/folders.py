@@ -11,6 +11,7 @@ from mailmcp.remote.imap.framing import Response
 
 _LIST = re.compile(rb'\* X?LIST \(([^)]*)\) +(?:NIL|"\\?(.)") +(.+)', re.IGNORECASE)
 _STATUS = re.compile(rb"\* STATUS (.+) \(", re.IGNORECASE)
+_ASKABLE = re.compile(rb"[^\x00-\x1f\x7f]{1,2000}")  # a name that we could send back
 _UNSAFE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 # RFC 6154, with XLIST's older spellings. "all", "flagged" and "important" are views of other folders.
@@ -97,7 +98,7 @@ def listed(responses: Iterable[Response]) -> list[Folder]:
         separator, wire_name = (match[2] or b"").decode(errors="replace"), _name(response, match[3])
         if wire_name.upper() == b"INBOX":
             folders["INBOX"] = Folder("INBOX", "inbox", separator, b"INBOX")
-        elif wire_name and not {"\\noselect", "\\nonexistent"} & set(attributes):
+        elif _ASKABLE.fullmatch(wire_name) and not {"\\noselect", "\\nonexistent"} & set(attributes):
             role = next((_ATTRIBUTES[each] for each in attributes if each in _ATTRIBUTES), "")
             name = decode_name(wire_name)
             folders[name] = Folder(name, role, separator, wire_name)

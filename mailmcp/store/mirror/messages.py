@@ -56,6 +56,12 @@ def known(tx: Tx, mailbox_id: int, identities: Collection[str]) -> dict[str, Kno
     return {name: Known(id, thread, version) for name, id, thread, version in rows}
 
 
+def identities(tx: Tx, folder_id: int, uids: Collection[int]) -> list[str]:
+    ids = {each.message_id for each in placements.of_uids(tx, folder_id, uids).values()}
+    query = select(messages.c.identity)
+    return [name for batch in in_batches(ids) for name in tx.scalars(query.where(messages.c.id.in_(batch)))]
+
+
 def store(
     tx: Tx, mailbox_id: int, folder_id: int, entries: Sequence[Entry], *, news: bool, shared: bool
 ) -> set[int]:

@@ -24,7 +24,7 @@ async def flag(desk: Desk, job: Job) -> Json:
     flags = {name: job.args[key] for key, name in FLAGS.items() if job.args.get(key) is not None}
     labels = dict.fromkeys(_labels(desk, job.args.get("remove_labels")), False)
     labels |= dict.fromkeys(_labels(desk, job.args.get("add_labels")), True)
-    outcome = Outcome(desk, job, await desk.locate(job.args["messages"]))
+    outcome = await Outcome.of(desk, job, job.args["messages"])
     # On Gmail one placement speaks for all; a label comes off best in a folder other than its own.
     chosen = [
         placement

@@ -2,12 +2,14 @@
 
 import asyncio
 import heapq
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from mailmcp.errors import MailError
 from mailmcp.remote.imap import Fetched
 from mailmcp.remote.imap.download import LARGE, Download, Downloader, identity
 from mailmcp.store.mirror import digest, messages, placements, positions, upkeep
@@ -16,6 +18,9 @@ from mailmcp.store.sql import Tx
 from mailmcp.worker.mirror import parsing
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.shift import LeaseLost
+
+log = logging.getLogger(__name__)
 
 FIRST_BATCH = 40  # small, so that the newest mail shows at once
 BATCH = 250
@@ -139,20 +144,41 @@ class Intake:
         floor: int | None,
         earlier: asyncio.Task[None] | None,
     ) -> None:
-        session = self.session
         digests = dict(zip(sources, await parsing.digests(list(sources.values())), strict=True))
         entries = [replace(entry, digest=digests.get(entry.identity)) for entry in batch]
         if earlier:
             await earlier  # The checkpoint must never pass a batch that was not stored.
 
+        try:
+            await self._write(folder, entries, news, floor)
+        except (LeaseLost, MailError):
+            raise
+        except Exception as error:
+            log.error(
+                "A batch of mail was not stored (%s). This is a fault in mailmcp.", type(error).__name__
+            )
+            await self._write_singly(folder, entries, news)
+        folder.floor = floor or folder.floor
+
+    async def _write_singly(self, folder: Folder, entries: list[Entry], news: bool) -> None:
+        """A message that the database will not take is stored as unreadable, and holds up no other."""
+        for entry in entries:
+            try:
+                await self._write(folder, [entry], news, None)
+            except (LeaseLost, MailError):
+                raise
+            except Exception:
+                await self._write(folder, [replace(entry, digest=parsing.unreadable())], news, None)
+
+    async def _write(self, folder: Folder, entries: list[Entry], news: bool, floor: int | None) -> None:
+        session = self.session
+
         def write(tx: Tx) -> set[int]:
             if floor:
                 positions.save(tx, folder.id, floor=floor)
-            return messages.store(
-                tx, session.mailbox_id, folder.id, entries, news=news, shared=session.imap.gmail
-            )
+            shared = session.imap.gmail
+            return messages.store(tx, session.mailbox_id, folder.id, entries, news=news, shared=shared)
 
         gained = await session.shift.write(write)
-        folder.floor = floor or folder.floor
         if news and folder.role != "all":
             self.gained |= gained

@@ -1,10 +1,10 @@
-"""The jobs that move messages, and that put them back. Mail is only ever moved or copied, never erased."""
+"""The jobs that move messages, and that put them back."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from mailmcp.errors import NotFound, Unavailable
+from mailmcp.errors import NotFound
 from mailmcp.store.jobs import Job, Json
 from mailmcp.store.mirror.placements import Placement
 from mailmcp.worker.mirror.desk import Desk, Placed
@@ -64,7 +64,7 @@ class Layout:
 
 async def move(desk: Desk, job: Job) -> Json:
     """Takes `messages` and `to`; `from_folder` or `within` limits the folders that they leave."""
-    outcome = Outcome(desk, job, await desk.locate(job.args["messages"]))
+    outcome = await Outcome.of(desk, job, job.args["messages"])
     layout, to, source = _layout(desk), job.args["to"], job.args.get("from_folder")
     if to not in layout.roles:
         raise NotFound("That folder no longer exists. Call list_folders.")
@@ -81,7 +81,7 @@ async def move(desk: Desk, job: Job) -> Json:
 async def restore(desk: Desk, job: Job) -> Json:
     """Takes `places`: pairs of a message and the `folders` of an earlier state."""
     places = dict(job.args["places"])
-    outcome = Outcome(desk, job, await desk.locate(places))
+    outcome = await Outcome.of(desk, job, places)
     layout = _layout(desk)
     for id in outcome.placed:
         if not set(places[id]) <= layout.roles.keys():
@@ -96,26 +96,38 @@ def _layout(desk: Desk) -> Layout:
 
 async def _carry_out(desk: Desk, outcome: Outcome, layout: Layout, wanted: dict[int, list[int]]) -> Json:
     plans = {id: layout.steps(outcome.placed[id], folders) for id, folders in wanted.items()}
-    try:
-        if moves := [step for own, _ in plans.values() for step in own]:
-            await _transfer(desk, outcome, moves, copy=False)
-            # On Gmail, a move also takes a message out of folders that it was not moved from.
-            touched = [
-                p for each, _ in moves for p in (outcome.placed[each.message_id] if layout.gmail else [each])
-            ]
-            for folder, group in desk.by_folder(dict.fromkeys(touched)):
-                with outcome.blaming(group):
-                    await desk.settle(folder, group)
-        placed = await desk.placed(outcome.placed)
-        copies = [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]
-        if copies:
-            await _transfer(desk, outcome, copies, copy=True)
-            placed = await desk.placed(outcome.placed)
-    except Unavailable:
+    if outcome.resumed and not layout.gmail:
+        await _remove_copied(desk, outcome, wanted)
+    if any(map(any, plans.values())):
         await outcome.keep_for_next_attempt()
-        raise
+    if moves := [step for own, _ in plans.values() for step in own]:
+        await _transfer(desk, outcome, moves, copy=False)
+        moved = [each for each, _ in moves]
+        if layout.gmail:  # There a move also takes a message out of folders that it was not moved from.
+            moved = [p for id in {each.message_id for each in moved} for p in outcome.placed[id]]
+        for folder, group in desk.by_folder(moved):
+            with outcome.blaming(group):
+                await desk.settle(folder, group)
+    placed = await desk.placed(outcome.placed)
+    if copies := [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]:
+        await _transfer(desk, outcome, copies, copy=True)
+        placed = await desk.placed(outcome.placed)
     _verify(desk, outcome, layout, wanted, placed)
     return outcome.result(placed)
+
+
+async def _remove_copied(desk: Desk, outcome: Outcome, wanted: dict[int, list[int]]) -> None:
+    """Finishes a move by COPY that was cut short: the copy is in place, and the source is still there."""
+    sources = []
+    for id, folders in wanted.items():
+        placed = outcome.placed[id]
+        now, before = Counter(each.folder_id for each in placed), Counter(outcome.before[id].folders)
+        if now > before and now > Counter(folders):
+            sources += [p for p in placed if p.folder_id in before and p.folder_id not in folders]
+    for folder, group in desk.by_folder(sources):
+        if folder.role != "all":
+            with outcome.blaming(group):
+                await desk.remove(folder, [each.uid for each in group])
 
 
 async def _transfer(desk: Desk, outcome: Outcome, steps: list[tuple[Placement, int]], *, copy: bool) -> None:

@@ -1,8 +1,9 @@
 """The result of a job that flags or moves: each message's state before and after, and each failure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from typing import Self
 
 from mailmcp.remote.imap import Rejected
 from mailmcp.store import jobs
@@ -20,6 +21,7 @@ class Outcome:
         noted = job.args.get("before") or [[id, asdict(State.of(own))] for id, own in placed.items()]
         self.before = {id: State(**state) for id, state in noted}
         self._noted = noted
+        self.resumed = "before" in job.args
         self.failed = {id: GONE for id, own in placed.items() if not own}
         self.failed |= {id: str(Renumbered()) for id, own in placed.items() if any(p.uid < 0 for p in own)}
         self.placed = {id: own for id, own in placed.items() if id not in self.failed}
@@ -31,6 +33,12 @@ class Outcome:
             yield
         except (Rejected, Renumbered) as error:
             self.failed |= {each.message_id: str(error) for each in group}
+
+    @classmethod
+    async def of(cls, desk: Desk, job: Job, message_ids: Collection[int]) -> Self:
+        if "before" in job.args:
+            await desk.mirror.catch_up()  # to see how far the last attempt got
+        return cls(desk, job, await desk.locate(message_ids))
 
     async def keep_for_next_attempt(self) -> None:
         await self._desk.shift.write(jobs.amend, self._job.id, self._job.args | {"before": self._noted})

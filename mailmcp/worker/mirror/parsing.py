@@ -54,6 +54,10 @@ async def digests(sources: Sequence[Source]) -> list[Digest]:
     return await asyncio.get_running_loop().run_in_executor(_helper.queue, _helper.digests, sources)
 
 
+def unreadable() -> Digest:
+    return digest(Content(warnings=[UNREADABLE]))
+
+
 def _digest_all(sources: Sequence[Source]) -> list[Digest]:
     return [_digest(source) for source in sources]
 
@@ -68,7 +72,7 @@ def _digest(source: Source) -> Digest:
         return digest(content, complete=source.notice != MISSING)
     except Exception as error:
         log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
-        return digest(Content(warnings=[UNREADABLE]))
+        return unreadable()
 
 
 class _Helper:
@@ -86,7 +90,7 @@ class _Helper:
         if not self._ask([Source(b"", {})]):
             raise RuntimeError("the parsing process does not start")
         log.error("A message stopped the parsing process. This is a fault in mailmcp.")
-        return [digest(Content(warnings=[UNREADABLE]))]
+        return [unreadable()]
 
     def _ask(self, sources: Sequence[Source]) -> list[Digest]:
         process = self.process = self.process or self._start()

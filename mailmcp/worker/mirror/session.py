@@ -13,6 +13,7 @@ from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.shift import Shift
 
 SYSTEM_FLAGS = frozenset({"\\Seen", "\\Answered", "\\Flagged", "\\Draft"})
+LONGEST_LABEL = 500  # characters; PostgreSQL indexes no key much longer
 GMAIL_LABELS = {"inbox": "\\Inbox", "sent": "\\Sent", "drafts": "\\Draft"}
 # A new folder with no more mail than this is taken in as news; a larger one is backfilled.
 NEWBORN_MESSAGES = 1000
@@ -93,7 +94,10 @@ class Session:
             return None
         if self.imap.gmail and not folder.role:
             labels.add(folder.name)  # Gmail leaves out the label of the open folder.
-        return Marks.of(flags & SYSTEM_FLAGS, (label for label in labels if not label.startswith("\\")))
+        return Marks.of(
+            flags & SYSTEM_FLAGS,
+            (label for label in labels if label[:1] != "\\" and len(label) < LONGEST_LABEL),
+        )
 
     async def _start_over(self, folder: Folder, status: Status) -> None:
         await self.drain()

@@ -1,13 +1,15 @@
 """Decides what the worker does next. Each step is short, so that a job never waits long for its turn."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from mailmcp.errors import Unavailable
 from mailmcp.remote.imap import Rejected
 from mailmcp.store import mailboxes
-from mailmcp.store.mirror import placements, upkeep
+from mailmcp.store.mirror import messages, placements, upkeep
 from mailmcp.worker.mirror import compare
 from mailmcp.worker.mirror.chores import Chores
 from mailmcp.worker.mirror.folder import Folder
@@ -30,7 +32,7 @@ class Sync:
         self._unpolled: list[Folder] = []
         self._rechecked = False
         self._reported: object = None
-        self._worked = True
+        self.worked = True  # since the mailbox's state was last worked out
 
     async def start(self) -> None:
         """Lists the folders and, before anything else, shows the newest mail."""
@@ -47,16 +49,16 @@ class Sync:
     async def step(self) -> bool:
         """Does the most urgent piece of work. False if there is none."""
         if await self._follow():
-            self._worked = True
+            self.worked = True
             return True
         unfilled = [each for each in self.session.mirrored if not each.complete and not each.refusal]
         may_download = bool(unfilled) and await self.chores.may_download()
-        if self._worked or unfilled:
+        if self.worked or unfilled:
             await self._report(bool(unfilled), may_download)
         if may_download:
             await self._on(unfilled[0], self._backfill)
-        self._worked = may_download or await self.chores.step()
-        return self._worked
+        self.worked = may_download or await self.chores.step()
+        return self.worked
 
     async def catch_up(self) -> None:
         """Brings the mirror level with the server now, but for old mail that is still to be backfilled."""
@@ -75,7 +77,13 @@ class Sync:
                 await self._on(folder, self._arrivals)
 
     async def drop(self, folder: Folder, uids: set[int]) -> None:
-        self.intake.gained -= await compare.drop(self.session, folder, uids)
+        session, everything = self.session, self.session.with_role("all")
+        if uids and session.imap.gmail and everything and everything.mirrored and not everything.complete:
+            # Archived mail is only in All Mail, which the backfill may not reach for days.
+            names = await session.shift.db.read(messages.identities, folder.id, uids)
+            await self._on(everything, partial(self._seek, names))
+            await self.take_in(everything)
+        self.intake.gained -= await compare.drop(session, folder, uids)
 
     async def _follow(self, *, polling: bool = True) -> bool:
         """One step of following what others did on the server."""
@@ -91,8 +99,10 @@ class Sync:
             await self._settle_moves()
         elif polling and time.monotonic() >= self.poll_at:
             await self._poll()
-            return any(each.dirty for each in self.session.mirrored) or self._worked
+            return any(each.dirty for each in self.session.mirrored) or await self._follow()
         else:
+            # Counted from the end of what a poll led to, or a slow server would leave no time to backfill.
+            self.poll_at = min(self.poll_at, time.monotonic() + POLL_SECONDS)
             return False
         return True
 
@@ -116,7 +126,7 @@ class Sync:
         if everything or not self._unpolled:
             before = session.mirrored
             await relist(session, self.intake)
-            self._worked |= before is not session.mirrored
+            self.worked |= before is not session.mirrored
             self._unpolled = session.mirrored
         count = (
             len(self._unpolled)
@@ -129,14 +139,18 @@ class Sync:
         now = time.monotonic()
         for name, folder in polled.items():
             counters = statuses.get(name)
-            if counters and session.imap.gmail and not folder.role:
+            if counters and session.imap.gmail and not folder.role and not session.hides_labels:
                 # Gmail has one number for the whole account, and All Mail reports every change of flags.
                 counters = replace(counters, modseq=0)
             folder.dirty |= (
                 not counters or counters != folder.counters or now >= folder.sweep_due or bool(folder.refusal)
             )
             folder.counters = counters
-        self.poll_at = now + POLL_SECONDS
+        self.poll_at = math.inf
+
+    async def _seek(self, identities: list[str], session: Session, folder: Folder) -> None:
+        await session.open(folder)
+        folder.arrivals.update(await session.imap.find_on_gmail(identities))
 
     async def _arrivals(self, _: Session, folder: Folder) -> None:
         await self.intake.arrivals(folder)
@@ -159,11 +173,11 @@ class Sync:
         session = self.session
         refused = [each for each in session.mirrored if each.refusal]
         limited = any(name.startswith("MESSAGELIMIT") for name in session.imap.capabilities)
-        partial = limited and any(each.on_server >= YAHOO_VIEW for each in session.mirrored)
+        cut_off = limited and any(each.on_server >= YAHOO_VIEW for each in session.mirrored)
         problems = [f"The folder {each.name} is not mirrored. {each.refusal}" for each in refused[:3]]
         if unfilled and not may_download:
             problems.append("Gmail's daily download quota is nearly used. Older mail follows within a day.")
-        if partial:
+        if cut_off:
             problems.append(
                 f"The provider shows only the newest {YAHOO_VIEW:,} messages of a folder. "
                 "At Yahoo, the host export.imap.mail.yahoo.com shows more."
@@ -173,7 +187,7 @@ class Sync:
                 f"The server did not give the text of {count:,} message(s). mailmcp asks again hourly."
             )
         state: mailboxes.State = "syncing" if unfilled else "ready"
-        report = (state, " ".join(problems), not (unfilled or partial))
+        report = (state, " ".join(problems), not (unfilled or cut_off))
         if report != self._reported:
             await session.shift.write(mailboxes.set_state, session.mailbox_id, *report)
             self._reported = report
