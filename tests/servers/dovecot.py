@@ -238,15 +238,22 @@ class MailProgram:
     def messages(self, folder="INBOX"):
         """UID to raw message."""
         found = [each for each in self._fetch(folder, "(UID BODY.PEEK[])") if isinstance(each, tuple)]
-        return {int(re.search(rb"UID (\d+)", head)[1]): raw for head, raw in found}
+        return {_uid(head): raw for head, raw in found}
 
     def flags(self, folder="INBOX"):
         """UID to the set of its flags and keywords."""
-        return {
-            int(re.search(rb"UID (\d+)", line)[1]): {f.decode() for f in imaplib.ParseFlags(line)}
-            - {"\\Recent"}
-            for line in self._fetch(folder, "(UID FLAGS)")
-        }
+        return {_uid(line): _flags(line) for line in self._fetch(folder, "(UID FLAGS)")}
+
+    def everything(self):
+        """(folder, UID) to (subject, flags), for the whole account. Subjects must be plain."""
+        found, folders = {}, self.folders()
+        with self.session() as imap:
+            for folder in folders:
+                _ok(imap.select(_quoted(folder), readonly=True))
+                reply = _ok(imap.uid("FETCH", "1:*", "(UID FLAGS BODY.PEEK[HEADER.FIELDS (SUBJECT)])"))
+                for head, header in (each for each in reply if isinstance(each, tuple)):
+                    found[folder, _uid(head)] = header.decode().partition(":")[2].strip(), _flags(head)
+        return found
 
     def flag(self, uid, flags, folder="INBOX", on=True):
         with self.session(folder) as imap:
@@ -338,6 +345,14 @@ class Account(MailProgram):
 
 def _quoted(folder):
     return '"' + re.sub(r'(["\\])', r"\\\1", imap_utf7.encode(folder).decode()) + '"'
+
+
+def _uid(line):
+    return int(re.search(rb"UID (\d+)", line)[1])
+
+
+def _flags(line):
+    return {flag.decode() for flag in imaplib.ParseFlags(line)} - {"\\Recent"}
 
 
 def _ok(reply):

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 import pytest
 from sqlalchemy import select
 
-from mailmcp.mime.message import read_message
 from mailmcp.store import changes, contents, folders, mailboxes
 from mailmcp.store.config import Credentials, Identity, MailboxConfig
 from mailmcp.store.soundness import audit
@@ -89,12 +88,8 @@ class Mirror:
 
     def on_server(self):
         """In the shape of `placements`, as a second mail program sees it."""
-        found = {}
-        for folder in self.account.folders():
-            raws, flags = self.account.messages(folder), self.account.flags(folder)
-            live = [uid for uid in raws if "\\Deleted" not in flags[uid]]
-            found |= {(folder, uid): (read_message(raws[uid]).subject, flags[uid]) for uid in live}
-        return found
+        everything = self.account.everything().items()
+        return {place: found for place, found in everything if "\\Deleted" not in found[1]}
 
     async def until(self, look, expected):
         """Waits for `await look()` to give `expected`, by IDLE and polling alone."""

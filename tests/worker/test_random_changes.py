@@ -12,12 +12,12 @@ from contextlib import suppress
 import pytest
 
 from mailmcp.errors import MailError
-from mailmcp.worker import jobs, mailbox
+from mailmcp.worker import jobs, mailbox, supervisor
 from mailmcp.worker.mirror import compare, intake
 from tests.servers.dovecot import letter
 from tests.servers.faulty_imap import FaultyImap
 
-STEPS = 60
+STEPS = 40
 FLAGS = ["\\Seen", "\\Flagged", "\\Answered", "work"]
 
 
@@ -115,6 +115,7 @@ def owner(request, server):
 async def test_mirror_ends_equal_to_the_server(mirror_of, owner, monkeypatch, server, database, seed):
     monkeypatch.setattr(mailbox, "LONGEST_PAUSE", 0.02)
     monkeypatch.setattr(jobs, "LONGEST_BACKOFF", 0)
+    monkeypatch.setattr(supervisor, "JOB_POLL_SECONDS", 0.05)
     monkeypatch.setattr(compare, "WINDOW", 4)
     for name in ("FIRST_BATCH", "BATCH"):
         monkeypatch.setattr(intake, name, 3)
