@@ -4,15 +4,20 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from mailmcp.agent.schemas import plain_schema
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
 from mailmcp.store.grants import DRAFT, READ
+
+# A model that has one item often leaves out the list around it.
+Strings = Annotated[
+    list[str] | None, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
 
 
 class Arguments(BaseModel):

@@ -71,3 +71,10 @@ class Caller:
 
     def time(self, seconds: float) -> str:
         return datetime.fromtimestamp(int(seconds), self.site.settings.zone).isoformat()
+
+
+def check_writable(mailbox: Mailbox) -> None:
+    if mailbox.config.read_only:
+        raise Refused(
+            f"{mailbox.address} is read-only. Use another mailbox, or ask the owner to change that."
+        )

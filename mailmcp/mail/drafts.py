@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
 from mailmcp.mail import enclosures, origins, replies
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.draft_pages import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.enclosures import Gathering, Given
 from mailmcp.mail.reading import find_message
@@ -182,11 +182,6 @@ def locked(tx: Tx, draft: Draft) -> Draft:
     if (now := drafts.lock(tx, draft.handle)) is None:
         raise _missing()
     return now
-
-
-def check_writable(mailbox: Mailbox) -> None:
-    if mailbox.config.read_only:
-        raise Refused(f"{mailbox.address} is read-only. Call list_mailboxes, and write from another mailbox.")
 
 
 def stale(draft: Draft) -> Conflict:

@@ -9,7 +9,7 @@ from functools import partial
 from pydantic import BaseModel, Field
 
 from mailmcp.errors import MailError, Refused
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
 from mailmcp.store import edits, mailboxes
 from mailmcp.store.edits import Edit
@@ -53,11 +53,6 @@ class Plan:
 
 def digest_of(*call: object) -> str:
     return hashlib.sha256(json.dumps(call).encode()).hexdigest()[:32]
-
-
-def check_writable(mailbox: Mailbox) -> None:
-    if mailbox.config.read_only:
-        raise Refused(f"{mailbox.address} is connected read-only. Only the owner can change that.")
 
 
 async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:

@@ -7,7 +7,7 @@ from datetime import datetime
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mail import drafts, replies, search
 from mailmcp.mail.attachments import file_of
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.draft_pages import DraftPage, draft_page
 from mailmcp.mail.enclosures import Gathering
 from mailmcp.mail.reading import find_message
@@ -34,7 +34,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     caller.require(READ)
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
-    drafts.check_writable(own)
+    check_writable(own)
     gathering = Gathering(caller)
     # A message whose text is not mirrored yet is read from its bytes.
     content = (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from mailmcp import handles
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.mail import search
-from mailmcp.mail.caller import Caller
-from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, check_writable, digest_of
+from mailmcp.mail.caller import Caller, check_writable
+from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
 from mailmcp.mail.results import Result
 from mailmcp.store import edits
 from mailmcp.store.mailboxes import Mailbox

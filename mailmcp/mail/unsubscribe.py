@@ -9,7 +9,7 @@ from pydantic import Field
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mail import drafts as writing
 from mailmcp.mail import replies, sending
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.draft_pages import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mail.replies import Fields
@@ -42,7 +42,7 @@ class Unsubscribed(DraftPage):
 async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
-    writing.check_writable(own)
+    check_writable(own)
     sender = replies.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
     wording = Wording(sender=sender, **_request(found.content))
 

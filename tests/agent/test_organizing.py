@@ -100,7 +100,7 @@ async def test_undo_returns_each_message_to_its_own_folder_and_leaves_what_moved
 
 async def test_undo_restores_only_the_flags_that_the_change_set(world):
     agent, handles = await three_mails(world)
-    await agent.flag_messages(messages=[handles["one"]], read=True)
+    await agent.flag_messages(messages=handles["one"], read=True)
     change = await agent.flag_messages(messages=list(handles.values()), read=True, add_labels=["Done"])
     world.account.flag(2, "\\Flagged")
     await agent.undo_change(change=change["change"])

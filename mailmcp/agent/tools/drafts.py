@@ -5,14 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail import drafts, sending, unsubscribe
 from mailmcp.mail.enclosures import Given
 from mailmcp.store.grants import DRAFT, SEND
-
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
 
 
 def _as_files(given: Any) -> Any:
@@ -29,7 +25,6 @@ def _as_mode(given: Any) -> Any:
     return {"replyall": "reply_all", "": None, "new": None}.get(word, word)
 
 
-People = Annotated[list[str] | None, BeforeValidator(_as_list)]
 Files = Annotated[list[Given] | None, BeforeValidator(_as_files)]
 Mode = Annotated[Literal["reply", "reply_all", "forward", "adopt"] | None, BeforeValidator(_as_mode)]
 
@@ -40,9 +35,9 @@ class CreateDraft(Arguments):
     owner began (search in:drafts). The signature is added for you."""
 
     mailbox: str | None = None
-    to: People = Field(None, description="Each a@b or Name <a@b>")
-    cc: People = None
-    bcc: People = None
+    to: Strings = Field(None, description="Each a@b or Name <a@b>")
+    cc: Strings = None
+    bcc: Strings = None
     subject: str | None = None
     body: str | None = Field(None, description="Markdown")
     sender: str | None = Field(None, alias="from", description="One of the mailbox's identities")
@@ -59,9 +54,9 @@ class UpdateDraft(Arguments):
 
     draft: str
     revision: int = Field(description="The latest you saw")
-    to: People = None
-    cc: People = None
-    bcc: People = None
+    to: Strings = None
+    cc: Strings = None
+    bcc: Strings = None
     subject: str | None = None
     body: str | None = None
     sender: str | None = Field(None, alias="from")

@@ -1,18 +1,14 @@
 """Tools that flag and move mail."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail import organize, undo
 from mailmcp.store.grants import ORGANIZE
 
-Name = Annotated[str, Field(max_length=255)]
-
 
 class Selection(Arguments):
-    messages: list[str] | None = Field(None, max_length=organize.MOST_HANDLES, description="msg_ handles")
+    messages: Strings = Field(None, max_length=organize.MOST_HANDLES, description="msg_ handles")
     mailbox: str | None = None
     query: str | None = Field(None, description="Instead of messages: all that match")
     expect: int | None = Field(
@@ -29,8 +25,8 @@ class FlagMessages(Selection):
 
     read: bool | None = None
     flagged: bool | None = None
-    add_labels: list[Name] | None = Field(None, max_length=50)
-    remove_labels: list[Name] | None = Field(None, max_length=50)
+    add_labels: Strings = Field(None, max_length=50)
+    remove_labels: Strings = Field(None, max_length=50)
 
 
 class MoveMessages(Selection):
@@ -52,7 +48,7 @@ class CreateFolder(Arguments):
     """Create a folder, unless it exists. Write a subfolder as Parent/Child."""
 
     mailbox: str | None = None
-    name: Name
+    name: str = Field(max_length=255)
 
 
 TOOLS = [
