@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+from mailmcp.settings import LOOPBACK
+
 # Beside these, an app's scheme is its domain reversed (RFC 8252 7.1), which `javascript:` is not.
 APP_SCHEMES = ("cursor", "vscode", "vscode-insiders")
 LONGEST_URI = 2000
@@ -37,7 +38,7 @@ def parse(uri: str) -> Redirect | None:
     found = _URI.fullmatch(uri) if len(uri) <= LONGEST_URI else None
     if not found or int(found["port"] or 0) > 65535:
         return None
-    scheme, host = found["scheme"].lower(), (found["host"] or "").lower()
+    scheme, host = found["scheme"].lower(), (found["host"] or "").lower().strip("[]")
     allowed = {"https": bool(host), "http": host in LOOPBACK}.get(
         scheme, scheme in APP_SCHEMES or "." in scheme
     )

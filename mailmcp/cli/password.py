@@ -13,14 +13,13 @@ from mailmcp.errors import Invalid
 from mailmcp.store.installation import Installation
 
 
-@with_site
-async def command(
-    site: Installation,
+def command(
     from_stdin: Annotated[
         bool, typer.Option("--password-stdin", help="Read it from standard input.")
     ] = False,
 ) -> None:
     """Set the password of the owner's pages. Every browser is signed out; agents stay connected."""
+    # Asked before the event loop starts, which would keep Ctrl-C from a blocked prompt.
     if from_stdin or not can_ask():
         password = sys.stdin.readline(owner.LONGEST_PASSWORD + 2).rstrip("\r\n")
         if not password:
@@ -29,6 +28,11 @@ async def command(
         password = getpass.getpass("New password: ")
         if getpass.getpass("Once more: ") != password:
             raise Invalid("The two passwords differ, so nothing changed. Run `mailmcp password` again.")
+    _store(password)
+
+
+@with_site
+async def _store(site: Installation, password: str) -> None:
     await owner.set_password(site.db, password)
     url = site.settings.public_url
     say(f"The password is set. Sign in at {f'{url}/' if url else 'the address that `mailmcp serve` prints.'}")

@@ -90,6 +90,6 @@ def _form(
 
 async def _leave(visit: Visit, callback: Callback, url: str) -> Response:
     # Cookies ignore ports. A client on our own host name would be handed the session, and could approve mail.
-    if callback.redirect.host.strip("[]") == visit.request.url.hostname:
+    if callback.redirect.host == visit.request.url.hostname:
         await visit.sign_out()
     return visit.redirect(url)

@@ -6,13 +6,13 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+from mailmcp.settings import LOOPBACK
 
 
 class KnownHosts:
     def __init__(self, app: ASGIApp, public_url: str) -> None:
         self._app = app
-        self._names = LOOPBACK | {_host(public_url)}
+        self._names = {*LOOPBACK, _host(public_url)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)

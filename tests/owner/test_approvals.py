@@ -3,10 +3,13 @@ import base64
 import pytest
 
 from mailmcp.auth import owner
+from mailmcp.remote import public
 from mailmcp.remote.smtp import DATA_SECONDS
 from mailmcp.web.visit import visible
 from tests.outbox.steps import pass_time
+from tests.outbox.test_scenarios import newsletter
 from tests.servers.dovecot import letter
+from tests.waiting import eventually
 from tests.web.browsing import MARKUP, PASSWORD, Browser, html, words
 
 
@@ -139,6 +142,18 @@ async def test_a_mail_that_may_have_gone_is_retried_only_after_a_tick(world, age
     retried = await browser.submit(page, answer="retry", checked="on")
     assert retried.status_code == 303, words(retried)
     await agent.settled(mail["draft"], "sent")
+
+
+async def test_a_one_click_request_shows_the_address_that_it_calls(world, agent, browser, https, monkeypatch):
+    monkeypatch.setattr(public, "INTERNET", https.network)
+    https.pages["/leave"] = (200, {}, b"")
+    world.account.append(newsletter("weekly", https.url("/leave")))
+    asked = await agent.unsubscribe(message=(await agent.find("weekly"))["message"])
+    for url in (asked["approval_url"], "/approvals"):
+        page = await browser.open(url)
+        assert f"Calls {https.url('/leave')}" in words(page)
+    await browser.submit(page, mail=html(page).css_first("[name=mail]").attributes["value"])
+    await eventually(lambda: https.requests)
 
 
 def test_hidden_characters_are_spelled_out_and_needed_ones_kept():

@@ -18,7 +18,8 @@ expect.set_options(timeout=60_000)
 @pytest.fixture
 async def page():
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        program = shutil.which("chromium") or shutil.which("chromium-browser")
+        chromium = await playwright.chromium.launch(executable_path=program)
         page = await chromium.new_page(viewport={"width": 390, "height": 844}, ignore_https_errors=True)
         page.set_default_timeout(60_000)
         yield page

@@ -1,0 +1,41 @@
+"""What the owner sees of an agent's calls, and the limit on them, through the whole server."""
+
+import pytest
+
+from mailmcp.auth import limits
+from mailmcp.store import audit, grants
+from mailmcp.store.grants import READ
+from tests.servers.dovecot import letter
+from tests.waiting import eventually
+
+
+async def test_reads_and_refusals_are_logged_without_the_mail_or_the_query(world):
+    world.account.fill([letter("Confidential", "Confidential words.")])
+    await world.connect()
+    agent = await world.agent([READ])
+    message = (await agent.find("confidential"))["message"]
+    await agent.read_message(message=message)
+    moving = {"name": "move_messages", "arguments": {"messages": [message], "to": "trash"}}
+    assert (await world.post("tools/call", moving, agent.token)).status_code == 403
+    await world.replica.audit.flush()
+
+    entries = await eventually(lambda: world.db.read(audit.newest, 99, audit.Filter(failed=True)))
+    assert [(entry.who, entry.action) for entry in entries] == [("agent 1", "move_messages")]
+    entries = await world.db.read(audit.newest, 99)
+    assert ("agent 1", "read_message", world.account.address, message, "ok") in [e[1:6] for e in entries]
+    assert "confidential" not in repr(entries).lower() and agent.token not in repr(entries)
+    assert (await world.db.read(grants.agents))[0].last_used
+
+
+@pytest.fixture
+def environment(environment, monkeypatch):
+    monkeypatch.setenv("MAILMCP_CALLS_PER_MINUTE", "30")
+    return environment
+
+
+async def test_a_token_past_its_rate_gets_429_and_others_do_not(world, monkeypatch):
+    monkeypatch.setattr(limits, "window_end", lambda now, seconds: 2**33)
+    busy, other = await world.token(), await world.token()
+    answers = [await world.post("prompts/list", token=token) for token in [busy] * 31 + [other]]
+    assert [answer.status_code for answer in answers] == [200] * 30 + [429, 200]
+    assert answers[30].headers["retry-after"]
