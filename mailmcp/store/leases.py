@@ -66,6 +66,14 @@ def release(tx: Tx, lease: Lease) -> None:
     signal(tx, "mailboxes")
 
 
+def suspend(tx: Tx, mailbox_id: int) -> None:
+    """Fence off the mailbox's worker, and let no other start for the length of a lease."""
+    this = leases.c.mailbox_id == mailbox_id
+    # Waits for the worker's transaction under way.
+    tx.execute(select(leases.c.epoch).where(this).with_for_update())
+    tx.execute(update(leases).where(this).values(holder="", epoch=leases.c.epoch + 1, expires=NOW + SECONDS))
+
+
 def seconds_left(tx: Tx, lease: Lease, *, fence: bool = False) -> float | None:
     """None once the lease has gone to another replica."""
     query = _FENCE if fence else _LEFT

@@ -10,7 +10,7 @@ from mailmcp.errors import Conflict
 from mailmcp.store import audit, changes, index
 from mailmcp.store.config import MailboxConfig
 from mailmcp.store.signals import signal
-from mailmcp.store.sql import Tx, is_sqlite
+from mailmcp.store.sql import Tx
 from mailmcp.store.tables.core import leases, mailboxes
 
 State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
@@ -99,12 +99,6 @@ def remove(tx: Tx, mailbox_id: int) -> None:
     index.erase_mailbox(tx, mailbox_id)
     tx.execute(delete(mailboxes).where(mailboxes.c.id == mailbox_id))
     signal(tx, "mailboxes")
-
-
-def erase_traces(tx: Tx) -> None:
-    """After `remove`, outside a transaction. SQLite zeroes deleted rows, but its log keeps older pages."""
-    if is_sqlite(tx):
-        tx.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
 
 
 def _update(tx: Tx, mailbox_id: int, **values: Any) -> None:

@@ -14,7 +14,7 @@ from mailmcp.mime.values import Address
 from mailmcp.remote import presets
 from mailmcp.remote.discovery import Found, discover
 from mailmcp.remote.servers import Server
-from mailmcp.store import audit, mailboxes
+from mailmcp.store import audit, mailboxes, removal
 from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
 from mailmcp.store.installation import Installation
 from mailmcp.store.mailboxes import Mailbox
@@ -150,8 +150,7 @@ async def remove(
     mailbox = await find_mailbox(site, which)
     if can_ask() and not yes:
         signin.confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
-    await site.db.write_durably(mailboxes.remove, mailbox.id)
-    await site.db.maintain(mailboxes.erase_traces)
+    await removal.erase(site.db, mailbox.id)
     say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
 
