@@ -120,7 +120,7 @@ class Methods:
         named: dict[str, Any] = {}
         try:
             name = resources.parse(params.uri)
-            named = {"mailbox" if name.folder else name.kind: name.handle}
+            named = {name.kind: name.handle}
             contents = await resources.read(caller, params.uri)
         except MailError as error:
             self._record(context, caller, "read_resource", named, error)
@@ -166,10 +166,9 @@ class Methods:
         outcome = "ok" if error is None else "refused" if isinstance(error, Refused | NotFound) else "failed"
         named = (fields.get(key) for key in ("draft", "change", "attachment", "message", "thread"))
         target = next((handle for value in named if (handle := handles.tidy(str(value)[:40]))), "")
-        typed = str(fields.get("mailbox", ""))[:400]
-        fitting = [box.address for box in caller.view.mailboxes if not typed or box.is_named(typed)]
-        mailbox = fitting[0] if len(fitting) == 1 else ""
-        self._audit.record(caller.grant.name, action, mailbox=mailbox, target=target, outcome=outcome)
+        own = caller.view.mailboxes
+        for mailbox in sorted(caller.used) or [own[0].address if len(own) == 1 else ""]:
+            self._audit.record(caller.grant.name, action, mailbox=mailbox, target=target, outcome=outcome)
         if error and context.request:
             context.request.scope["call"].outcome = f" {outcome}"
 

@@ -1,6 +1,6 @@
 """Who is calling, and what they may see. Every function in this package takes one first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from mailmcp.cursors import Cursors
@@ -19,6 +19,8 @@ class Caller:
     site: Installation
     grant: Grant
     view: View  # read afresh for each request
+    # The addresses of the mailboxes that this request has used, for the audit log.
+    used: set[str] = field(default_factory=set)
 
     @classmethod
     async def of(cls, site: Installation, grant: Grant) -> "Caller":
@@ -33,7 +35,7 @@ class Caller:
             raise Refused(f"This needs {' and '.join(missing)}. Ask the owner for a token that allows it.")
 
     def limited_to(self, mailbox: Mailbox) -> "Caller":
-        return Caller(self.site, self.grant, self.view.only(mailbox))
+        return replace(self, view=self.view.only(mailbox))
 
     def mailbox(self, typed: str | None) -> Mailbox:
         """By handle, address or name. A caller with one mailbox need not name it."""
@@ -43,11 +45,13 @@ class Caller:
             raise Invalid("Several mailboxes fit. Call list_mailboxes, and pass one's handle as `mailbox`.")
         if not found:
             raise NotFound("There is no such mailbox. Call list_mailboxes for the ones you can use.")
-        return found[0]
+        return self.mailbox_by_id(found[0].id)
 
     def mailbox_by_id(self, mailbox_id: int) -> Mailbox:
         """For a row that was read through this caller's view."""
-        return next(mailbox for mailbox in self.view.mailboxes if mailbox.id == mailbox_id)
+        found = next(mailbox for mailbox in self.view.mailboxes if mailbox.id == mailbox_id)
+        self.used.add(found.address)
+        return found
 
     def within(self, mailbox: str | None) -> View:
         """One mailbox if it is named, else all."""

@@ -56,7 +56,7 @@ def digest_of(*call: object) -> str:
 
 
 async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
-    for mailbox in {batch.mailbox.id: batch.mailbox for batch in plan.batches}.values():
+    for mailbox in map(caller.mailbox_by_id, {batch.mailbox.id for batch in plan.batches}):
         check_writable(mailbox)
         if trashed := sum(batch.trashed for batch in plan.batches if batch.mailbox.id == mailbox.id):
             await caller.db.read(_check_cap, mailbox, trashed)

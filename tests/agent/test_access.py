@@ -9,6 +9,7 @@ from mcp_types import ResourceTemplateReference
 
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
+from mailmcp.store import audit
 from mailmcp.store.grants import DRAFT, READ, SCOPES
 from tests.servers.dovecot import letter
 from tests.world import ToolError
@@ -184,3 +185,17 @@ async def test_a_folder_limited_grant_gets_no_news_or_thread_from_other_folders(
     assert len((await agent.read_thread(thread=hit["thread"]))["messages"]) == 1
     with pytest.raises(ToolError, match="has no folder 'archive'"):
         await agent.move_messages(messages=[hit["message"]], to="archive")
+
+
+async def test_a_call_by_handle_is_audited_under_the_mailbox_that_it_used(world, private, dovecot):
+    await world.connect(dovecot.account())
+    agent = await world.agent()
+    await agent.flag_messages(messages=[private["message"]], flagged=True)
+    await agent.read_attachment(attachment=private["attachment"])
+    await agent.send_draft(
+        draft=(await agent.create_draft(message=private["message"], mode="reply"))["draft"], revision=1
+    )
+    await world.replica.audit.flush()
+    entries = await world.db.read(audit.newest, 99, audit.Filter(who="agent 2"))
+    assert {entry.action for entry in entries} >= {"flag_messages", "read_attachment", "send_draft"}
+    assert {entry.mailbox for entry in entries} == {world.account.address}
