@@ -1,5 +1,6 @@
 """Writing mail. A draft belongs to the grant that made it: to any other it does not exist."""
 
+import asyncio
 import json
 import re
 import time
@@ -30,7 +31,7 @@ MAX_LISTED = 24_000  # characters of recipients and file names, which must fit i
 MAX_OPEN = 1_000  # in one mailbox
 PAGE = 50
 COPY_SECONDS = 3.0  # how long a call waits for the Drafts folder; the worker goes on without it
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.4
 
 People = Sequence[str] | None
 
@@ -146,10 +147,12 @@ async def wait_until(caller: Caller, draft: Draft, done: Callable[[Draft], bool]
     """The draft as it is when `done` holds, or when the time is up."""
     if caller.mailbox_by_id(draft.mailbox_id).state == "needs_sign_in":
         return draft
-    give_up = time.monotonic() + seconds
+    began = time.monotonic()
     with caller.db.signals.watch("results") as wakeup:
-        while not done(draft) and (left := give_up - time.monotonic()) > 0:
-            await wakeup.sleep(min(left, POLL_SECONDS))
+        while not done(draft) and (waited := time.monotonic() - began) < seconds:
+            # Every commit wakes every waiting call. Those that have waited long must not slow the worker.
+            await asyncio.sleep(min(waited / 4, POLL_SECONDS))
+            await wakeup.sleep(POLL_SECONDS)
             try:
                 draft = await find_draft(caller, draft.handle)
             except Unavailable:

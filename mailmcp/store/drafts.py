@@ -7,16 +7,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Row, delete, exists, insert, or_, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, delete, exists, insert, or_, select, update
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
 from mailmcp.mime.values import Bounce
-from mailmcp.store import changes, draft_bytes, jobs, mailboxes
+from mailmcp.store import changes, draft_bytes, jobs
 from mailmcp.store.config import Stored
 from mailmcp.store.grants import Grant
 from mailmcp.store.signals import signal
-from mailmcp.store.sql import NOW, Tx, in_batches
+from mailmcp.store.sql import NOW, Tx, in_batches, is_sqlite
 from mailmcp.store.tables import core
 from mailmcp.store.tables.outbox import drafts
 from mailmcp.store.wording import Wording
@@ -85,6 +85,16 @@ INTERRUPTED = (
     "The owner should check before it is sent again."
 )
 
+_NOW = select(NOW)
+_GET = select(drafts).where(drafts.c.handle == bindparam("named"))
+_UPDATE = update(drafts).where(drafts.c.id == bindparam("draft"))
+_LOCK = (
+    select(core.mailboxes.c.id)
+    .join(drafts)
+    .where(drafts.c.handle == bindparam("named"))
+    .with_for_update(of=core.mailboxes, key_share=True)
+)
+
 
 class Copy(Stored):
     """The message in the Drafts folder that stands for a draft."""
@@ -148,18 +158,18 @@ def _where(tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None) -
 
 
 def now(tx: Tx) -> float:
-    return float(tx.execute(select(NOW)).scalar_one())
+    return float(tx.execute(_NOW).scalar_one())
 
 
 def get(tx: Tx, handle: str) -> Draft | None:
-    return next(iter(_where(tx, drafts.c.handle == handles.tidy(handle))), None)
+    row = tx.execute(_GET, {"named": handles.tidy(handle)}).first()
+    return None if row is None else _draft(row)
 
 
 def lock(tx: Tx, handle: str) -> Draft | None:
     """Writers of one mailbox's drafts take turns, so a count over them holds until the commit."""
-    mailbox_id = tx.scalar(select(drafts.c.mailbox_id).where(drafts.c.handle == handles.tidy(handle)))
-    if mailbox_id is None or mailboxes.get(tx, mailbox_id, lock=True) is None:
-        return None
+    if not is_sqlite(tx):  # where all writers take turns anyway
+        tx.execute(_LOCK, {"named": handles.tidy(handle)})
     return get(tx, handle)
 
 
@@ -241,7 +251,7 @@ def move(tx: Tx, draft: Draft, event: Event, problem: str = "", **values: Any) -
 
 def note(tx: Tx, draft: Draft, **values: Any) -> Draft:
     """Store what is no change of state."""
-    tx.execute(update(drafts).where(drafts.c.id == draft.id).values(_stored(values)))
+    tx.execute(_UPDATE, {"draft": draft.id, **_stored(values)})
     signal(tx, "results")
     return replace(draft, **values)
 

@@ -9,7 +9,7 @@ from mailmcp.errors import Conflict
 from mailmcp.mail import outbox, sending
 from mailmcp.remote import smtp
 from mailmcp.store import audit, drafts, grants, mailboxes
-from mailmcp.store.tables.outbox import draft_files, frozen_mails
+from mailmcp.store.tables.outbox import draft_pieces
 from mailmcp.worker import delivery, supervisor
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, write
 from tests.waiting import eventually
@@ -46,8 +46,7 @@ async def test_twenty_concurrent_sends_deliver_one_mail(world, agent, monkeypatc
     assert (len(world.smtp.received), world.smtp.reached["greeting"]) == (1, 1)
 
     async def bytes_are_freed():
-        counts = [select(func.count()).select_from(table) for table in (draft_files, frozen_mails)]
-        return await world.db.read(lambda tx: not any(tx.scalar(count) for count in counts))
+        return await world.db.read(lambda tx: not tx.scalar(select(func.count()).select_from(draft_pieces)))
 
     await eventually(bytes_are_freed)
 

@@ -2,6 +2,7 @@ import asyncio
 import random
 from collections import Counter
 from contextlib import suppress
+from typing import get_args
 
 import pytest
 
@@ -37,10 +38,10 @@ async def test_racing_calls_under_faults_send_each_mail_at_most_once_and_report_
         for call in asyncio.as_completed([send(agent, draft), race(), send(agent, draft)]):
             with suppress(ToolError):
                 await call
-        return draft["draft"]
 
     async def at_rest():
-        found = [await world.db.read(drafts.get, handle) for handle in handles]
+        await asyncio.sleep(0.2)
+        found = await world.db.read(drafts.in_states, get_args(drafts.State))
         busy = any(each.state in ("queued", "sending") or each.copy_due or each.unfiled for each in found)
         return not busy and found
 
@@ -49,7 +50,7 @@ async def test_racing_calls_under_faults_send_each_mail_at_most_once_and_report_
         agent = await world.agent()
         for command in ("^APPEND", "^UID STORE", "^UID EXPUNGE"):
             proxy.answer(command, chance.choice(["drop", "drop after"]), times=1)
-        handles = await asyncio.gather(*map(meddle, range(count)))
+        await asyncio.gather(*map(meddle, range(count)))
         ended = await eventually(at_rest)
 
     def subjects(*states):

@@ -1,7 +1,5 @@
 """Mail on its way out. store/drafts.py says what each column of a draft means."""
 
-from typing import Any
-
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -55,23 +53,12 @@ drafts = Table(
     sqlite_autoincrement=True,
 )
 
-
-def _draft_column() -> Column[Any]:
-    return Column("draft_id", Id, ForeignKey("drafts.id", ondelete="CASCADE"), primary_key=True)
-
-
-draft_files = Table(
-    "draft_files",
+# A draft's files, and the whole mail from `send_draft` until it is filed in Sent.
+draft_pieces = Table(
+    "draft_pieces",
     metadata,
-    _draft_column(),
-    Column("digest", Text, primary_key=True),
+    Column("draft_id", Id, ForeignKey("drafts.id", ondelete="CASCADE"), primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("start", Integer, primary_key=True),
     Column("data", LargeBinary, nullable=False),
-)
-
-# The whole mail, Bcc included, from `send_draft` until it is filed in Sent.
-frozen_mails = Table(
-    "frozen_mails",
-    metadata,
-    _draft_column(),
-    Column("raw", LargeBinary, nullable=False),
 )
