@@ -71,6 +71,7 @@ async def create_draft(
     if copy and wording != Wording(**fields):
         copy = copy.model_copy(update={"revision": 0})  # out of date from the start
     draft = await caller.db.write(add, own.id, caller.grant, wording, gathering.data, copy)
+    gathering.release()
     return draft_page(caller, await _copied(caller, draft))
 
 
@@ -105,7 +106,9 @@ async def update_draft(
             raise stale(now)
         return drafts.edit(tx, now, wording, gathering.data)
 
-    edited = await _copied(caller, await caller.db.write_durably(edit))
+    edited = await caller.db.write_durably(edit)
+    gathering.release()
+    edited = await _copied(caller, edited)
     if edited.state == "detached":
         raise closed(edited, "changed")
     return draft_page(caller, edited)

@@ -1,7 +1,7 @@
 """The files of a draft: taken from mail by handle, or made by the agent. Never from a path or a URL."""
 
 import asyncio
-import base64
+import binascii
 import mimetypes
 import re
 from collections.abc import Sequence
@@ -90,6 +90,11 @@ class Gathering:
             source=source,
         )
 
+    def release(self) -> None:
+        """Call once the bytes are stored: the worker is about to hold its own copies."""
+        self.data.clear()
+        self._original = None
+
     async def _from_mail(self, handle: str) -> Enclosure:
         self._caller.require(READ)
         found = await self._caller.db.read(messages.with_attachment, self._caller.view, handle)
@@ -123,10 +128,11 @@ def _made(given: Given) -> File:
     kind = None if packing else kind
     if not given.base64:
         return File(name, kind or "text/plain", (given.text or "").encode(errors="replace"))
-    text = "".join(given.base64.split()).rstrip("=").replace("-", "+").replace("_", "/")
+    # Text that needs none of these repairs is not copied.
+    text = "".join(given.base64.split()).replace("-", "+").replace("_", "/")
     text = re.sub(r"\Adata:[^,]{0,200};base64,", "", text)
     try:
-        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+        data = binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:
         raise Invalid(f"The `base64` of {name!r} is not base64. For plain text, use `text`.") from None
     return File(name, kind or "application/octet-stream", data)
