@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import math
 import signal
+import socket
 from collections import Counter
 from dataclasses import dataclass
 
@@ -127,9 +129,7 @@ class Havoc:
     async def _outage(self, turn, server, seconds, *how):
         async with turn:
             await asyncio.to_thread(server.stop, *how)
-            with contextlib.suppress(ConnectionRefusedError):
-                await asyncio.open_connection("127.0.0.1", server.port)
-                raise AssertionError(f"{type(server).__name__} still listens")
+            await eventually(lambda: _refuses(server.port))
             yield
             await asyncio.sleep(seconds)
             await asyncio.to_thread(server.start)
@@ -164,6 +164,11 @@ class Havoc:
             with contextlib.suppress(StorageUnavailable):
                 return await self.stage.site.db.read(function)
             await asyncio.sleep(0.2)
+
+
+def _refuses(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED
 
 
 def _revive(replica):
