@@ -69,6 +69,12 @@ def test_fetch_items_come_in_any_order_and_among_unasked_ones():
     }
 
 
+def test_data_is_read_as_written():
+    (response,) = frame(b'* X (007 NIL "NIL" "" "a \\"(" {1}\r\n) [x BODY[HEADER.FIELDS (A B)]<0> (()))\r\n')
+    atoms = (b"007", None, b"NIL", b"", b'a "(', b")", b"[x", b"BODY[HEADER.FIELDS (A B)]<0>", ((),))
+    assert responses.values(response, 4) == (atoms,)
+
+
 def test_folder_names_come_as_atoms_strings_or_literals():
     listing = (
         b'* LIST () "/" Entw&APw-rfe\r\n* LIST () "/" "a \\"b\\" * c"\r\n* LIST () NIL {3}\r\n007\r\n'

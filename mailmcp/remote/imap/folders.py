@@ -75,6 +75,8 @@ def encode_name(name: str) -> str:
 
 def decode_name(wire_name: bytes) -> str:
     """Modified UTF-7 (RFC 3501 5.1.3). Some servers send UTF-8, or a bare "&", instead."""
+    if b"&" not in wire_name:
+        return _UNSAFE.sub("\ufffd", wire_name.decode(errors="replace"))
     try:
         name = str(imap_utf7.decode(wire_name))
         valid = imap_utf7.encode(name) == wire_name

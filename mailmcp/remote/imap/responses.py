@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
-
-from imapclient.exceptions import ProtocolError
-from imapclient.response_parser import parse_response
 
 from mailmcp.remote.imap.folders import decode_name
 from mailmcp.remote.imap.framing import Response
 
-UNREADABLE = (ProtocolError, ValueError, TypeError, IndexError, OverflowError, RecursionError)
+UNREADABLE = (ValueError, TypeError, IndexError, OverflowError)
+MAX_DEPTH = 200
 
+# An item's name may hold spaces and brackets: BODY[HEADER.FIELDS (MESSAGE-ID)]<0>.
+_TOKEN = re.compile(rb'([()])|("(?:[^"\\]++|\\.)*+"?)|(BODY\[[^\]]{0,100}\][<>\d]*|[^\s()"]+)', re.I)
+_ESCAPE = re.compile(rb"\\(.)")
 _FETCH = re.compile(rb"\* \d+ (?:UID)?FETCH ", re.IGNORECASE)
 _EXISTS = re.compile(rb"\* (\d{1,10}) EXISTS", re.IGNORECASE)
 _CODE = re.compile(rb"\* OK \[([A-Z-]+) ?([^\]]*)\]", re.IGNORECASE)
@@ -49,9 +51,28 @@ class Fetched:
 
 
 def values(response: Response, start: int) -> tuple[Any, ...]:
-    """The atoms, strings and lists of a response, from an offset in its first line."""
-    lines = [response.lines[0][start:], *response.lines[1:]]
-    return tuple(parse_response([*zip(lines, response.literals, strict=False), lines[-1]]))
+    """The data of a response from an offset in its first line: bytes, None for NIL, and tuples for lists.
+
+    imapclient's parser goes byte by byte, and took a third of the event loop's time in a first sync.
+    """
+    stack: list[list[Any]] = [[]]
+    for index, line in enumerate(response.lines):
+        for bracket, quoted, atom in _TOKEN.findall(line, 0 if index else start):
+            if atom:
+                stack[-1].append(None if atom == b"NIL" else atom)
+            elif quoted:
+                stack[-1].append(_ESCAPE.sub(rb"\1", quoted[1:-1]) if b"\\" in quoted else quoted[1:-1])
+            elif bracket == b"(":
+                stack.append([])
+            else:
+                stack[-2].append(tuple(stack[-1]))
+                stack.pop()
+            if len(stack) > MAX_DEPTH:
+                raise ValueError("nested too deeply")
+        if index < len(response.literals):
+            stack[-1][-1] = response.literals[index]  # in place of its "{n}"
+    (data,) = stack
+    return tuple(data)
 
 
 def named(responses: Iterable[Response], name: bytes) -> Iterator[Response]:
@@ -116,11 +137,7 @@ def _fill(message: Fetched, items: dict[bytes, Any]) -> None:
         if value is None:
             continue
         if name == b"FLAGS":
-            flags = (decode_name(_bytes(flag)) for flag in value)
-            # \Recent belongs to the session, not to the message.
-            message.flags = frozenset(
-                _SYSTEM_FLAGS.get(f.lower(), f) for f in flags if f.lower() != "\\recent"
-            )
+            message.flags = _flags(value)
         elif name == b"INTERNALDATE":
             with suppress(*UNREADABLE):
                 message.arrived = int(parsedate_to_datetime(_bytes(value).decode()).timestamp())
@@ -140,9 +157,17 @@ def _fill(message: Fetched, items: dict[bytes, Any]) -> None:
             message.sections[name[5:].partition(b"]")[0].decode()] = _bytes(value)
 
 
-def _bytes(value: object) -> bytes:
-    """The parser makes a number of a label such as 2024, and None of one named NIL."""
-    return value if isinstance(value, bytes) else b"NIL" if value is None else str(value).encode()
+@lru_cache(maxsize=256)  # A folder has few combinations, and a comparison reads one for each message.
+def _flags(written: tuple[bytes | None, ...]) -> frozenset[str]:
+    flags = (decode_name(_bytes(flag)) for flag in written)
+    # \Recent belongs to the session, not to the message.
+    return frozenset(_SYSTEM_FLAGS.get(flag.lower(), flag) for flag in flags if flag.lower() != "\\recent")
+
+
+def _bytes(value: bytes | tuple[Any, ...] | None) -> bytes:
+    if isinstance(value, tuple):
+        raise TypeError("a list in place of a string")
+    return b"NIL" if value is None else value  # A label may be named NIL.
 
 
 def number(digits: bytes) -> int:
