@@ -38,7 +38,7 @@ async def _create_folder(desk: Desk, job: Job) -> str:
 async def _refresh(desk: Desk, job: Job) -> None:
     """Asks again for the text of `message`; without one, catches up with the whole server."""
     if (message := job.args.get("message")) is None:
-        await desk.mirror.catch_up()
+        await desk.mirror.catch_up(all_flags=True)
     else:
         desk.mirror.intake.downloaders.clear()
         await desk.mirror.intake.reread(await desk.locate([message]))

@@ -70,6 +70,14 @@ async def test_roles_are_read_without_special_use(faulty, connect):
     assert [folder.role for folder in await (await connect()).list_folders()] == ["inbox", "sent"]
 
 
+async def test_roles_are_read_from_xlist_whose_inbox_is_translated(faulty, connect):
+    faulty.rewrite(rb"(?<=\s)SPECIAL-USE", b"XLIST")
+    faulty.answer("^LIST", '* LIST () "/" INBOX\r\n* LIST () "/" Out\r\nTAG OK done')
+    faulty.answer("^XLIST", '* XLIST (\\Inbox) "/" Eingang\r\n* XLIST (\\Sent) "/" Out\r\nTAG OK done')
+    found = await (await connect()).list_folders()
+    assert [(folder.name, folder.role) for folder in found] == [("INBOX", "inbox"), ("Out", "sent")]
+
+
 async def test_bye_in_place_of_idle_fails_at_once(faulty, connect):
     faulty.answer("^IDLE", "* BYE timeout")
     with pytest.raises(Unavailable, match="closed the connection"):

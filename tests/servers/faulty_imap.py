@@ -32,6 +32,7 @@ class FaultyImap(socketserver.ThreadingTCPServer):
         self.received = 0  # bytes from the server
         self.faults = []
         self.rewrites = []
+        self.substitutes = {}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -49,6 +50,10 @@ class FaultyImap(socketserver.ThreadingTCPServer):
     def rewrite(self, pattern, replacement):
         """Edits each of the server's responses, literals included."""
         self.rewrites.append((re.compile(pattern, re.DOTALL), replacement))
+
+    def substitute(self, old, new):
+        """Edits the client's commands."""
+        self.substitutes[old] = new
 
     def hide(self, *capabilities):
         for name in capabilities:
@@ -82,6 +87,8 @@ class _Session(socketserver.StreamRequestHandler):
             with suppress(OSError):
                 for line in self.rfile:
                     if not self.silent and not self.intercept(line):
+                        for old, new in proxy.substitutes.items():
+                            line = line.replace(old, new)
                         self.upstream.sendall(line)
             self.hang_up()
 

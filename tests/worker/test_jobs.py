@@ -35,6 +35,14 @@ async def test_flag_reports_each_messages_own_earlier_state(mirror_of, any_accou
     assert await mirror.news() == [("flagged", "unread")]
 
 
+async def test_earlier_state_is_the_servers_not_the_last_polls(mirror_of, account):
+    account.fill([letter("a")], "Archive")
+    mirror = await mirror_of(account)
+    account.flag(1, "\\Seen", "Archive")
+    result = await mirror.ask("flag", messages=await mirror.ids("a"), read=True)
+    assert result == {"changed": [], "failed": []}
+
+
 async def test_flag_reaches_every_copy(mirror_of, account):
     account.append(letter("a"))
     account.copy(1, "Archive")
@@ -165,6 +173,30 @@ async def test_move_by_copy_that_is_cut_short_leaves_one_copy(mirror_of, account
     mirror = await mirror_of(account, faulty.server)
     faulty.answer(lost, "drop after", times=1)
     await mirror.ask("move", messages=await mirror.ids("a"), to=(await mirror.folders())["Archive"].id)
+    assert await mirror.placements() == mirror.on_server() == {("Archive", 1): ("a", set())}
+
+
+async def test_nothing_is_moved_out_of_or_into_protons_all_mail(mirror_of, account, faulty):
+    faulty.rewrite(rb"\\Junk", rb"\\All")
+    account.fill([filed := letter("filed"), letter("only there")], "Junk")
+    account.fill([filed])
+    mirror = await mirror_of(account, faulty.server)
+    ids, folders = await mirror.ids("filed", "only there"), await mirror.folders()
+    assert (await mirror.ask("move", messages=ids, to=folders["Archive"].id))["failed"] == []
+    assert await mirror.where() == {"filed": ["Archive", "Junk"], "only there": ["Archive", "Junk"]}
+    with pytest.raises(Invalid, match="only shows"):
+        await mirror.ask("move", messages=ids, to=folders["Junk"].id)
+
+
+async def test_copy_that_acts_as_a_move_loses_nothing(mirror_of, account, faulty):
+    account.fill([letter("a")])
+    faulty.hide("MOVE")
+    faulty.substitute(b"UID COPY", b"UID MOVE")
+    mirror = await mirror_of(account, faulty.server)
+    result = await mirror.ask(
+        "move", messages=await mirror.ids("a"), to=(await mirror.folders())["Archive"].id
+    )
+    assert result["failed"] == []
     assert await mirror.placements() == mirror.on_server() == {("Archive", 1): ("a", set())}
 
 

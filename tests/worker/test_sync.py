@@ -1,6 +1,8 @@
 """The mirror follows what other mail programs do."""
 
 import time
+from email.message import EmailMessage
+from email.policy import SMTP
 
 import pytest
 from sqlalchemy import select, text, update
@@ -100,6 +102,25 @@ async def test_first_sync_is_newest_first_and_resumes_where_it_stopped(mirror_of
     await mirror.start()
     await mirror.equals_server()
     assert faulty.sent(r"FETCH \d+:100 .*BODY") == []
+
+
+async def test_first_sync_through_the_helper_process_misses_nothing(mirror_of, account):
+    account.fill(letter(f"n{n}", references=f"<{n % 7}@x>") for n in range(900))
+    messages = await (await mirror_of(account)).messages()
+    assert (len(messages), len({row.thread for row in messages.values()})) == (900, 7)
+
+
+async def test_large_message_is_mirrored_without_its_attachment(mirror_of, account, faulty):
+    message = EmailMessage(SMTP)
+    message["Subject"] = "large"
+    message.set_content("See the file.")
+    message.add_attachment(bytes(3_000_000), "application", "pdf", filename="report.pdf")
+    account.fill([message.as_bytes()])
+    mirror = await mirror_of(account, faulty.server)
+    content = await mirror.content("large")
+    assert (content.text, content.warnings) == ("See the file.", [])
+    assert [(each.name, round(each.size, -5)) for each in content.attachments] == [("report.pdf", 3_000_000)]
+    assert faulty.received < 300_000
 
 
 async def test_job_goes_before_the_backfill(mirror_of, account, monkeypatch):

@@ -87,7 +87,7 @@ class Connection:
 
     async def select(self, name: str, *, write: bool = False) -> Status:
         """Opens a folder, read-only unless `write`, and gives its counters as of now."""
-        options = ["(CONDSTORE)"] if "CONDSTORE" in self.capabilities else []
+        options = ["(CONDSTORE)"] if self.condstore else []
         self.selected = None
         lines = await self._run("SELECT" if write else "EXAMINE", self._name(name), *options)
         self.selected = name

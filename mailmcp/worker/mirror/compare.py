@@ -36,15 +36,18 @@ async def look(session: Session, folder: Folder) -> None:
 
 async def sweep(session: Session, folder: Folder) -> None:
     """Compares the next window of the folder's sweep."""
-    if not await session.stay(folder) or not (plan := folder.sweep):
+    if not (plan := folder.sweep):
         return
     window = await session.shift.db.read(placements.window, folder.id, plan.below, WINDOW)
     mirrored = {uid: marks for uid, marks in window.items() if uid > 0}
     last = len(mirrored) < WINDOW
     low = min([folder.floor, *mirrored]) if last else min(mirrored)
-    present = set()
-    if low < plan.below:
-        present = set(await session.imap.uids(low, plan.below - 1, since=session.config.since, deleted=False))
+    if low >= plan.below:
+        folder.sweep = None
+        return
+    if not await session.stay(folder):
+        return
+    present = set(await session.imap.uids(low, plan.below - 1, since=session.config.since, deleted=False))
     gone = mirrored.keys() - present - folder.gone
     folder.gone |= gone
     folder.arrivals |= {uid for uid in present - mirrored.keys() if uid >= folder.floor}

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
 
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.remote.imap import Rejected, Status
@@ -107,30 +109,23 @@ class Desk:
         if len(message_ids) > MAX_MESSAGES:
             raise Invalid(f"One job takes at most {MAX_MESSAGES:,} messages. Send them in batches.")
         placed = await self.placed(message_ids)
-        try:
-            confirmed = await self._confirm(placed)
-        except (Rejected, Renumbered):
-            confirmed = False
-        if confirmed:
-            return placed
-        # Another mail program was quicker than the last poll.
-        await self.mirror.catch_up()
-        self._writing, self._validity = None, {}
-        return await self.placed(message_ids)
+        mirrored = {p for own in placed.values() for p in own if p.uid > 0}
+        found: set[Placement] = set()
+        with suppress(Rejected, Renumbered):
+            for folder, group in self.by_folder(mirrored):
+                await self.open(folder)
+                marks = await compare.check(self.session, folder, {each.uid: each.marks for each in group})
+                found |= {replace(each, marks=marks[each.uid]) for each in group if each.uid in marks}
+        if len(found) < len(mirrored):  # Another mail program was quicker than the last poll.
+            await self.mirror.catch_up()
+            self._writing, self._validity = None, {}
+        return placed if found == mirrored else await self.placed(message_ids)
 
     def by_folder(self, placed: Iterable[Placement]) -> list[tuple[Folder, list[Placement]]]:
         groups = defaultdict(list)
         for each in placed:
             groups[each.folder_id].append(each)
         return [(self.session.folders[id], group) for id, group in groups.items()]
-
-    async def _confirm(self, placed: Placed) -> bool:
-        for folder, group in self.by_folder(p for own in placed.values() for p in own if p.uid > 0):
-            await self.open(folder)
-            marks = {each.uid: each.marks for each in group}
-            if await compare.check(self.session, folder, marks) != marks:
-                return False
-        return True
 
     def _note(self, folder: Folder, status: Status) -> None:
         if self._validity.setdefault(folder.id, status.validity or 1) != (status.validity or 1):

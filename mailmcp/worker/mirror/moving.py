@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from mailmcp.errors import NotFound
+from mailmcp.errors import Invalid, NotFound
 from mailmcp.store.jobs import Job, Json
 from mailmcp.store.mirror.placements import Placement
 from mailmcp.worker.mirror.desk import Desk, Placed
@@ -68,6 +68,8 @@ async def move(desk: Desk, job: Job) -> Json:
     layout, to, source = _layout(desk), job.args["to"], job.args.get("from_folder")
     if to not in layout.roles:
         raise NotFound("That folder no longer exists. Call list_folders.")
+    if layout.roles[to] == "all" and not layout.gmail:
+        raise Invalid("That folder only shows the mail of the others. Call list_folders and choose another.")
     wanted = {}
     for id in outcome.placed:
         before = [folder for folder in outcome.before[id].folders if folder in layout.roles]
@@ -112,7 +114,7 @@ async def _carry_out(desk: Desk, outcome: Outcome, layout: Layout, wanted: dict[
     if copies := [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]:
         await _transfer(desk, outcome, copies, copy=True)
         placed = await desk.placed(outcome.placed)
-    _verify(desk, outcome, layout, wanted, placed)
+    _verify(desk, outcome, wanted, placed)
     return outcome.result(placed)
 
 
@@ -148,10 +150,10 @@ async def _transfer(desk: Desk, outcome: Outcome, steps: list[tuple[Placement, i
         await desk.sync(everything)  # Mail that leaves the trash is back in it.
 
 
-def _verify(
-    desk: Desk, outcome: Outcome, layout: Layout, wanted: dict[int, list[int]], placed: Placed
-) -> None:
+def _verify(desk: Desk, outcome: Outcome, wanted: dict[int, list[int]], placed: Placed) -> None:
+    # Which folders, not how often: Proton keeps one copy, and Gmail files Sent and Drafts itself.
+    unsure = ("all", "sent", "drafts") if desk.imap.gmail else ("all",)
+    checked = {folder.id for folder in desk.session.mirrored if folder.role not in unsure}
     for id, folders in wanted.items():
-        visible = [each for each in folders if desk.session.folders[each].mirrored]
-        if placed[id] and any(layout.steps(placed[id], visible)) and visible == folders:
+        if {each.folder_id for each in placed[id]} & checked != checked.intersection(folders):
             outcome.failed.setdefault(id, "The server accepted the move but did not carry it out. Try again.")

@@ -60,11 +60,14 @@ class Sync:
         self.worked = may_download or await self.chores.step()
         return self.worked
 
-    async def catch_up(self) -> None:
-        """Brings the mirror level with the server now, but for old mail that is still to be backfilled."""
+    async def catch_up(self, *, all_flags: bool = False) -> None:
+        """Brings the mirror level with the server now, but for old mail that is still to be backfilled.
+
+        Without CONDSTORE, finding `all_flags` means comparing every message.
+        """
         await self._poll(everything=True)
         for folder in self.session.mirrored:
-            if not folder.modseq:
+            if all_flags and not folder.modseq:
                 folder.dirty, folder.sweep_due = True, 0
         while await self._follow(polling=False):
             pass
