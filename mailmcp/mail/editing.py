@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pydantic import BaseModel, Field
 
-from mailmcp.errors import MailError, Refused
+from mailmcp import handles
+from mailmcp.errors import Conflict, MailError, Refused
 from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
 from mailmcp.store import edits, mailboxes
@@ -49,6 +50,7 @@ class Plan:
     batches: list[Batch] = field(default_factory=list)
     # By message id, or by the handle as it was typed where it names no message.
     failed: dict[int | str, str] = field(default_factory=dict)
+    expect: int | None = None  # where a query chose the messages
 
 
 def digest_of(*call: object) -> str:
@@ -61,7 +63,7 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
         if trashed := sum(batch.trashed for batch in plan.batches if batch.mailbox.id == mailbox.id):
             await caller.db.read(_check_cap, mailbox, trashed)
 
-    edit = await caller.db.read(edits.begin, caller.grant.id, digest)
+    edit = await caller.db.read(_begin, caller.grant.id, digest, plan)
     changed: set[int] = set()
     failed = dict(plan.failed)
     for number, batch in enumerate(plan.batches):
@@ -84,6 +86,23 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
     named = fitting(await _failures(caller, failed), PAGE_CHARS)
     return Changed(
         change=edit.handle, changed=len(changed), failed=named, more_failed=len(failed) - len(named) or None
+    )
+
+
+def _begin(tx: Tx, grant_id: str, digest: str, plan: Plan) -> Edit:
+    """What a call changed may no longer match its query, so a repeat counts that towards `expect` too."""
+    edit = edits.begin(tx, grant_id, digest)
+    if not edit.repeated or plan.expect is None:
+        return edit
+    matching = {each for batch in plan.batches for each in batch.ids}
+    earlier = edits.steps(tx, grant_id, edit.handle) or {}
+    if len(matching | earlier.keys()) <= plan.expect:
+        return edit
+    if len(matching) == plan.expect:  # counted afresh, and the same number by chance
+        return replace(edit, handle=handles.mint("chg"), repeated=False)
+    raise Conflict(
+        f"This call was already made, as {edit.handle}, and changed {len(earlier)} messages. Other mail has "
+        "come to match since, and was left alone. To change that too, call count_messages for its `expect`."
     )
 
 

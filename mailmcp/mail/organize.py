@@ -35,6 +35,7 @@ class Selection:
     async def resolve(self, caller: Caller, plan: Plan) -> list[tuple[Mailbox, list[int]]]:
         if bool(self.messages) == bool(self.query):
             raise Invalid("Pass either `messages`, or `query` with `expect`: the total from count_messages.")
+        plan.expect = self.expect if self.query else None
         return await (self._by_handle(caller, plan) if self.messages else self._by_query(caller))
 
     async def _by_handle(self, caller: Caller, plan: Plan) -> list[tuple[Mailbox, list[int]]]:

@@ -37,7 +37,9 @@ async def _plan(caller: Caller, mailbox: Mailbox, steps: dict[int, Step], plan: 
     flags: dict[str, list[int]] = defaultdict(list)
     for key, step in steps.items():
         now = states.get(key)
-        if now is None:
+        if now is None and not step.after["folders"]:
+            plan.failed[key] = "It went to a folder that is not mirrored. Only the owner can move it back."
+        elif now is None:
             plan.failed[key] = "It is no longer in the mailbox."
         elif not step.moved:
             if args := flags_to_restore(step, now):

@@ -50,6 +50,7 @@ _EARLIER = (
     select(edits.c.handle)
     .where(edits.c.digest == bindparam("digest"), edits.c.grant_id == bindparam("grant"))
     .where(edits.c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + edits.c.handle))
+    .order_by(edits.c.at.desc())
     .limit(1)
 )
 

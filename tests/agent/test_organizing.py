@@ -139,3 +139,38 @@ async def test_a_read_only_mailbox_is_never_written(world):
     with pytest.raises(ToolError, match="read-only"):
         await agent.create_folder(name="New")
     assert world.account.flags() == {1: set(), 2: set(), 3: set()}
+
+
+@pytest.mark.both_databases
+async def test_a_repeated_move_by_query_does_not_take_mail_that_arrived_since(world):
+    agent, _ = await three_mails(world)
+    call = {"query": "in:inbox", "expect": 3, "to": "trash"}
+    first = await agent.move_messages(**call)
+    world.account.append(letter("unseen"))
+    await agent.find("unseen")
+    with pytest.raises(ToolError, match=f"already made.*{first['change']}"):
+        await agent.move_messages(**call)
+    assert subjects(world.account, "INBOX") == ["unseen"]
+
+
+@pytest.mark.both_databases
+async def test_the_same_call_for_newly_counted_mail_is_a_change_of_its_own(world):
+    await world.connect()
+    agent = await world.agent()
+    call = {"query": "in:inbox", "expect": 1, "to": "archive"}
+    for subject in ("first", "second"):
+        world.account.append(letter(subject))
+        await agent.find(subject)
+        moved = await agent.move_messages(**call)
+    assert moved["changed"] == 1
+    assert await agent.move_messages(**call) == moved
+    await agent.undo_change(change=moved["change"])
+    assert [subjects(world.account, name) for name in ("INBOX", "Archive")] == [["second"], ["first"]]
+
+
+async def test_undo_says_so_when_mail_went_to_a_folder_that_is_not_mirrored(world):
+    agent, handles = await three_mails(world, exclude_folders=["Trash"])
+    moved = await agent.move_messages(messages=[handles["one"]], to="trash")
+    (failure,) = (await agent.undo_change(change=moved["change"]))["failed"]
+    assert "not mirrored" in failure["reason"]
+    assert subjects(world.account, "Trash") == ["one"]
