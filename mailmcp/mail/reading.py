@@ -147,11 +147,12 @@ def _adds_nothing(copy: Message, message: Message) -> bool:
 async def _with_text(caller: Caller, message: Message) -> Message:
     if message.version:
         return message
-    with contextlib.suppress(MailError):
-        await jobs.ask(
-            caller.db, caller.mailbox_by_id(message.mailbox_id), "refresh", {"message": message.id}
-        )
-        message = await find_message(caller, message.handle)
+    mailbox = caller.mailbox_by_id(message.mailbox_id)
+    # With the provider down, each such message of a thread would wait out a job's deadline.
+    if mailbox.state != "unreachable":
+        with contextlib.suppress(MailError):
+            await jobs.ask(caller.db, mailbox, "refresh", {"message": message.id})
+            message = await find_message(caller, message.handle)
     if message.version:
         return message
     notice = Notice("no_text", "The mail server did not give this message's text. Try again later.")

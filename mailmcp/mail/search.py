@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from mailmcp.cursors import Cursors
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.results import PAGE_CHARS, Outside
+from mailmcp.mail.results import PAGE_CHARS, Outside, fitting
 from mailmcp.mime.values import Address
 from mailmcp.query import parser, snippets, tree
 from mailmcp.query.tree import Node
@@ -127,11 +127,15 @@ async def count_messages(
     view = caller.within(mailbox)
     found = await caller.db.read(counts.count, view, _parse(caller, query), by, caller.site.settings.zone)
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
+    groups = fitting(
+        [Group(key=_clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
+        PAGE_CHARS,
+    )
     return Count(
         total=found.total,
         unread=found.unread,
-        groups=[Group(key=_clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
-        more_groups=len(found.group_totals) - len(largest) or None,
+        groups=groups,
+        more_groups=len(found.group_totals) - len(groups) or None,
         incomplete=incomplete(caller, view, found.searched),
     )
 

@@ -1,8 +1,15 @@
 import json
+from dataclasses import replace
 from email.message import EmailMessage
 
 import pytest
+from sqlalchemy import update
 
+from mailmcp.mail import reading
+from mailmcp.mail.caller import Caller
+from mailmcp.store.grants import Grant
+from mailmcp.store.tables.mirror import messages
+from mailmcp.worker import jobs
 from tests.servers.dovecot import letter
 from tests.world import ToolError
 
@@ -135,3 +142,24 @@ async def test_a_long_thread_starts_with_its_newest_and_says_what_is_left(world)
 async def test_bad_input_gets_its_cause_and_the_next_call(world, tool, arguments, cause):
     with pytest.raises(ToolError, match=cause):
         await (await world.agent()).call(tool, **arguments)
+
+
+async def test_groups_with_long_keys_stay_within_the_limit(world):
+    quotes = '\\"' * 110
+    world.account.fill(letter(sender=f'"{n}{quotes}"@example.org') for n in range(100))
+    await world.connect()
+    counted = await (await world.agent()).count_messages(by="sender")
+    assert len(json.dumps(counted)) < LIMIT
+    assert len(counted["groups"]) + counted["more_groups"] == counted["total"] == 100
+
+
+async def test_a_missing_text_is_not_waited_for_while_the_provider_is_down(world, monkeypatch):
+    world.account.fill([letter()])
+    await world.connect()
+    hit = await (await world.agent()).find("")
+    await world.db.write(lambda tx: tx.execute(update(messages).values(version=0)))
+    caller = await Caller.of(world.site, Grant("id", "agent", frozenset()))
+    monkeypatch.setattr(jobs, "ask", lambda *_: pytest.fail("It asked a provider that is down."))
+    down = caller.limited_to(replace(caller.mailbox(None), state="unreachable"))
+    thread = await reading.read_thread(down, hit["thread"])
+    assert [warning.code for warning in thread.messages[0].warnings] == ["no_text"]
