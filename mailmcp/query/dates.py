@@ -10,6 +10,8 @@ MAX_LENGTH = 100
 # Not from the calendar module, whose names follow the locale.
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
+_HOUR_WORDS = "one two three four five six seven eight nine ten eleven twelve"
+_HOURS = {word: str(hour) for hour, word in enumerate(_HOUR_WORDS.split(), 1)}
 _NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 
 _DAY = 86_400
@@ -32,6 +34,7 @@ _CLOCK = re.compile(
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)? ?(?:(?P<half>[ap])\.?m\.?)?"
     r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?=$|,? )"
 )
+_ZONE_NAME = re.compile(r" (?!last)(?:[a-z]{1,3}[eds]t|[a-z]+/[a-z_/]+)\b")
 
 
 def duration(text: str, *, m_is_month: bool = False) -> timedelta:
@@ -95,16 +98,18 @@ def _shift(typed: str, future: bool) -> timedelta | None:
 
 
 def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
-    spelled = re.sub(r"\bnoon\b", "12:00", typed)
+    spelled = _in_figures(typed)
     clock = _CLOCK.search(spelled)
     if not clock:
-        if hour := re.search(r"\bat (\d\d?)$", typed):
+        if hour := re.search(r"\bat (\d\d?)(?: o.?clock)?$", spelled):
             raise Invalid(f"{typed!r} could be morning or evening. Write {hour[1]}:00 or add am or pm.")
         day = _day(typed, now.date(), future)
         if future:
             raise Invalid(f"{typed!r} has no time of day. Add one, as in '{day} 09:00'.")
         return datetime.combine(day, time(), now.tzinfo)
 
+    if zone := _ZONE_NAME.match(spelled, clock.end()):
+        raise Invalid(f"The zone {zone[0].strip()!r} is not read. Give its offset, as in 09:00+01:00.")
     rest = f"{spelled[: clock.start()]} {spelled[clock.end() :]}".strip(" ,").removeprefix("at").strip()
     at, offset = _time(clock), _offset(clock)
     local = now.astimezone(offset) if offset else now
@@ -123,6 +128,13 @@ def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
             f"Add an offset, as in {result.isoformat(timespec='minutes')}."
         )
     return result
+
+
+def _in_figures(typed: str) -> str:
+    """`noon`, `nine am` and `9.30am`, as `_CLOCK` reads them."""
+    typed = re.sub(r"\bnoon\b", "12:00", typed)
+    typed = re.sub(r"[a-z]+(?= [ap]\.?m\b| o.?clock$|$)", lambda word: _HOURS.get(word[0], word[0]), typed)
+    return re.sub(r"(?<![\d.:])(\d\d?)\.(\d\d)(?= ?[ap]\.?m\b)", r"\1:\2", typed)
 
 
 def _time(clock: re.Match[str]) -> time:

@@ -142,8 +142,9 @@ class _Parser:
 
     def condition(self, operator: str, start: int) -> Node:
         quoted = self.take(_SINGLE_QUOTED)
+        closed = quoted or self.text[self.at] in _QUOTES
         value = quoted[1] if quoted else self.value()
-        if operator in (*operators.DATES, *operators.AGES, *operators.SIZES):
+        if not closed and operator in (*operators.DATES, *operators.AGES, *operators.SIZES):
             # `after:5 March 2026` and `larger:5 MB` go on past the space.
             whole_day = operator in operators.DATES and re.search(r"\d{4}|day$", value.lower())
             following = (_TIME if whole_day else _MORE_WORDS).match(self.text, self.at)

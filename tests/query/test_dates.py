@@ -57,7 +57,7 @@ def test_a_relative_time_looks_back_or_ahead_as_asked(typed, back, ahead):
         ("2026-03-29 03:30", "twice or never"),
         ("2026-10-25 03:30", "twice or never"),
         ("Monday 2026-03-17 09:00", "is a Tuesday"),
-        ("2026-03-17 09:00 EST", "not a date"),
+        ("2026-03-17 09:00 EST", "Give its offset"),
         ("2026-03-17", "no time of day"),
         ("soon", "not a date"),
         ("9" * 5000, "at most 100 characters"),
@@ -90,3 +90,18 @@ PIECES = "0 1 12 31 99 2026 0001 9999 - / : . + t z am pm at in ago next mon feb
 def test_any_text_gives_a_moment_with_a_zone_or_invalid(typed, future):
     with suppress(Invalid):
         assert moment(typed, KYIV, NOW, future=future).utcoffset() is not None
+
+
+def test_a_time_of_day_is_read_as_it_is_said_or_its_doubt_is_named():
+    def ahead(typed):
+        return moment(typed, KYIV, NOW, future=True)
+
+    assert ahead("Monday at nine am") == ahead("monday 9:00")
+    assert ahead("Mon 9.30pm") == ahead("monday 21:30")
+    assert ahead("9am last friday") == ahead("last friday 9:00")
+    for typed in ("Monday at nine", "monday at 9 o'clock"):
+        with pytest.raises(Invalid, match="could be morning or evening"):
+            ahead(typed)
+    for typed in ("tomorrow 09:00 CET", "monday 9am PDT", "2027-01-04 09:00 Europe/Kyiv"):
+        with pytest.raises(Invalid, match="Give its offset"):
+            ahead(typed)

@@ -56,6 +56,8 @@ def test_a_query_means_what_it_means_in_gmail(query, tree):
         ("after:5 March 2026 plan", "after:2026-03-05 plan"),
         ("after:2026-03-05 10:30 plan", "after:2026-03-05T10:30 plan"),
         ("(before:5 March 2026 at 9pm) is:read", "before:2026-03-05T21:00 is:read"),
+        ('after:"5 March" 2025', "after:2026-03-05 AND 2025"),
+        ("after:'2026-03-05' 9am", "after:2026-03-05 AND 9am"),
         ("after:yesterday 2026", "after:2026-03-10 2026"),
         ("newer_than:2 weeks larger:5 MB plan", "newer_than:14d larger:5m plan"),
         ("Re: budget", "re budget"),
