@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import tempfile
 from functools import cached_property
@@ -69,12 +70,15 @@ class Settings(BaseSettings):
         if (
             parts.scheme not in ("http", "https")
             or not parts.hostname
+            or re.search(r"""[\s"'@\\<>,]""", parts.netloc)
             or parts.path.strip("/") not in ("", "mcp")
         ):
             raise ValueError("must be a scheme and a host with no path, such as https://mail.example.com")
         default_port = 443 if parts.scheme == "https" else 80
         host = parts.netloc.removesuffix(f":{default_port}") if parts.port else parts.netloc
-        return f"{parts.scheme}://{host}"
+        # The Host header and the challenge carry a name in another script as xn--.
+        name, colon, port = host.partition(":")
+        return f"{parts.scheme}://{name.encode('idna').decode()}{colon}{port}"
 
     @field_validator("oauth_issuer")
     @classmethod
@@ -94,8 +98,20 @@ class Settings(BaseSettings):
 
     def keys(self) -> list[str]:
         """The current key, then older ones. Read at each use, so a rotation needs no restart."""
-        own = [self.secret_key] if self.secret_key else self.key_file.read_text().split()
+        own = [self.secret_key] if self.secret_key else self._keys_on_file()
         return own + split_list(self.old_secret_keys)
+
+    def _keys_on_file(self) -> list[str]:
+        remedy = "Put your copy of it back, or give the key in MAILMCP_SECRET_KEY."
+        try:
+            keys = self.key_file.read_text("utf-8").split()
+        except OSError as error:
+            raise Invalid(f"Cannot read {self.key_file}: {error.strerror}. {remedy}") from None
+        except UnicodeDecodeError:
+            keys = []
+        if not keys or len(keys[0]) < SHORTEST_KEY:
+            raise Invalid(f"{self.key_file} does not start with a key. {remedy}")
+        return keys
 
     def prepare_home(self) -> None:
         """Make the data folder and the key, unless the environment supplies all they would hold."""

@@ -73,3 +73,26 @@ def test_a_time_zone_is_read_in_any_case_and_a_wrong_one_is_named(environment, m
     monkeypatch.setenv("MAILMCP_TIMEZONE", "Mars/Olympus")
     with pytest.raises(Invalid, match="MAILMCP_TIMEZONE: 'Mars/Olympus' is not an IANA time zone"):
         load_settings()
+
+
+@pytest.mark.parametrize("content", [b"", b"\n", b"short\n", b"\xff\xfe" + b"a\0" * 32])
+def test_a_key_file_without_a_key_is_named_and_left_alone(environment, content):
+    settings = Settings()
+    settings.prepare_home()
+    settings.key_file.write_bytes(content)
+    with pytest.raises(Invalid, match=r"secret\.key .*MAILMCP_SECRET_KEY"):
+        settings.keys()
+    assert settings.key_file.read_bytes() == content
+
+
+def test_a_key_file_that_cannot_be_read_is_named(cli, tmp_path):
+    (tmp_path / "home" / "secret.key").mkdir(parents=True)
+    assert "Cannot read" in cli("token", "list", status=1).stderr
+
+
+def test_a_public_url_names_its_host_as_clients_send_it(environment):
+    assert Settings(public_url="https://Пошта.example").public_url == "https://xn--80a1acn3a.example"
+    assert Settings(public_url="http://[::1]:8080/mcp").public_url == "http://[::1]:8080"
+    for typed in ('"https://mail.example.com"', "https://me:pw@mail.example.com", "mail example.com"):
+        with pytest.raises(ValueError, match="must be a scheme and a host"):
+            Settings(public_url=typed)
