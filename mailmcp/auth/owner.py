@@ -1,6 +1,7 @@
 """The owner's password, and the sessions that it opens. No agent's token is worth anything here."""
 
 import asyncio
+import re
 import secrets
 import time
 import unicodedata
@@ -44,6 +45,8 @@ async def set_password(db: Database, password: str) -> None:
         raise Invalid(
             f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD:,} characters. A few words will do."
         )
+    if re.search("[\x00-\x1f\x7f\ud800-\udfff]", password.strip()):
+        raise Invalid("A password is one line of UTF-8 text, with no control codes. Give another.")
     hashed = await asyncio.to_thread(_hasher.hash, _as_typed(password))
 
     def store(tx: Tx) -> None:

@@ -67,10 +67,11 @@ def _codex(url: str, token: bool) -> str:
 
 def _desktop_over_stdio(settings: Settings) -> str:
     # The app starts the server without the shell's PATH or variables.
+    plain = {"home": str(settings.home), "timezone": settings.timezone, "public_url": settings.public_url}
     server = {
         "command": sys.executable,
         "args": ["-m", "mailmcp", "stdio"],
-        "env": {"MAILMCP_HOME": str(settings.home)},
+        "env": {f"MAILMCP_{name.upper()}": value for name, value in plain.items() if value},
     }
     config = _json({"mcpServers": {"mail": server}})
     text = f"Open Settings > Developer > Edit Config, add this, and restart the app:\n\n{config}"

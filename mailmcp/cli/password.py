@@ -21,7 +21,8 @@ def command(
     """Set the password of the owner's pages. Every browser is signed out; agents stay connected."""
     # Asked before the event loop starts, which would keep Ctrl-C from a blocked prompt.
     if from_stdin or not can_ask():
-        password = sys.stdin.readline(owner.LONGEST_PASSWORD + 2).rstrip("\r\n")
+        line = sys.stdin.buffer.readline(4 * owner.LONGEST_PASSWORD + 4)
+        password = line.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
         if not password:
             raise Invalid("No password came on standard input. Pipe one in, or run this in a terminal.")
     else:

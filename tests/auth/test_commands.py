@@ -1,4 +1,7 @@
+import asyncio
 import json
+import subprocess
+import sys
 import time
 import tomllib
 
@@ -10,6 +13,7 @@ from mailmcp.errors import Invalid
 from mailmcp.store import audit, mailboxes
 from mailmcp.store.audit import Entry
 from mailmcp.store.config import MailboxConfig
+from tests.conftest import ROOT
 from tests.terminal import Terminal
 
 URL = "https://mail.example.com/mcp"
@@ -96,4 +100,14 @@ def test_a_hosted_agent_needs_a_public_address_and_a_password(cli, environment):
     printed = cli("connect", "claude.ai", MAILMCP_PUBLIC_URL="mail.example.com").stdout
     assert URL in printed and "mailmcp password" in printed
     local = json.loads(cli("connect", "claude", "desktop").stdout.split("\n\n")[1])["mcpServers"]["mail"]
-    assert (local["args"][-1], local["env"]) == ("stdio", {"MAILMCP_HOME": environment["MAILMCP_HOME"]})
+    assert (local["args"][-1], local["env"]) == ("stdio", environment)
+
+
+@pytest.mark.parametrize(
+    "piped", [b"\x1b[32ma long password\x1b[0m\n", "un très long mot\n".encode("latin-1")]
+)
+async def test_a_piped_password_that_no_browser_could_send_is_refused(db, piped):
+    command = [sys.executable, "-m", "mailmcp", "password"]
+    done = await asyncio.to_thread(subprocess.run, command, input=piped, capture_output=True, cwd=ROOT)
+    assert done.stderr.startswith(b"A password is one line of UTF-8 text")
+    assert not await owner.has_password(db)

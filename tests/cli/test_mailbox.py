@@ -272,3 +272,7 @@ async def test_a_revoked_sign_in_keeps_the_mirror_and_one_command_mends_it(
         await asyncio.to_thread(cli, "mailbox", "set", account.address, "--sign-in")
         await agent.find("After")
         await eventually(lambda: in_state("ready"))
+
+
+def test_a_password_may_come_from_a_file_saved_on_windows(add, account):
+    assert "Connected" in add(stdin=f"\ufeff{account.password}\r\n").stdout

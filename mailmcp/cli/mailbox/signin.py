@@ -106,7 +106,7 @@ def _password(question: str, from_stdin: bool) -> str:
         password = prompt(question, getpass.getpass)
     elif from_stdin:
         line = sys.stdin.buffer.readline(4 * LONGEST_PASSWORD)
-        if not (password := line.decode(errors="surrogateescape").rstrip("\r\n")):
+        if not (password := line.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")):
             raise Invalid("Standard input has no password. Pipe in one line for each --...-stdin flag.")
     else:
         return ""
