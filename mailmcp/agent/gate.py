@@ -22,6 +22,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, Unavailable
 from mailmcp.mail.caller import Caller
+from mailmcp.store.audit import VISITOR
 from mailmcp.store.grants import SCOPES
 from mailmcp.store.installation import Installation
 
@@ -106,6 +107,7 @@ class Gate:
                     call.caller = await Caller.of(self._site, await tokens.verify(self._site, token.strip()))
                 except tokens.BadToken as error:
                     no_entry = self._challenge(401, str(error), "invalid_token")
+                    self._audit.record(VISITOR, "use_token", outcome="refused")
                 else:
                     self._rates.check_token(call.caller.grant)
                     return None

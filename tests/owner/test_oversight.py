@@ -39,3 +39,12 @@ async def test_a_token_past_its_rate_gets_429_and_others_do_not(world, monkeypat
     answers = [await world.post("prompts/list", token=token) for token in [busy] * 31 + [other]]
     assert [answer.status_code for answer in answers] == [200] * 30 + [429, 200]
     assert answers[30].headers["retry-after"]
+
+
+async def test_a_call_with_a_revoked_token_is_logged(world):
+    token = await world.token()
+    await world.db.write(grants.revoke, (await world.db.read(grants.agents))[0].grant.id)
+    answer = await world.post("tools/call", {"name": "list_mailboxes"}, token)
+    assert answer.status_code == 401
+    (entry,) = await eventually(lambda: world.db.read(audit.newest, 9, audit.Filter(failed=True)))
+    assert entry[1:6] == (audit.VISITOR, "use_token", "", "", "refused")
