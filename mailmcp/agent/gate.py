@@ -70,7 +70,10 @@ class Gate:
             await send(message)
 
         try:
-            await self._pass(Request(scope, receive), call, noting_status)
+            try:
+                await self._pass(Request(scope, receive), call, noting_status)
+            except Refused as over_rate:
+                raise Denied(429, str(over_rate), headers={"Retry-After": "60"}) from None
         except Denied as denied:
             error = {"jsonrpc": "2.0", "id": call.id, "error": {"code": denied.code, "message": str(denied)}}
             await JSONResponse(error, denied.status, denied.headers)(scope, receive, noting_status)
@@ -112,8 +115,6 @@ class Gate:
                     self._rates.check_token(call.caller.grant)
                     return None
             self._rates.check_address(request.client.host if request.client else "")
-        except Refused as error:
-            raise Denied(429, str(error), headers={"Retry-After": "60"}) from None
         except Unavailable as error:
             return Denied(503, str(error), headers={"Retry-After": "1"})
         return no_entry
@@ -153,6 +154,9 @@ class Gate:
             raise Denied(400, f"A batch holds 1 to {LARGEST_BATCH} messages.", INVALID_REQUEST)
         for message in batch:
             self._admit(request, call, message, None)
+        assert call.caller
+        for _ in batch[1:]:
+            self._rates.check_token(call.caller.grant)
         replies: list[bytes] = []
 
         async def keep(message: Message) -> None:

@@ -48,3 +48,14 @@ async def test_a_call_with_a_revoked_token_is_logged(world):
     assert answer.status_code == 401
     (entry,) = await eventually(lambda: world.db.read(audit.newest, 9, audit.Filter(failed=True)))
     assert entry[1:6] == (audit.VISITOR, "use_token", "", "", "refused")
+
+
+async def test_each_call_of_a_batch_counts_towards_the_rate(world, monkeypatch):
+    monkeypatch.setattr(limits, "window_end", lambda now, seconds: 2**33)
+    headers = {
+        "Authorization": f"Bearer {await world.token()}",
+        "Accept": "application/json, text/event-stream",
+    }
+    batch = [{"jsonrpc": "2.0", "id": n, "method": "prompts/list"} for n in range(20)]
+    answers = [await world.http.post("/mcp", json=batch, headers=headers) for _ in range(2)]
+    assert [answer.status_code for answer in answers] == [200, 429]
