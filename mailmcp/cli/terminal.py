@@ -2,8 +2,9 @@
 
 import json
 import re
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated
 
 import typer
@@ -44,3 +45,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def can_ask() -> bool:
     """Without a terminal nothing prompts."""
     return sys.stdin is not None and sys.stdin.isatty()
+
+
+def prompt(question: str, read: Callable[[str], str] = input) -> str:
+    # Under asyncio, Ctrl-C only asks the task to stop, and a blocked read would not notice.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return read(question)
+    except EOFError:
+        raise typer.Abort from None
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def confirm(question: str) -> None:
+    if prompt(f"{question} [y/N] ").strip().lower() not in ("y", "yes"):
+        raise typer.Abort

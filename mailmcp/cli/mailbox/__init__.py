@@ -8,7 +8,7 @@ from mailmcp.cli.mailbox import choices, report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
 from mailmcp.cli.site import find_mailbox, with_site
-from mailmcp.cli.terminal import AsJson, can_ask, print_json, say
+from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mime.values import Address
 from mailmcp.remote import presets
@@ -149,7 +149,7 @@ async def remove(
     """Erase all that is stored here for a mailbox. Its mail at the provider is not touched."""
     mailbox = await find_mailbox(site, which)
     if can_ask() and not yes:
-        signin.confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
+        confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
     await removal.erase(site.db, mailbox.id)
     say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
@@ -184,7 +184,7 @@ def _agree_to_servers(config: MailboxConfig) -> None:
     doubt = "DNS names servers outside the address's domain, and DNS can be forged."
     if not can_ask():
         raise Invalid(f"{doubt} If they are right, add --imap {config.imap} --smtp {config.smtp or 'none'}.")
-    signin.confirm(f"{doubt} Are these your provider's?")
+    confirm(f"{doubt} Are these your provider's?")
 
 
 def _check_name(config: MailboxConfig, others: list[Mailbox]) -> None:

@@ -3,17 +3,13 @@
 import asyncio
 import getpass
 import re
-import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import typer
-
 from mailmcp.cli.mailbox import choices
 from mailmcp.cli.mailbox.options import Options
-from mailmcp.cli.terminal import can_ask, say, warn
+from mailmcp.cli.terminal import can_ask, prompt, say, warn
 from mailmcp.errors import Invalid, MailError, SignInRefused
 from mailmcp.remote import imap, oauth, presets, smtp
 from mailmcp.store.config import Credentials, MailboxConfig, OAuthClient
@@ -27,22 +23,6 @@ REGISTER = {
 }
 
 Secrets = dict[str, Any]  # the fields of `Credentials` that change
-
-
-def prompt(question: str, read: Callable[[str], str] = input) -> str:
-    # Under asyncio, Ctrl-C only asks the task to stop, and a blocked read would not notice.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return read(question)
-    except EOFError:
-        raise typer.Abort from None
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-def confirm(question: str) -> None:
-    if prompt(f"{question} [y/N] ").strip().lower() not in ("y", "yes"):
-        raise typer.Abort
 
 
 def with_client_id(config: MailboxConfig) -> MailboxConfig:
