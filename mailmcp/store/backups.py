@@ -12,7 +12,10 @@ from mailmcp.errors import Invalid, StorageUnavailable
 from mailmcp.store import drafts
 from mailmcp.store.database import Database
 from mailmcp.store.sql import Tx, upsert
-from mailmcp.store.tables.core import in_service, leases, replicas
+from mailmcp.store.tables.core import changes, in_service, leases, mailboxes, replicas
+
+# More changes than a mailbox can have had since any backup.
+CHANGES_SKIPPED = 2**32
 
 
 async def copy(db: Database, to: Path) -> None:
@@ -34,6 +37,9 @@ def _enter_service(tx: Tx) -> None:
         drafts.hold_unsent(tx)
         tx.execute(delete(replicas))
         tx.execute(update(leases).values(holder="", epoch=leases.c.epoch + 1, expires=0))
+        # Agents hold cursors from after the backup. Were those numbers used again, they would miss changes.
+        tx.execute(delete(changes))
+        tx.execute(update(mailboxes).values(last_change=mailboxes.c.last_change + CHANGES_SKIPPED))
 
 
 def _copy_sqlite(source: str, to: Path) -> None:

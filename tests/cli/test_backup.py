@@ -14,7 +14,7 @@ from mailmcp.store.database import open_database
 from mailmcp.store.installation import open_installation
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
-from tests.world import World
+from tests.world import ToolError, World
 
 
 @pytest.fixture
@@ -75,12 +75,15 @@ async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_
         smtp.release()
         await sending
         await agent.settled(draft["draft"], "sent")
+        cursor = (await agent.wait_for_changes(mailbox=mailbox.handle))["cursor"]
     assert [(file.name, file.stat().st_mode & 0o777) for file in shelf.iterdir()] == [("copy", 0o600)]
 
     settings = restore(shelf / "copy")
     async with open_installation(settings) as restored, World(restored, account, smtp).running() as world:
         agent = await world.agent(token=agent.token)
         assert (await agent.find("noon"))["message"] == hit["message"]
+        with pytest.raises(ToolError, match="without a cursor"):
+            await agent.wait_for_changes(mailbox=mailbox.handle, cursor=cursor, seconds=0)
         account.append(letter("Since"))
         await agent.find("since")
         held = await outbox.show(restored, draft["draft"])
