@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -244,3 +245,27 @@ async def test_postgres_restarts_and_all_recovers_with_clear_503s_meanwhile(
     await agent.reaches(caddy, draft, "sent")
     assert len(smtp.received) == 1
     assert [replica.process.pid for replica in cluster.replicas] == pids
+
+
+async def test_calls_caught_by_a_postgres_restart_succeed_or_name_the_database(
+    cluster, own_postgres, agent, mailbox
+):
+    outcomes = Counter()
+
+    async def call(replica, tool, **arguments):
+        response = await agent.post(replica, tool, **arguments)
+        succeeded = "structuredContent" in response.text
+        assert succeeded or "database is unavailable" in response.text, response.text
+        outcomes[succeeded] += 1
+
+    message = (await agent.search(cluster.replicas[0], ""))[0]["message"]
+    reads = [partial(call, replica, "search_messages", query="note") for replica in cluster.replicas]
+    write = partial(call, cluster.replicas[0], "flag_messages", messages=[message], read=True)
+    async with steady(*reads, write):
+        for mode in ("fast", "immediate"):
+            await asyncio.to_thread(own_postgres.stop, mode)
+            await asyncio.to_thread(own_postgres.start)
+            enough = outcomes[True] + 20
+            await eventually(lambda enough=enough: outcomes[True] > enough)
+    assert outcomes[False]
+    assert all(replica.running for replica in cluster.replicas)
