@@ -98,7 +98,7 @@ class Feed:
         with db.signals.watch("changes") as wakeup:
             while True:
                 with contextlib.suppress(StorageUnavailable):
-                    for mailbox_id, last in (await db.read(changes.latest)).items():
+                    for mailbox_id, last in (await db.look_up(changes.latest)).items():
                         await self._catch_up(mailbox_id, last)
                 await wakeup.sleep(POLL_SECONDS)
 

@@ -95,7 +95,7 @@ async def verify(site: Installation, token: str) -> Grant:
     if site.settings.oauth_issuer and len(token) <= LONGEST_TOKEN and outside.signed(token):
         return await outside.verify(site, token, site.settings.oauth_audience or resource(site))
     claims = own_claims(site, token)
-    grant = await site.db.read(grants.live, claims["sub"])
+    grant = await site.db.look_up(grants.live, claims["sub"])
     if grant is None:
         raise BadToken(
             "The token was revoked, or has expired. Sign in again, or ask the owner for a new one."

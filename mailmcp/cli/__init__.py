@@ -1,5 +1,6 @@
 """The `mailmcp` command. Only the module of the command that is asked for gets imported."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -53,12 +54,16 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    # What imports make lasts as long as the process, so looking for garbage in it only costs time.
+    gc.disable()
     for name, summary in COMMANDS.items():
         command = import_module(f"mailmcp.cli.{name}").command if name == asked else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:
             app.command(name, help=command.__doc__ or summary)(command)
+    gc.freeze()
+    gc.enable()
     try:
         app(prog_name="mailmcp")
     except MailError as error:

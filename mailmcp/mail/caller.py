@@ -24,7 +24,7 @@ class Caller:
 
     @classmethod
     async def of(cls, site: Installation, grant: Grant) -> "Caller":
-        return cls(site, grant, await site.db.read(views.of, grant))
+        return cls(site, grant, await site.db.look_up(views.of, grant))
 
     @property
     def db(self) -> Database:
@@ -58,7 +58,7 @@ class Caller:
         return self.view.only(self.mailbox(mailbox)) if mailbox else self.view
 
     async def folder(self, mailbox: Mailbox, typed: str) -> Folder:
-        every = await self.db.read(folders.of, [mailbox.id])
+        every = await self.db.look_up(folders.of, [mailbox.id])
         found = [folder for folder in folders.named(every, typed) if self.view.sees_folder(folder.id)]
         if not found:
             raise NotFound(

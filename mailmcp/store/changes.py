@@ -15,6 +15,7 @@ from mailmcp.store.tables.core import changes, mailboxes
 Kind = Literal["arrived", "flagged", "moved", "removed", "draft", "bounced", "mailbox"]
 KEPT_SECONDS = 30 * 86400
 
+_LATEST = select(mailboxes.c.id, mailboxes.c.last_change)
 _ADVANCE = (
     update(mailboxes)
     .where(mailboxes.c.id == bindparam("mailbox"))
@@ -56,7 +57,7 @@ def after(tx: Tx, mailbox_id: int, number: int, limit: int) -> list[Change]:
 
 def latest(tx: Tx) -> dict[int, int]:
     """The last number of every mailbox."""
-    return {row.id: row.last_change for row in tx.execute(select(mailboxes.c.id, mailboxes.c.last_change))}
+    return {row.id: row.last_change for row in tx.execute(_LATEST)}
 
 
 def prune(tx: Tx) -> None:

@@ -5,10 +5,11 @@ import contextlib
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import URL, create_engine, event, exc, func, make_url, select
-from sqlalchemy.ext.asyncio import create_async_engine
+import aiosqlite
+from sqlalchemy import URL, Engine, create_engine, event, exc, func, make_url, select
 
 from mailmcp.errors import Invalid, StorageUnavailable
 from mailmcp.settings import Settings
@@ -37,6 +38,13 @@ class Database:
         with _explained():
             return await self._read(lambda tx: function(tx, *args, **kwargs))
 
+    async def look_up(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """A read of a few rows by their keys, however much mail there is. It may run on the event loop."""
+        with _explained():
+            return await self._look_up(lambda tx: function(tx, *args, **kwargs))
+
     async def write(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """All or nothing. After a deadlock the function runs again, so it has no effects but SQL."""
         with _explained():
@@ -63,6 +71,9 @@ class Database:
     async def _read(self, step: Callable[[Tx], T]) -> T:
         raise NotImplementedError
 
+    async def _look_up(self, step: Callable[[Tx], T]) -> T:
+        return await self._read(step)
+
     async def _write(self, step: Callable[[Tx], T], topics: set[str], durable: bool) -> T:
         raise NotImplementedError
 
@@ -86,7 +97,10 @@ class Database:
 
 
 class SQLite(Database):
-    """Writes queue for one aiosqlite connection. A read runs whole in a thread, in one hop."""
+    """A store function runs whole in one thread, since changing threads costs more than a statement does.
+
+    Writes queue for the thread of one aiosqlite connection, and reads share a pool.
+    """
 
     def __init__(self, url: URL) -> None:
         super().__init__(url)
@@ -96,15 +110,17 @@ class SQLite(Database):
             "hide_parameters": True,
             "max_overflow": 0,
         }
-        self._writer = create_async_engine(url.set(drivername="sqlite+aiosqlite"), pool_size=1, **options)
-        self._reader = create_engine(url, pool_size=READERS, pool_reset_on_return=None, **options)
+        self._writer = create_engine(url, pool_size=1, **options)
+        event.listen(self._writer, "connect", _configure_writer)
+        self._queue: aiosqlite.Connection | None = None
+        self._opening = asyncio.Lock()
+        # One for each thread, and one for the event loop.
+        self._reader = create_engine(url, pool_size=READERS + 1, pool_reset_on_return=None, **options)
         self._threads = ThreadPoolExecutor(READERS, "sqlite")
-        event.listen(self._writer.sync_engine, "connect", _configure_writer)
 
     async def maintain(self, function: Callable[[Tx], T]) -> T:
         with _explained():
-            async with self._writer.connect() as connection:
-                return await connection.run_sync(function)
+            return await self._on_writer(function)
 
     async def follow(self) -> None:
         await self.signals.follow_sqlite(str(self.url.database))
@@ -113,14 +129,16 @@ class SQLite(Database):
         await super().close()
         await asyncio.to_thread(self._threads.shutdown)
         self._reader.dispose()
-        await self._writer.dispose()
+        if self._queue:
+            await self._queue.close()
+            self._queue = None
+        self._writer.dispose()
 
     async def _read(self, step: Callable[[Tx], T]) -> T:
-        def run() -> T:
-            with self._reader.connect() as tx:
-                return step(tx)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _run, self._reader, step)
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+    async def _look_up(self, step: Callable[[Tx], T]) -> T:
+        return _run(self._reader, step)  # In WAL mode a read waits for no writer.
 
     async def _write(self, step: Callable[[Tx], T], topics: set[str], durable: bool) -> T:
         def run(tx: Tx) -> T:
@@ -134,20 +152,35 @@ class SQLite(Database):
             tx.commit()
             return result
 
-        async with self._writer.connect() as connection:
-            return await connection.run_sync(run)
+        return await self._on_writer(run)
+
+    async def _on_writer(self, step: Callable[[Tx], T]) -> T:
+        async with self._opening:
+            if self._queue is None:
+                self._queue = await aiosqlite.Connection(partial(_run, self._writer, _driver), 1)
+        # Its public methods each take one statement. pyproject.toml pins the versions that have this one.
+        result: T = await self._queue._execute(_run, self._writer, step)  # type: ignore[no-untyped-call]
+        return result
 
 
-def _configure_writer(connection: Any, _: object) -> None:
-    cursor = connection.cursor()
+def _run(engine: Engine, step: Callable[[Tx], T]) -> T:
+    with engine.connect() as tx:
+        return step(tx)
+
+
+def _driver(tx: Tx) -> Any:
+    return tx.connection.driver_connection
+
+
+def _configure_writer(connection: sqlite3.Connection, _: object) -> None:
     for pragma in ("foreign_keys = ON", "secure_delete = ON", "journal_size_limit = 16777216"):
-        cursor.execute(f"PRAGMA {pragma}")
-    cursor.close()
+        connection.execute(f"PRAGMA {pragma}").close()
 
 
 class PostgreSQL(Database):
     def __init__(self, url: URL) -> None:
         import asyncpg
+        from sqlalchemy.ext.asyncio import create_async_engine
 
         super().__init__(url)
         self._dsn = url.render_as_string(hide_password=False)

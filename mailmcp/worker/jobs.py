@@ -61,7 +61,7 @@ async def ask(
         began = time.monotonic()
         while (waited := time.monotonic() - began) < FINISH_SECONDS:
             await wakeup.sleep(POLL_SECONDS)
-            job = await db.read(jobs.get, job_id)
+            job = await db.look_up(jobs.get, job_id)
             if job is None:
                 raise NotFound("The mailbox was removed. Call list_mailboxes.")
             if job.state == "done":

@@ -43,7 +43,7 @@ class Shift:
 
     async def check(self) -> None:
         """Call just before each write to the provider."""
-        left = await self.db.read(leases.seconds_left, self.lease)
+        left = await self.db.look_up(leases.seconds_left, self.lease)
         if left is None:
             raise LeaseLost
         if left < leases.MARGIN_SECONDS:

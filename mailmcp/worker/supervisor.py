@@ -158,6 +158,6 @@ class Supervisor:
             while True:
                 await wakeup.sleep(JOB_POLL_SECONDS)
                 with contextlib.suppress(StorageUnavailable):
-                    for mailbox_id, lane in await self._site.db.read(jobs.due_lanes, set(self._workers)):
+                    for mailbox_id, lane in await self._site.db.look_up(jobs.due_lanes, set(self._workers)):
                         if worker := self._workers.get(mailbox_id):
                             worker.shift.due[lane].set()
