@@ -29,6 +29,7 @@ class Connection:
         self.gmail = "X-GM-EXT-1" in capabilities
         self.condstore = not capabilities.isdisjoint({"CONDSTORE", "QRESYNC"})
         self.selected: str | None = None  # the open folder
+        self._writable: Status | None = None  # its counters, if it was opened for writing
         self._wire = wire
         self._folders: dict[str, Folder] = {}
 
@@ -86,13 +87,22 @@ class Connection:
         return {name: found[name] for name in names if name in found}
 
     async def select(self, name: str, *, write: bool = False) -> Status:
-        """Opens a folder, read-only unless `write`, and gives its counters as of now."""
+        """Opens a folder, read-only unless `write`, and gives its counters as of now.
+
+        One that is open for writing stays so, and gives its first counters again. UIDs keep their meaning
+        for as long (RFC 3501 2.3.1.1), and a new SELECT can make the server read the whole folder.
+        """
+        if write and self._writable and self.selected == name:
+            await self._run("NOOP")  # to see what other sessions did meanwhile
+            return self._writable
         options = ["(CONDSTORE)"] if self.condstore else []
         self.selected = None
         lines = await self._run("SELECT" if write else "EXAMINE", self._name(name), *options)
         self.selected = name
         self._wire.news.clear()
-        return responses.selected(lines)
+        status = responses.selected(lines)
+        self._writable = status if write else None
+        return status
 
     async def create(self, typed: str) -> str:
         """Makes a folder unless it exists, and returns the server's name for it."""
