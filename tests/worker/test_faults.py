@@ -11,6 +11,7 @@ from mailmcp.store import index, mailboxes
 from mailmcp.store.config import Credentials
 from mailmcp.worker import jobs, mailbox
 from mailmcp.worker.mirror import chores, parsing, sync
+from mailmcp.worker.mirror.sources import MISSING, UNREADABLE, Source, unreadable
 from tests.servers.dovecot import Dovecot, letter
 from tests.waiting import eventually
 
@@ -125,7 +126,7 @@ async def test_message_without_text_is_named_and_asked_for_again(
     mirror = await mirror_of(account, faulty.server)
     await mirror.in_state("ready", "text of 1 message")
     stub = (await mirror.messages())["b"]
-    assert (stub.version, (await mirror.content("b")).warnings) == (0, [parsing.MISSING])
+    assert (stub.version, (await mirror.content("b")).warnings) == (0, [MISSING])
     assert (await mirror.content("a")).text == "text a"
 
     faulty.faults.clear()
@@ -180,13 +181,13 @@ async def test_message_that_cannot_be_stored_stops_no_other(mirror_of, account, 
     account.fill(letter(name) for name in ("a", "poison", "b"))
     mirror = await mirror_of(account)
     assert sorted(await mirror.messages()) == ["", "a", "b"]
-    assert (await mirror.content("")).warnings == [parsing.UNREADABLE]
+    assert (await mirror.content("")).warnings == [UNREADABLE]
     assert [record.levelno for record in caplog.records] == [logging.ERROR] and "poison" not in caplog.text
     caplog.clear()
 
 
 async def test_helper_process_reads_as_a_thread_does_and_outlives_a_kill(monkeypatch):
-    sources = [parsing.Source(letter(f"n{n}", "Привіт"), {}) for n in range(3)]
+    sources = [Source(letter(f"n{n}", "Привіт"), {}) for n in range(3)]
     in_a_thread = await parsing.digests(sources)
     monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
     assert await parsing.digests(sources) == in_a_thread
@@ -203,6 +204,6 @@ class Fatal:
 
 async def test_message_that_ends_the_helper_process_costs_only_itself(monkeypatch, caplog):
     monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
-    found = await parsing.digests([parsing.Source(b"", Fatal()), parsing.Source(letter("fine"), {})])
-    assert [found[0], found[1].content.subject] == [parsing.unreadable(), "fine"]
+    found = await parsing.digests([Source(b"", Fatal()), Source(letter("fine"), {})])
+    assert [found[0], found[1].content.subject] == [unreadable(), "fine"]
     caplog.clear()

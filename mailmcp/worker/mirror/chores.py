@@ -9,6 +9,7 @@ from mailmcp.store.mirror import digest, messages, upkeep
 from mailmcp.worker.mirror import parsing
 from mailmcp.worker.mirror.intake import BATCH, Intake
 from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.mirror.sources import Source
 
 ROUND_SECONDS = 3600.0
 # Gmail locks an account out at 2,500 MB a day. The rest is for new mail and the owner's other programs.
@@ -59,9 +60,7 @@ class Chores:
         found = await shift.db.read(upkeep.outdated, self.session.mailbox_id, self._version, below, BATCH)
         if same_text := [id for id, version in found.items() if version >= digest.READER_VERSION]:
             stored = await shift.db.read(upkeep.packed, same_text)
-            digests = await parsing.digests(
-                [parsing.Source(data, {}, packed=True) for data in stored.values()]
-            )
+            digests = await parsing.digests([Source(data, {}, packed=True) for data in stored.values()])
             await shift.write(messages.reindex, list(zip(stored, digests, strict=True)))
         with suppress(Rejected):  # The folder has just gone, as the next poll will see.
             await self.intake.reread(found.keys() - same_text)

@@ -18,6 +18,7 @@ from mailmcp.store.sql import Tx
 from mailmcp.worker.mirror import parsing
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.mirror.sources import MISSING, SHORTENED, Source, unreadable
 from mailmcp.worker.shift import LeaseLost
 
 log = logging.getLogger(__name__)
@@ -131,15 +132,15 @@ class Intake:
         name = identity(message) or f"{folder.id}/{folder.validity}/{message.uid}"
         return Entry(message.uid, name, marks, message.arrived, message.size or 0, message.thread)
 
-    def _source(self, download: Download) -> parsing.Source:
-        notice = parsing.MISSING if download.missing else parsing.SHORTENED if download.shortened else None
-        return parsing.Source(download.raw, download.omitted, self.session.config.authserv, notice)
+    def _source(self, download: Download) -> Source:
+        notice = MISSING if download.missing else SHORTENED if download.shortened else None
+        return Source(download.raw, download.omitted, self.session.config.authserv, notice)
 
     async def _store(
         self,
         folder: Folder,
         batch: Sequence[Entry],
-        sources: dict[str, parsing.Source],
+        sources: dict[str, Source],
         news: bool,
         floor: int | None,
         earlier: asyncio.Task[None] | None,
@@ -168,7 +169,7 @@ class Intake:
             except (LeaseLost, MailError):
                 raise
             except Exception:
-                await self._write(folder, [replace(entry, digest=parsing.unreadable())], news, None)
+                await self._write(folder, [replace(entry, digest=unreadable())], news, None)
 
     async def _write(self, folder: Folder, entries: list[Entry], news: bool, floor: int | None) -> None:
         session = self.session

@@ -8,43 +8,21 @@ import asyncio
 import logging
 import os
 import pickle
-import select
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
 
-from mailmcp.mime.message import read_message
-from mailmcp.mime.values import Content, Notice
-from mailmcp.store.contents import unpack
-from mailmcp.store.mirror.digest import Digest, digest
+from mailmcp.store.mirror.digest import Digest
+from mailmcp.worker.mirror.sources import Source, digest_of, serve, unreadable
 
 log = logging.getLogger(__name__)
 
 # Up to here a thread is done before the helper could have started.
 THREAD_MESSAGES = 50
 THREAD_BYTES = 512 * 1024
-IDLE_SECONDS = 20
-MESSAGE_SECONDS = 60
-
-MISSING = Notice(
-    "not_downloaded", "The mail server did not give this message's text. mailmcp will ask again."
-)
-SHORTENED = Notice("over_limit", "This message is very long, and only the start of its text is mirrored.")
-UNREADABLE = Notice("unreadable", "This message could not be read.")
-
-
-class Source(NamedTuple):
-    data: bytes
-    omitted: dict[str, int]
-    authserv: str = ""
-    notice: Notice | None = None
-    packed: bool = False  # `data` is a stored Content, to be tokenised again
 
 
 async def digests(sources: Sequence[Source]) -> list[Digest]:
@@ -54,25 +32,8 @@ async def digests(sources: Sequence[Source]) -> list[Digest]:
     return await asyncio.get_running_loop().run_in_executor(_helper.queue, _helper.digests, sources)
 
 
-def unreadable() -> Digest:
-    return digest(Content(warnings=[UNREADABLE]))
-
-
 def _digest_all(sources: Sequence[Source]) -> list[Digest]:
-    return [_digest(source) for source in sources]
-
-
-def _digest(source: Source) -> Digest:
-    try:
-        if source.packed:
-            return digest(unpack(source.data))
-        content = read_message(source.data, source.omitted, source.authserv)
-        if source.notice:
-            content = replace(content, warnings=[*content.warnings, source.notice])
-        return digest(content, complete=source.notice != MISSING)
-    except Exception as error:
-        log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
-        return unreadable()
+    return [digest_of(source) for source in sources]
 
 
 class _Helper:
@@ -112,7 +73,7 @@ class _Helper:
         # It reads strangers' mail, and needs none of our keys.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("MAILMCP_")}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {serve.__module__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -123,16 +84,3 @@ class _Helper:
 
 
 _helper = _Helper()
-
-
-def serve() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with suppress(EOFError, pickle.UnpicklingError):
-        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
-            found = []
-            for source in pickle.load(sys.stdin.buffer):
-                signal.alarm(MESSAGE_SECONDS)
-                found.append(_digest(source))
-            signal.alarm(0)
-            pickle.dump(found, sys.stdout.buffer)
-            sys.stdout.buffer.flush()

@@ -1,0 +1,64 @@
+"""Turns downloaded mail into digests. The helper process runs this, so it imports as little as it can."""
+
+import logging
+import pickle
+import select
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from mailmcp.mime.message import read_message
+from mailmcp.mime.values import Content, Notice
+from mailmcp.store.contents import unpack
+from mailmcp.store.mirror.digest import Digest, digest
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 20
+MESSAGE_SECONDS = 60
+
+MISSING = Notice(
+    "not_downloaded", "The mail server did not give this message's text. mailmcp will ask again."
+)
+SHORTENED = Notice("over_limit", "This message is very long, and only the start of its text is mirrored.")
+UNREADABLE = Notice("unreadable", "This message could not be read.")
+
+
+class Source(NamedTuple):
+    data: bytes
+    omitted: dict[str, int]
+    authserv: str = ""
+    notice: Notice | None = None
+    packed: bool = False  # `data` is a stored Content, to be tokenised again
+
+
+def unreadable() -> Digest:
+    return digest(Content(warnings=[UNREADABLE]))
+
+
+def digest_of(source: Source) -> Digest:
+    try:
+        if source.packed:
+            return digest(unpack(source.data))
+        content = read_message(source.data, source.omitted, source.authserv)
+        if source.notice:
+            content = replace(content, warnings=[*content.warnings, source.notice])
+        return digest(content, complete=source.notice != MISSING)
+    except Exception as error:
+        log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
+        return unreadable()
+
+
+def serve() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with suppress(EOFError, pickle.UnpicklingError):
+        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
+            found = []
+            for source in pickle.load(sys.stdin.buffer):
+                signal.alarm(MESSAGE_SECONDS)
+                found.append(digest_of(source))
+            signal.alarm(0)
+            pickle.dump(found, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
