@@ -1,14 +1,17 @@
 """Bearer tokens. A token only names its grant, which is read at each request, so revoking is immediate."""
 
 import dataclasses
+import functools
 import hashlib
 import json
+import math
 import secrets
 import time
 from collections.abc import Collection
 from typing import Any
 
 import jwt
+from jwt.types import Options
 
 from mailmcp.auth import outside
 from mailmcp.auth.errors import BadToken as BadToken
@@ -112,18 +115,21 @@ def own_claims(site: Installation, token: str) -> dict[str, Any]:
     if len(token) <= LONGEST_TOKEN and token.isascii():
         for key in site.vault.keys("tokens"):
             try:
-                return jwt.decode(
-                    token,
-                    key,
-                    [ALGORITHM],
-                    issuer=(_urn(site), site.settings.public_url),
-                    audience=(_urn(site), resource(site)),
-                    options={"require": ["sub"]},
+                claims = _decoded(
+                    token, key, (_urn(site), site.settings.public_url), (_urn(site), resource(site))
                 )
             except jwt.InvalidSignatureError:
                 continue
-            except jwt.ExpiredSignatureError:
-                raise BadToken("The token has expired. Refresh it, or ask the owner for a new one.") from None
             except jwt.InvalidTokenError:
                 break
+            if claims.get("exp", math.inf) <= time.time():
+                raise BadToken("The token has expired. Refresh it, or ask the owner for a new one.")
+            return claims
     raise BadToken("The token was not issued for this server. Sign in, or ask the owner for a new one.")
+
+
+@functools.lru_cache(256)
+def _decoded(token: str, key: bytes, issuers: tuple[str, ...], audiences: tuple[str, ...]) -> dict[str, Any]:
+    """Only what no passing of time can change is checked here, so a remembered answer is never stale."""
+    options: Options = {"require": ["sub"], "verify_exp": False}
+    return jwt.decode(token, key, [ALGORITHM], issuer=issuers, audience=audiences, options=options)
