@@ -89,7 +89,7 @@ async def find_message(caller: Caller, handle: str) -> Message:
 
 async def find_thread(caller: Caller, handle: str) -> tuple[str, int]:
     """Its handle after any merges, and its mailbox's id."""
-    found = await caller.db.look_up(messages.current_thread, caller.view, handle)
+    found = await caller.db.read(messages.current_thread, caller.view, handle)
     if found is None:
         raise NotFound("There is no such thread. Call search_messages, and pass a `thread` from its results.")
     return found

@@ -53,6 +53,11 @@ _EARLIER = (
     .order_by(edits.c.at.desc())
     .limit(1)
 )
+_PLACED = (
+    select(messages.c.handle, messages.c.id, messages.c.mailbox_id, placements.c.folder_id)
+    .join_from(messages, placements)
+    .where(messages.c.handle.in_(bindparam("handles", expanding=True)))
+)
 
 
 def begin(tx: Tx, grant_id: str, digest: str) -> Edit:
@@ -91,9 +96,8 @@ def trashed_today(tx: Tx, mailbox_id: int) -> int:
 
 def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
     """The id and the mailbox of each message that the view includes."""
-    query = select(messages.c.handle, messages.c.id, messages.c.mailbox_id)
-    rows = tx.execute(query.where(messages.c.handle.in_(message_handles), visible(view)))
-    return {row.handle: (row.id, row.mailbox_id) for row in rows}
+    rows = tx.execute(_PLACED, {"handles": list(message_handles)})
+    return {row.handle: (row.id, row.mailbox_id) for row in rows if view.sees(row.mailbox_id, row.folder_id)}
 
 
 def handles_of(tx: Tx, ids: Collection[int]) -> dict[int, str]:

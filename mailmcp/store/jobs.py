@@ -47,6 +47,7 @@ _CLAIM = (
     .values(state="running", attempts=jobs.c.attempts + 1)
     .returning(*_COLUMNS)
 )
+_ADD = insert(jobs).values(state="waiting", deadline=NOW + bindparam("within")).returning(jobs.c.id)
 _LANES = select(jobs.c.mailbox_id, jobs.c.lane).where(*_DUE).distinct()
 _GET = select(*_COLUMNS).where(_THIS)
 _UPDATE = update(jobs).where(_THIS)
@@ -62,11 +63,9 @@ def add(
     run_at: float = 0,
     start_within: float | None = None,
 ) -> int:
-    deadline = None if start_within is None else NOW + start_within
     values = {"mailbox_id": mailbox_id, "kind": kind, "args": args, "lane": lane, "run_at": run_at}
     signal(tx, "jobs")
-    query = insert(jobs).values(state="waiting", deadline=deadline, **values).returning(jobs.c.id)
-    return int(tx.execute(query).scalar_one())
+    return int(tx.execute(_ADD, {**values, "within": start_within}).scalar_one())
 
 
 def get(tx: Tx, job_id: int) -> Job | None:

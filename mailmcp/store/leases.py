@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from mailmcp.store.signals import signal
-from mailmcp.store.sql import NOW, Tx, upsert
+from mailmcp.store.sql import NOW, Tx
 from mailmcp.store.tables.core import leases, mailboxes, replicas
 
 SECONDS = 10
@@ -19,6 +19,12 @@ _LEFT = select(leases.c.expires - NOW).where(
 )
 # The lock makes a takeover wait for the transaction, but not a renewal.
 _FENCE = _LEFT.with_for_update(read=True, key_share=True)
+_MINE = leases.c.holder == bindparam("me")
+_EXTEND = update(leases).where(_MINE).values(expires=NOW + SECONDS)
+_HELD = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases).where(_MINE)
+_TOTAL = select(func.count()).select_from(leases)
+_REPORT = update(replicas).where(replicas.c.name == bindparam("me")).values(expires=NOW + SECONDS)
+_ALIVE = select(func.count()).where(replicas.c.expires > NOW)
 
 
 @dataclass(frozen=True)
@@ -35,29 +41,24 @@ class Holdings:
 
 def renew(tx: Tx, holder: str, *, take: bool, fingerprints: Sequence[str] = ()) -> Holdings:
     """Extend this replica's leases and, with `take`, pick up free ones until it has its share."""
-    until = NOW + SECONDS
-    if take:
-        report = {"expires": until, "fingerprints": " ".join(fingerprints)}
-        alive = upsert(tx, replicas).values(name=holder, **report)
-        tx.execute(alive.on_conflict_do_update(index_elements=["name"], set_=report))
-    else:
+    me = {"me": holder}
+    report = {"fingerprints": " ".join(fingerprints)}
+    if not take:
         tx.execute(delete(replicas).where(replicas.c.name == holder))
-    held = tx.execute(update(leases).where(leases.c.holder == holder).values(expires=until)).rowcount
-    count = select(func.count())
-    total = tx.execute(count.select_from(leases)).scalar_one()
-    share = math.ceil(total / max(replicas_alive(tx), 1))
+    elif not tx.execute(_REPORT, me | report).rowcount:
+        tx.execute(insert(replicas).values(name=holder, expires=NOW + SECONDS, **report))
+    held = tx.execute(_EXTEND, me).rowcount
+    share = math.ceil(tx.execute(_TOTAL).scalar_one() / max(replicas_alive(tx), 1))
     if take and held < share:
         free = select(leases.c.mailbox_id).where(leases.c.expires < NOW).limit(share - held)
         for mailbox_id in tx.scalars(free.with_for_update(skip_locked=True)).all():
             lease = update(leases).where(leases.c.mailbox_id == mailbox_id)
-            tx.execute(lease.values(holder=holder, epoch=leases.c.epoch + 1, expires=until))
-    mine = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases)
-    rows = tx.execute(mine.where(leases.c.holder == holder))
-    return Holdings({Lease(row.id, row.epoch): row.revision for row in rows}, share)
+            tx.execute(lease.values(holder=holder, epoch=leases.c.epoch + 1, expires=NOW + SECONDS))
+    return Holdings({Lease(id, epoch): revision for id, epoch, revision in tx.execute(_HELD, me)}, share)
 
 
 def replicas_alive(tx: Tx) -> int:
-    return tx.execute(select(func.count()).where(replicas.c.expires > NOW)).scalar_one()
+    return tx.execute(_ALIVE).scalar_one()
 
 
 def release(tx: Tx, lease: Lease) -> None:

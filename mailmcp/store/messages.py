@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BindParameter, Select, bindparam, exists, func, select
+from sqlalchemy import BindParameter, Row, Select, bindparam, func, select
 
 from mailmcp import handles
 from mailmcp.mime.values import Content
@@ -36,6 +36,14 @@ _MESSAGES = select(
 ).join_from(messages, contents)
 _BY_HANDLE = _MESSAGES.where(_m.handle == bindparam("handle"))
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
+_BY_IDS = _MESSAGES.where(_m.id.in_(_IDS)).order_by(_m.id.desc())
+_MERGED_INTO = select(merged_threads.c.thread).where(merged_threads.c.old == bindparam("old"))
+_MEMBERS = (
+    select(_m.id, _m.mailbox_id, placements.c.folder_id, folders.c.role)
+    .select_from(messages.join(placements).join(folders))
+    .where(_m.thread == bindparam("thread"))
+    .order_by(_m.id.desc())
+)
 _PLACES = (
     select(placements.c.message_id, folders.c.id, folders.c.name)
     .join_from(placements, folders)
@@ -63,9 +71,9 @@ def with_attachment(tx: Tx, view: View, handle: str) -> tuple[Message, str] | No
 def current_thread(tx: Tx, view: View, handle: str) -> tuple[str, int] | None:
     """The handle that a thread has after any merges, and its mailbox, if the view includes any of it."""
     handle = handles.tidy(handle)
-    handle = tx.scalar(select(merged_threads.c.thread).where(merged_threads.c.old == handle)) or handle
-    mailbox_id = tx.scalar(select(_m.mailbox_id).where(_m.thread == handle, visible(view)).limit(1))
-    return None if mailbox_id is None else (handle, mailbox_id)
+    handle = tx.scalar(_MERGED_INTO, {"old": handle}) or handle
+    members = _members(tx, view, handle)
+    return (handle, members[0].mailbox_id) if members else None
 
 
 def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
@@ -78,22 +86,26 @@ def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
 
 def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
     """Newest first. Unsent drafts are no part of a conversation, unless they are all there is."""
-    draft = exists(placements.c.message_id).where(
-        placements.c.message_id == _m.id, placements.c.folder_id == folders.c.id, folders.c.role == "drafts"
-    )
-    query = select(_m.id, draft).where(_m.thread == thread, visible(view)).order_by(_m.id.desc())
-    rows = tx.execute(query).all()
-    return [number for number, is_draft in rows if not is_draft] or [number for number, _ in rows]
+    members = _members(tx, view, thread)
+    ids = list(dict.fromkeys(member.id for member in members))
+    drafts = {member.id for member in members if member.role == "drafts"}
+    return [number for number in ids if number not in drafts] or ids
 
 
 def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
-    return _load(tx, view, _MESSAGES.where(_m.id.in_(ids)).order_by(_m.id.desc()))
+    return _load(tx, view, _BY_IDS, ids=ids)
 
 
 def counts(tx: Tx, view: View) -> dict[int, int]:
     """How many messages the view includes in each mailbox."""
     query = select(_m.mailbox_id, func.count()).where(visible(view)).group_by(_m.mailbox_id)
     return dict(tx.execute(query).all())
+
+
+def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:
+    return [
+        row for row in tx.execute(_MEMBERS, {"thread": thread}) if view.sees(row.mailbox_id, row.folder_id)
+    ]
 
 
 def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:

@@ -26,6 +26,10 @@ class View:
     def only(self, mailbox: Mailbox) -> "View":
         return View([mailbox], self.folder_ids)
 
+    def sees(self, mailbox_id: int, folder_id: int) -> bool:
+        """A placement. A message is visible exactly when one of its placements is."""
+        return mailbox_id in self.mailbox_ids and self.sees_folder(folder_id)
+
     def sees_folder(self, folder_id: int) -> bool:
         return self.folder_ids is None or folder_id in self.folder_ids
 
@@ -44,7 +48,10 @@ def visible_folders(tx: Tx, view: View) -> list[Folder]:
 
 
 def visible(view: View, table: Any = messages) -> ColumnElement[bool]:
-    """The condition on `messages`, or on an alias of it."""
+    """The condition on `messages`, or on an alias of it.
+
+    Given this, SQLite reads the whole mailbox sooner than use an index of handles or threads: use `sees`.
+    """
     condition = and_(table.c.mailbox_id.in_(view.mailbox_ids), table.c.hidden_since.is_(None))
     if view.folder_ids is None:
         return condition

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from mailmcp import handles
 from mailmcp.mime.values import Content
@@ -14,6 +14,13 @@ MAX_PARENTS = 20  # the nearest; the root counts as well
 
 # A message by its index in the batch, a key, or a thread's handle.
 Node = tuple[str, int | str]
+
+_STORED = (
+    select(thread_keys.c.key, func.coalesce(merged_threads.c.thread, thread_keys.c.thread))
+    .outerjoin(merged_threads, merged_threads.c.old == thread_keys.c.thread)
+    .where(thread_keys.c.mailbox_id == bindparam("mailbox"))
+    .where(thread_keys.c.key.in_(bindparam("keys", expanding=True)))
+)
 
 
 def keys(content: Content, provider_thread: str = "") -> set[int]:
@@ -50,13 +57,8 @@ def assign(tx: Tx, mailbox_id: int, batch: Sequence[tuple[set[int], str | None]]
 
 
 def _stored(tx: Tx, mailbox_id: int, wanted: set[int]) -> dict[int, str]:
-    query = (
-        select(thread_keys.c.key, func.coalesce(merged_threads.c.thread, thread_keys.c.thread))
-        .outerjoin(merged_threads, merged_threads.c.old == thread_keys.c.thread)
-        .where(thread_keys.c.mailbox_id == mailbox_id)
-    )
-    found = (tx.execute(query.where(thread_keys.c.key.in_(batch))) for batch in in_batches(wanted))
-    return {row[0]: row[1] for rows in found for row in rows}
+    found = (tx.execute(_STORED, {"mailbox": mailbox_id, "keys": batch}) for batch in in_batches(wanted))
+    return {key: thread for rows in found for key, thread in rows}
 
 
 def _merge(tx: Tx, mailbox_id: int, loser: str, winner: str) -> None:
