@@ -34,3 +34,8 @@ def html(source, **headers):
 
 def codes(content):
     return [notice.code for notice in content.warnings]
+
+
+def nested(depth):
+    levels = (f"Content-Type: multipart/mixed; boundary={level}x\n\n--{level}x\n" for level in range(depth))
+    return "".join(levels).encode() + part("End")

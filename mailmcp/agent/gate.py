@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import re
@@ -31,8 +32,14 @@ log = logging.getLogger("mailmcp.calls")
 # Room for 35 MB of attachments in base64.
 LARGEST_BODY = 48 * 2**20
 LARGEST_ANONYMOUS_BODY = 64 * 2**10
+# Parsed, a body full of "[]," would take twenty times its size, and stall the replica for seconds.
+MOST_TOKENS = 200_000
 LARGEST_BATCH = 50
 BATCHING_VERSION = "2025-03-26"
+LARGE_ANSWER = 2**20
+SLOW_READER_SECONDS = 30
+
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{,]', re.DOTALL)
 
 
 class Denied(Exception):
@@ -52,6 +59,8 @@ class Call:
         self.name = "-"
         self.status = 0
         self.outcome = ""
+        # What a handler keeps until its answer has left memory.
+        self.held = contextlib.AsyncExitStack()
 
 
 class Gate:
@@ -67,6 +76,10 @@ class Gate:
 
         async def noting_status(message: Message) -> None:
             call.status = message.get("status", call.status)
+            if len(message.get("body", b"")) > LARGE_ANSWER:
+                await _send_and_flush(send, message["body"])
+                await call.held.aclose()
+                message = {**message, "body": b""}
             await send(message)
 
         try:
@@ -80,6 +93,7 @@ class Gate:
         except ClientDisconnect:
             pass
         finally:
+            await call.held.aclose()
             who = json.dumps(call.caller.grant.name) if call.caller else "-"
             took = (time.perf_counter() - began) * 1000
             log.info("%s %s %d%s %.1fms", who, call.name, call.status, call.outcome, took)
@@ -89,6 +103,9 @@ class Gate:
             raise Denied(405, "This endpoint takes POST only.", headers={"Allow": "POST"})
         no_entry = await self._identify(request, call)
         body = await _read(request, no_entry)
+        if len(body) > MOST_TOKENS and any(itertools.islice(_TOKEN.finditer(body), MOST_TOKENS, None)):
+            text = f"A request holds at most {MOST_TOKENS:,} strings, brackets and commas. Split it."
+            raise Denied(400, text, PARSE_ERROR)
         try:
             decoded = from_json(body)
         except ValueError as error:
@@ -165,6 +182,9 @@ class Gate:
 
         for message in batch:
             await self._sdk(request.scope, _replaying(json.dumps(message).encode(), asyncio.Future), keep)
+            await call.held.aclose()
+            if sum(map(len, replies)) > LARGEST_BODY:
+                raise Denied(400, "The answers are too large for one batch. Send them one at a time.")
         body = b"[" + b",".join(replies) + b"]"
         response = Response(body, media_type="application/json") if replies else Response(status_code=202)
         await response(request.scope, request.receive, send)
@@ -197,6 +217,15 @@ async def _discard(stream: AsyncIterator[bytes]) -> None:
     with contextlib.suppress(TimeoutError):
         while size < 2 * LARGEST_BODY and (chunk := await asyncio.wait_for(anext(stream, b""), 1)):
             size += len(chunk)
+
+
+async def _send_and_flush(send: Send, body: bytes) -> None:
+    more = {"type": "http.response.body", "more_body": True}
+    await send(more | {"body": body})
+    # uvicorn buffers any amount, and waits for the client only before its next write.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(SLOW_READER_SECONDS):
+            await send(more)
 
 
 def _replaying(body: bytes, afterwards: Receive) -> Receive:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -73,11 +74,13 @@ async def listing(caller: Caller) -> dict[tuple[int, int], types.Resource]:
     return dict(sorted(listed.items()))
 
 
-async def read(caller: Caller, uri: str) -> types.TextResourceContents | types.BlobResourceContents:
+async def read(
+    caller: Caller, uri: str, held: AsyncExitStack
+) -> types.TextResourceContents | types.BlobResourceContents:
     name = parse(uri)
     caller.require(*scopes(uri))
     if name.kind == "attachment":
-        file, _ = await attachments.attached_file(caller, name.handle)
+        file = await attachments.attached_file(caller, name.handle, held)
         return types.BlobResourceContents(
             uri=uri, mime_type=file.type, blob=base64.b64encode(file.data).decode()
         )

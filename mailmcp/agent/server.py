@@ -4,6 +4,7 @@ import base64
 import bisect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 import mcp_types as types
@@ -121,7 +122,10 @@ class Methods:
         try:
             name = resources.parse(params.uri)
             named = {name.kind: name.handle}
-            contents = await resources.read(caller, params.uri)
+            async with AsyncExitStack() as held:
+                contents = await resources.read(caller, params.uri, held)
+                if context.request:
+                    context.request.scope["call"].held.push_async_exit(held.pop_all())
         except MailError as error:
             self._record(context, caller, "read_resource", named, error)
             if not isinstance(error, NotFound):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import lru_cache
 
 from pydantic import Field, PrivateAttr
@@ -15,7 +16,6 @@ from mailmcp.mime.message import extract
 from mailmcp.mime.values import Attachment, File, Notice
 from mailmcp.store import messages
 from mailmcp.store.grants import READ
-from mailmcp.store.mailboxes import Mailbox
 from mailmcp.store.messages import Message
 from mailmcp.worker import originals
 
@@ -38,7 +38,7 @@ class AttachmentPage(Outside):
 
 
 async def read_attachment(caller: Caller, attachment: str, cursor: str | None = None) -> AttachmentPage:
-    message, listed = await _find(caller, attachment)
+    message, listed = await find_attachment(caller, attachment)
     handle = message.attachments[listed.part]
     cursors = caller.cursors("read_attachment", handle)
     # Text and scanned pages advance side by side, until both have run out.
@@ -46,10 +46,12 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
 
     document, size = TOO_LARGE, listed.size
     if size <= MAX_FILE_BYTES:
-        extraction = _extraction(asyncio.get_running_loop())
-        async with extraction.room_for(sum(each.size for each in message.content.attachments)):
+        async with _room_for(message):
             file = await file_of(caller, message, listed.part)
-            document, size = await extraction.read(file, first_scan), len(file.data)
+            document, size = (
+                await _extraction(asyncio.get_running_loop()).read(file, first_scan),
+                len(file.data),
+            )
 
     page = AttachmentPage(
         name=listed.name,
@@ -67,10 +69,11 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
     return page
 
 
-async def attached_file(caller: Caller, handle: str) -> tuple[File, Mailbox]:
-    """The exact bytes, and the mailbox that they come from."""
-    message, listed = await _find(caller, handle)
-    return await file_of(caller, message, listed.part), caller.mailbox_by_id(message.mailbox_id)
+async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> File:
+    """The exact bytes. Other large files wait until `held` is closed."""
+    message, listed = await find_attachment(caller, handle)
+    await held.enter_async_context(_room_for(message))
+    return await file_of(caller, message, listed.part)
 
 
 async def file_of(caller: Caller, message: Message, part: str) -> File:
@@ -79,7 +82,7 @@ async def file_of(caller: Caller, message: Message, part: str) -> File:
     return await asyncio.to_thread(extract, raw, part)
 
 
-async def _find(caller: Caller, handle: str) -> tuple[Message, Attachment]:
+async def find_attachment(caller: Caller, handle: str) -> tuple[Message, Attachment]:
     caller.require(READ)
     if found := await caller.db.read(messages.with_attachment, caller.view, handle):
         message, part = found
@@ -87,6 +90,11 @@ async def _find(caller: Caller, handle: str) -> tuple[Message, Attachment]:
             if listed.part == part:
                 return message, listed
     raise NotFound("There is no such attachment. Call read_message, and pass an `attachment` from it.")
+
+
+def _room_for(message: Message) -> AbstractAsyncContextManager[None]:
+    size = sum(each.size for each in message.content.attachments)
+    return _extraction(asyncio.get_running_loop()).room_for(size)
 
 
 @lru_cache(maxsize=1)

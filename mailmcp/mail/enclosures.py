@@ -10,13 +10,12 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from mailmcp import handles
-from mailmcp.errors import Invalid, NotFound
+from mailmcp.errors import Invalid
+from mailmcp.mail.attachments import find_attachment
 from mailmcp.mail.caller import Caller
 from mailmcp.mime.clean import clean_line
 from mailmcp.mime.message import extract
 from mailmcp.mime.values import Content, File
-from mailmcp.store import messages
-from mailmcp.store.grants import READ
 from mailmcp.store.messages import Message
 from mailmcp.store.wording import Enclosure, digest
 from mailmcp.worker import originals
@@ -96,13 +95,8 @@ class Gathering:
         self._original = None
 
     async def _from_mail(self, handle: str) -> Enclosure:
-        self._caller.require(READ)
-        found = await self._caller.db.read(messages.with_attachment, self._caller.view, handle)
-        if found is None:
-            raise NotFound(
-                "There is no such attachment. Call read_message, and pass an `attachment` from it."
-            )
-        return await self._part(*found)
+        message, listed = await find_attachment(self._caller, handle)
+        return await self._part(message, listed.part)
 
     async def _part(self, message: Message, part: str) -> Enclosure:
         file = await asyncio.to_thread(extract, await self.original(message), part)

@@ -88,7 +88,7 @@ async def _turn(slots: asyncio.Semaphore) -> AsyncIterator[None]:
         async with asyncio.timeout(WAIT_SECONDS):
             await slots.acquire()
     except TimeoutError:
-        raise Unavailable("Too many files are being read now. Call read_attachment again soon.") from None
+        raise Unavailable("Too many files are being read now. Try again soon.") from None
     try:
         yield
     finally:

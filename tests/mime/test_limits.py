@@ -8,12 +8,7 @@ from mailmcp.mime.body import MAX_SOURCE, MAX_TEXT
 from mailmcp.mime.markup import MAX_NESTING, MAX_TAGS
 from mailmcp.mime.message import MAX_SUBJECT, extract, read_message
 from mailmcp.mime.parts import MAX_DEPTH, MAX_HEADER, MAX_PARTS
-from tests.mails import codes, file, html, multipart, part
-
-
-def nested(depth):
-    levels = (f"Content-Type: multipart/mixed; boundary={level}x\n\n--{level}x\n" for level in range(depth))
-    return "".join(levels).encode() + part("End")
+from tests.mails import codes, file, html, multipart, nested, part
 
 
 def padded(size):

@@ -1,6 +1,7 @@
 """`mailmcp doctor`: checks each part in turn, and names the remedy for each that fails."""
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated
@@ -16,6 +17,8 @@ from mailmcp.store import mailboxes, migrations, soundness
 from mailmcp.store.installation import Installation, open_installation
 from mailmcp.vault import WrongKey
 from mailmcp.worker import credentials
+
+LEAST_FREE_BYTES = 2**20
 
 
 def command(
@@ -81,6 +84,8 @@ async def _database(site: Installation) -> str:
             f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
         )
     url = site.db.url
+    if url.drivername == "sqlite" and shutil.disk_usage(str(url.database)).free < LEAST_FREE_BYTES:
+        raise Invalid(f"The disk that holds {url.database} is full. Free some space; no restart is needed.")
     where = f"SQLite at {url.database}" if url.drivername == "sqlite" else f"PostgreSQL, {url.database}"
     return f"{where}, schema {await site.db.read(migrations.revision)}; its tables agree."
 
