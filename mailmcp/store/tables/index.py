@@ -1,6 +1,6 @@
 """What search and contacts read. All of it is made from the mirror's contents."""
 
-from sqlalchemy import DDL, Column, ForeignKey, Index, LargeBinary, Table, Text, column, event, table
+from sqlalchemy import Column, ForeignKey, Index, LargeBinary, Table, Text, column, table
 
 from mailmcp.store.tables.core import Id, mailbox_column, metadata
 from mailmcp.store.tables.mirror import message_column
@@ -38,24 +38,6 @@ appearances = Table(
     sqlite_with_rowid=False,
 )
 
-# SQLite's FTS5 table, keyed by message id. The column named like the table takes MATCH and commands.
+# The word index is raw DDL in the first migration: on PostgreSQL a GIN index of `documents`, and on SQLite
+# this FTS5 table, keyed by message id. The column named like the table takes MATCH and commands.
 words = table("words", column("rowid", Id), column("terms", Text), column("words", Text))
-
-WORD_INDEX = {
-    "sqlite": [
-        "CREATE VIRTUAL TABLE words USING fts5"
-        "(terms, content='', columnsize=0, detail=none, tokenize=\"ascii tokenchars '_'\")"
-    ],
-    "postgresql": [
-        # The cost keeps the planner from ever running this on each row in place of using the index.
-        "CREATE FUNCTION term_vector(terms text) RETURNS tsvector IMMUTABLE LANGUAGE plpgsql COST 100000 AS "
-        "'BEGIN RETURN array_to_tsvector(string_to_array(btrim(terms), '' '')); END'",
-        # Each search reads the whole pending list, so it is kept short.
-        "CREATE INDEX words ON documents USING gin (term_vector(terms)) WITH (gin_pending_list_limit = 512)",
-        "ALTER INDEX words ALTER COLUMN 1 SET STATISTICS 0",
-    ],
-}
-
-for dialect, statements in WORD_INDEX.items():
-    for statement in statements:
-        event.listen(documents, "after_create", DDL(statement).execute_if(dialect=dialect))  # type: ignore[no-untyped-call]
