@@ -10,6 +10,7 @@ from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
 from mailmcp.mail.results import Result
 from mailmcp.store import edits
+from mailmcp.store.folders import ROLE_WORDS, Folder
 from mailmcp.store.mailboxes import Mailbox
 from mailmcp.store.sql import in_batches
 from mailmcp.worker import jobs
@@ -97,7 +98,7 @@ async def move_messages(
 ) -> Changed:
     selection, plan = Selection(messages, mailbox, query, expect), Plan()
     for own, ids in await selection.resolve(caller, plan):
-        target = await caller.folder(own, to)
+        target = await _target(caller, own, to)
         args: dict[str, object] = {"to": target.id}
         if from_folder:
             args["from_folder"] = (await caller.folder(own, from_folder)).id
@@ -108,6 +109,18 @@ async def move_messages(
             trashed = sum(each in now and set(now[each]["folders"]) != {target.id} for each in some)
             plan.batches.append(Batch(own, some, "move", {"messages": some, **args}, trashed))
     return await carry_out(caller, digest_of("move", vars(selection), to, from_folder), plan)
+
+
+async def _target(caller: Caller, own: Mailbox, typed: str) -> Folder:
+    """Many servers start without these folders, and mail programs make them on first use."""
+    try:
+        return await caller.folder(own, typed)
+    except NotFound:
+        role = ROLE_WORDS.get(typed.strip().casefold())
+        # Until the first sync is through, the server may have one that is not listed yet.
+        if role not in ("archive", *EMPTIED) or not own.synced or caller.view.folder_ids is not None:
+            raise
+    return await caller.folder(own, (await create_folder(caller, role.title(), own.handle)).name)
 
 
 async def create_folder(caller: Caller, name: str, mailbox: str | None = None) -> Created:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.servers.dovecot import letter
+from tests.servers.dovecot import Dovecot, letter
 from tests.world import ToolError
 
 
@@ -174,3 +174,18 @@ async def test_undo_says_so_when_mail_went_to_a_folder_that_is_not_mirrored(worl
     (failure,) = (await agent.undo_change(change=moved["change"]))["failed"]
     assert "not mirrored" in failure["reason"]
     assert subjects(world.account, "Trash") == ["one"]
+
+
+async def test_a_missing_archive_is_made_on_first_use_and_other_folders_are_not(world):
+    with Dovecot(roles=False) as bare:
+        account = bare.account()
+        account.fill([letter("one")])
+        await world.connect(account)
+        agent = await world.agent()
+
+        with pytest.raises(ToolError, match="has no folder"):
+            await agent.move_messages(query="one", expect=1, to="Receipts")
+        await agent.move_messages(query="one", expect=1, to="archive")
+
+        assert subjects(account, "Archive") == ["one"]
+        assert len(await agent.search("in:archive")) == 1

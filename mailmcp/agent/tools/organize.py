@@ -33,7 +33,9 @@ class MoveMessages(Selection):
     """Move messages to a folder: to archive, `to` is archive; to delete, trash. Select by `messages`, or
     thousands at once by `query` with `expect`. Returns a `change` for undo_change."""
 
-    to: str = Field(description="A folder's name, or inbox, archive, junk or trash")
+    to: str = Field(
+        description="A folder's name, or inbox, archive, junk or trash; the last three are made if missing"
+    )
     from_folder: str | None = Field(None, description="Move only the copy in this folder")
 
 
