@@ -12,7 +12,7 @@ _MONTHS = "january february march april may june july august september october n
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _HOUR_WORDS = "one two three four five six seven eight nine ten eleven twelve"
 _HOURS = {word: str(hour) for hour, word in enumerate(_HOUR_WORDS.split(), 1)}
-_NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_NEAR_DAYS = {"yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1}
 
 _DAY = 86_400
 _UNITS = {
@@ -119,7 +119,7 @@ def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
         start += timedelta(days=1)
     elif not future and at > local.time():
         start -= timedelta(days=1)
-    floating = not rest or _position(rest.removeprefix("on "), _WEEKDAYS)
+    floating = not rest or _position(rest.removeprefix("on ").removeprefix("this "), _WEEKDAYS)
     day = _day(rest or "today", start if floating else local.date(), future)
     result = datetime.combine(day, at, local.tzinfo)
     if result.utcoffset() != result.replace(fold=1).utcoffset():
@@ -131,9 +131,10 @@ def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
 
 
 def _in_figures(typed: str) -> str:
-    """`noon`, `nine am` and `9.30am`, as `_CLOCK` reads them."""
+    """`noon`, `nine am`, `20260131T093000` and `9.30am`, as `_CLOCK` reads them."""
     typed = re.sub(r"\bnoon\b", "12:00", typed)
     typed = re.sub(r"[a-z]+(?= [ap]\.?m\b| o.?clock$|$)", lambda word: _HOURS.get(word[0], word[0]), typed)
+    typed = re.sub(r"^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3", typed)
     return re.sub(r"(?<![\d.:])(\d\d?)\.(\d\d)(?= ?[ap]\.?m\b)", r"\1:\2", typed)
 
 
@@ -156,7 +157,10 @@ def _offset(clock: re.Match[str]) -> tzinfo | None:
 def _day(typed: str, today: date, future: bool) -> date:
     if typed in _NEAR_DAYS:
         return today + timedelta(days=_NEAR_DAYS[typed])
-    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|\b(on|the|of)\b", "", typed))
+    if not future and (period := re.fullmatch("(this|last) (week|month|year)", typed)):
+        start = _start_of(period[2], today)
+        return start if period[1] == "this" else _start_of(period[2], start - timedelta(days=1))
+    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|\b(on|the|of|this)\b", "", typed))
     named = [weekday for part in parts if (weekday := _position(part, _WEEKDAYS))]
     parts = [part for part in parts if not _position(part, _WEEKDAYS)]
     if len(named) == 1 and parts in ([], ["last"], ["next"]):
@@ -170,6 +174,12 @@ def _day(typed: str, today: date, future: bool) -> date:
     if named and named != [day.isoweekday()]:
         raise Invalid(f"{day} is a {_WEEKDAYS.split()[day.weekday()].title()}. Correct the day or the date.")
     return day
+
+
+def _start_of(period: str, day: date) -> date:
+    if period == "week":
+        return day - timedelta(days=day.weekday())
+    return day.replace(month=day.month if period == "month" else 1, day=1)
 
 
 def _date(typed: str, parts: list[str], today: date, future: bool) -> date:
@@ -200,9 +210,12 @@ def _date(typed: str, parts: list[str], today: date, future: bool) -> date:
             wanted, current = (month, numbers[0]), (today.month, today.day)
             years = (wanted < current) if future else -(wanted > current)
             return date(today.year + years, month, numbers[0])
+        case [month], "" if month and not future:
+            return date(today.year - (month > today.month), month, 1)
         case _, "nnn" | "nn" if all(months):
             raise Invalid(f"{typed!r} does not show which number is which. Write it as {today}.")
-    raise Invalid(f"{typed!r} is not a date. Write it as {today}, '{today} 09:00', 'yesterday' or 'monday'.")
+    examples = "'monday 9am' or 'in 2 hours'" if future else f"{today}, 'yesterday' or 'monday'"
+    raise Invalid(f"{typed!r} is not a date. Write it as '{today} 09:00', {examples}.")
 
 
 def _position(word: str, names: str) -> int:

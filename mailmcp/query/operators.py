@@ -18,7 +18,8 @@ OPERATORS = (*FIELDS, "in", "label", "is", "has", *DATES, *AGES, *SIZES)
 _SYNONYMS = {"since": "after", "newer": "after", "older": "before", "size": "larger", "folder": "in"}
 _SYNONYMS |= {"newer-than": "newer_than", "older-than": "older_than"}
 # Taken for plain words, these would find nothing and give no sign of why.
-_GMAIL_ONLY = ("category", "deliveredto", "rfc822msgid")
+_FOREIGN = {"category", "deliveredto", "rfc822msgid", "body", "text", "content", "attachment", "thread"}
+_FOREIGN |= {"sender", "recipient", "date", "on", "until", "sent", "received", "mailbox", "account"}
 
 _STATES: dict[str, Node] = {
     "unread": Is("unread"),
@@ -41,8 +42,8 @@ def operator_named(name: str) -> str | None:
 def refuse_near_miss(name: str) -> None:
     """`form:olena` is more likely a slip than a text."""
     name = name.lower()
-    if name in _GMAIL_ONLY:
-        raise Invalid(f"{name}: is not supported. The operators are {', '.join(OPERATORS)}.")
+    if name in _FOREIGN:
+        raise Invalid(f"{name}: is not supported. Use plain words, quotes, or one of {', '.join(OPERATORS)}.")
     if close := get_close_matches(name, OPERATORS, n=1, cutoff=0.75):
         raise Invalid(f"{name}: is not an operator. Write {close[0]}:, or put the text in quotes.")
 

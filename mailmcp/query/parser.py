@@ -23,6 +23,12 @@ _CLOSERS = {"(": ")", "{": "}"}
 _QUOTES = {'"': '"”', "“": '”“"', "”": '”"', "„": '“”"', "«": "»"}
 _SPACE = re.compile(r"\s*")
 _KEYWORD = re.compile(r'(?:OR|AND|NOT)(?=[\s(){}"]|$)')
+# In lower case these may be plain words. As keywords, `or` and `and` only find more, but `not` would not.
+_LOOSE_KEYWORD = re.compile(
+    r'(?:or|and)(?=\s+(?!OR\b|AND\b)-?[\w({"“„«])' rf"|not(?=\s+(?:{'|'.join(operators.OPERATORS)}):\S)",
+    re.IGNORECASE,
+)
+_ADDRESSES = re.compile(r'[^\s"@]{0,80}@[^\s,;]{1,250}[,;] ?[^\s:@]{1,80}@')
 _MINUS = re.compile(r"-(?=[^\s)}-])")
 _NAME = re.compile(r"([A-Za-z][A-Za-z0-9_-]{1,15}):(?!//)")
 # Brackets that open and close inside a word belong to it, as in a URL or f(x).
@@ -112,6 +118,7 @@ class _Parser:
                     self.fail(start, str(error))
         if operator and operator not in operators.FIELDS:
             return self.condition(operator, start)
+        self.refuse_list(operator, start)
         value = self.value()
         if operator and operators.words(value):
             return self.meaning(operator, value, start)
@@ -138,7 +145,12 @@ class _Parser:
             self.fail(start, f"{operator}: has no value. Put one after the colon.")
         if following in _CLOSERS:
             return self.group(operator) or self.nothing(start)
+        self.refuse_list(operator, start)
         return self.condition(operator, start)
+
+    def refuse_list(self, operator: str, start: int) -> None:
+        if operator in operators.PEOPLE and _ADDRESSES.match(self.text, self.at):
+            self.fail(start, f"For either address write {operator}:(a OR b), and for both {operator}:(a b).")
 
     def condition(self, operator: str, start: int) -> Node:
         quoted = self.take(_SINGLE_QUOTED)
@@ -187,7 +199,9 @@ class _Parser:
 
     def keyword(self, word: str) -> bool:
         self.peek()
-        return self.text.startswith(word, self.at) and bool(self.take(_KEYWORD))
+        if self.text[self.at : self.at + len(word)].upper() != word:
+            return False
+        return bool(self.take(_KEYWORD) or self.take(_LOOSE_KEYWORD))
 
     def expect_more(self, start: int, keyword: str) -> None:
         if self.peek() in ("", ")", "}"):
