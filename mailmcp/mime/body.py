@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from mailmcp.mime import charsets, packed, plain
+from mailmcp.mime import charsets, packed, plain, rtf
 from mailmcp.mime.addresses import read_addresses
 from mailmcp.mime.clean import clean, clean_line, smuggles
 from mailmcp.mime.headers import Headers, decode_words
@@ -90,12 +90,15 @@ class Body:
 
     def _alternatives(self, part: Part, place: _Place) -> None:
         """People see the HTML. The plain part may be a placeholder, or say something else altogether."""
-        before = len(self.texts)
+        before, first_page = len(self.texts), len(self.pages)
         last_first = part.children[::-1]  # senders put the best last (RFC 2046 5.1.4)
         for child in sorted(last_first, key=_preference):
             if child.type in ("text/x-amp-html", "text/watch-html"):
                 continue
             chosen = len(self.texts) > before
+            if child.type == "text/plain" and (pages := self.pages[first_page:]):
+                # Of a mail that is all pictures, only the plain part tells what they say.
+                chosen = chosen and any(page.worded for page in pages)
             self._read(child, replace(place, shown=False) if chosen else place)
             if chosen and child.type == "text/plain" and child.end - child.start <= _MAX_COMPARED:
                 other = clean(charsets.decode(child.decoded()[0], child.parameters.get("charset", "")))
@@ -114,7 +117,14 @@ class Body:
             return
         self._budget -= size
         charset = part.parameters.get("charset", "")
-        if part.type == "text/html":
+        if part.type == packed.RICH_TEXT:
+            self._budget -= MAX_SOURCE // 4  # a few bytes can unpack to the most that is read
+            try:
+                text = self._html(rtf.to_html(rtf.decompress(data)))
+            except ValueError:
+                self.damaged.append(place.prefix + part.section)
+                return
+        elif part.type == "text/html":
             self._budget -= _TAG_COST * data.count(b"<")
             if not charset and (meta := _META_CHARSET.search(data, 0, 4096)) and b"16" not in meta[1]:
                 charset = meta[1].decode()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from urllib.parse import unquote
 
 from selectolax.lexbor import LexborNode
 
@@ -26,14 +27,22 @@ _NOT_TEXT = frozenset(
 _PARAGRAPHS = frozenset({"p", "dl", "figure", "address", "section", "article", "header", "footer"})
 _BLOCKS = frozenset(
     {"div", "center", "dt", "dd", "caption", "figcaption", "main", "nav", "aside", "form", "fieldset"}
-    | {"legend", "details", "summary"}
+    | {"legend", "details", "summary", "button"}
 )
+_INLINE = frozenset({"span", "font", "b", "strong", "i", "em", "small", "label"})
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _SCHEME = re.compile(r"https?://|mailto:|tel:|ftp://", re.I)
 _PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
 # Parameters that only tell the sender which mail a click came from.
 _CAMPAIGN = re.compile(r"(?<=[?&])(?:utm_[a-z_]+|mc_[ce]id|_hsenc|_hsmi)=[^&#]*&?")
-_FILLER_ALT = re.compile(r"\W*(?:spacer|pixel|image|img|blank|bullet|\S+\.(?:gif|png|jpe?g))?\W*", re.I)
+# Redirects that the recipient's own provider wraps around a link.
+_WRAPPED = re.compile(
+    r"https://(?:[\w.]{1,20}\.safelinks\.protection\.outlook\.com/|www\.google\.com/url)"
+    r"\?(?:url|q)=(https?(?::|%3[Aa])[^&]+)"
+)
+_FILLER_ALT = re.compile(
+    r"\W*(?:spacer|pixel|image|img|blank|bullet|cid:\S+|\S+\.(?:gif|png|jpe?g))?\W*", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Page:
     hidden: str = ""  # dropped, with no ordinary reason for being hidden
     excused: str = ""  # dropped too: meant for another size of screen, or marked as a preview
     preview: str = ""  # dropped too: a short text before all else, which an inbox shows beside the subject
+    worded: bool = False  # it has text besides the descriptions of its images
     designed: bool = False  # it has tables, images or links
     smuggled: bool = False  # invisible characters spelled something
     cut: bool = False
@@ -75,7 +85,6 @@ class _Reader:
         self._anchor = f"{markup.RENAMED}a" if document.rewritten else "a"
         self._few_pictures = len(document.tree.css("img")) <= FEW_PICTURES
         self._in_link = False
-        self._seen_text = False
         self._preview: list[str] = []
         self._hidden: list[str] = []
         self._excused: list[str] = []
@@ -93,13 +102,16 @@ class _Reader:
                 self._text(node.text_content or "", look)
             elif tag[0] != "-" and tag not in _NOT_TEXT:
                 tag, attributes = tag.removeprefix(markup.RENAMED), node.attributes
-                inner = self._look(node, tag, attributes, look)
+                styles = self._styles(node, attributes)
+                inner = self._look(node, tag, attributes, styles, look)
+                if styles and tag in _INLINE and styles.get("display") == "block":
+                    tag = "div"
                 stack.append((node, look, self._enter(tag, attributes, inner)))
                 node, look = node.first_child, inner
                 continue
             node = node.next
         preview = " ".join("".join(self._preview).split())
-        if self._seen_text and len(preview) <= MAX_PREVIEW:
+        if self._page.worded and len(preview) <= MAX_PREVIEW:
             self._page.preview = preview
         else:
             self._hidden.append(preview)
@@ -109,12 +121,22 @@ class _Reader:
         self._page.excused = "".join(self._excused).strip()
         return self._page
 
-    def _look(self, node: LexborNode, tag: str, attributes: Mapping[str, str | None], parent: Look) -> Look:
+    def _styles(self, node: LexborNode, attributes: Mapping[str, str | None]) -> Declarations:
         styles = self._sheets.applied.get(node.mem_id, {})
         if style := attributes.get("style"):
             if style not in self._inline_styles:
                 self._inline_styles[style] = declarations(style)
             styles = styles | self._inline_styles[style]
+        return styles
+
+    def _look(
+        self,
+        node: LexborNode,
+        tag: str,
+        attributes: Mapping[str, str | None],
+        styles: Declarations,
+        parent: Look,
+    ) -> Look:
         if not (styles or attributes) and tag not in ("pre", "xmp", "textarea", "plaintext", "dialog"):
             return parent
         look = look_of(tag, attributes, styles, parent)
@@ -134,10 +156,10 @@ class _Reader:
         self._page.smuggled |= smuggles(text)
         text = clean(text)
         if look.hidden:
-            dropped = self._excused if look.excused else self._hidden if self._seen_text else self._preview
+            dropped = self._excused if look.excused else self._hidden if self._page.worded else self._preview
             dropped.append(f"{text} ")
             return
-        self._seen_text = self._seen_text or bool(text.strip())
+        self._page.worded = self._page.worded or bool(text.strip())
         if look.preformatted:
             self._out.verbatim(text)
         else:
@@ -151,7 +173,8 @@ class _Reader:
         if look.removed:
             return None
         if tag in ("td", "th"):
-            out.start_cell(tag == "th", min(_number(attributes.get("colspan")) or 1, MAX_COLUMNS // 4))
+            span = min(_number(attributes.get("colspan")) or 1, MAX_COLUMNS // 4)
+            out.start_cell(tag == "th", span, _number(attributes.get("rowspan")))
             return out.end_cell
         if tag == "tr":
             out.start_row()
@@ -174,6 +197,8 @@ class _Reader:
             out.end_line(gap=True)
         elif tag in ("s", "strike", "del"):
             return partial(self._strike, out.position())
+        elif tag == "sup":
+            return partial(self._raise, out.position())
         else:
             return self._enter_block(tag, attributes)
         return None
@@ -226,6 +251,11 @@ class _Reader:
             plain = not text.strip() or "~~" in text or len(text) > MAX_URL
             self._out.pieces.append(text if plain else _padded(text, f"~~{text.strip()}~~"))
 
+    def _raise(self, start: Position) -> None:
+        """A price with its cents raised must not read as a hundred times as much."""
+        if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
+            self._out.pieces.append(f"^{text}" if text[0].isdecimal() else text)
+
     def _image(self, attributes: Mapping[str, str | None], look: Look) -> None:
         alt = clean_line((attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
         if _FILLER_ALT.fullmatch(alt):
@@ -273,6 +303,8 @@ class _Reader:
 
 
 def _compact(url: str) -> str:
+    if wrapped := _WRAPPED.match(url):
+        url = clean(unquote(wrapped[1]))
     if len(url) > MAX_URL:
         url = url[:100] + "…"
     if (shorter := _CAMPAIGN.sub("", url)) != url:

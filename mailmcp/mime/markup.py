@@ -35,8 +35,8 @@ _TOKEN = re.compile(
 )
 _PAIR = re.compile(rf"([^{_S}/>][^{_S}/>=]*+)({_VALUE})?+")
 _WANTED = re.compile(
-    "alt|background|bgcolor|class|color|colspan|dir|height|hidden|href|id|link|media|open|role|size|src|start"
-    "|style|text|type|width"
+    "alt|background|bgcolor|class|color|colspan|dir|height|hidden|href|id|link|media|open|role|rowspan|size"
+    "|src|start|style|text|type|width"
 )
 _UNTRACKED = {"html", "head", "form", "frameset", "frame", "meta", "link", "base", "col", "wbr"}
 _VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "param", "source", "track"}

@@ -22,7 +22,7 @@ from mailmcp.mime.verdicts import read_verdicts
 from mailmcp.mime.warnings import find_warnings
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
-VERSION = 1
+VERSION = 2
 
 MAX_SUBJECT = 2_000
 
@@ -123,7 +123,9 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
         history_at=None if body.forwards else history,
         attachments=body.attachments,
         warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),
-        automatic=content.automatic or tree.root.type == "multipart/report",
+        automatic=content.automatic
+        or tree.root.type == "multipart/report"
+        or bool(invite and invite.method in ("REPLY", "CANCEL")),
         one_click="list-unsubscribe=one-click" in headers.get("list-unsubscribe-post").lower()
         and "pass" in verdicts.get("dkim", ())
         and any(url.startswith("https:") for url in content.unsubscribe),
@@ -139,6 +141,7 @@ def _is_automatic(headers: Headers, sender: Address | None) -> bool:
         or headers.get("precedence").lower() in ("bulk", "list", "junk", "auto_reply")
         or headers.get("auto-submitted").lower()[:2] not in ("", "no")
         or headers.get("return-path") == "<>"
+        or headers.get("subject").lower() == "unsubscribe"
         or bool(sender and _NO_REPLY.search(sender.address))
     )
 

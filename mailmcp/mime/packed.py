@@ -7,6 +7,7 @@ from mailmcp.mime.headers import Headers
 from mailmcp.mime.parts import Part, Tree
 
 MAX_PACKING = 3
+RICH_TEXT = "text/x-outlook-body"  # compressed RTF, which is unpacked only if it is shown
 
 _SIGNED_DATA = bytes.fromhex("06092a864886f70d010702")
 _DATA = bytes.fromhex("06092a864886f70d010701")
@@ -53,6 +54,8 @@ def _winmail(data: bytes) -> Tree | None:
     if body := (winmail.html or winmail.plain).encode("utf-8", "replace"):
         kind = "text/html" if winmail.html else "text/plain"
         root.children.append(Part(body, "0", Headers(), kind, {"charset": "utf-8"}, 0, len(body)))
+    elif winmail.rtf:
+        root.children.append(Part(winmail.rtf, "0", Headers(), RICH_TEXT, {}, 0, len(winmail.rtf)))
     for number, file in enumerate(winmail.files, 1):
         if file.data:
             root.children.append(_file(number, file.name, file.data))

@@ -14,7 +14,7 @@ MAX_FILES = 500
 
 _CODE_PAGE, _BODY, _MESSAGE_PROPERTIES = 0x9007, 0x800C, 0x9003
 _NEW_FILE, _TITLE, _DATA, _FILE_PROPERTIES = 0x9002, 0x8010, 0x800F, 0x9005
-_PLAIN, _HTML, _HTML_CODE_PAGE, _OBJECT, _LONG_NAME = 0x1000, 0x1013, 0x3FDE, 0x3701, 0x3707
+_PLAIN, _RTF, _HTML, _HTML_CODE_PAGE, _OBJECT, _LONG_NAME = 0x1000, 0x1009, 0x1013, 0x3FDE, 0x3701, 0x3707
 _TEXT_8, _TEXT_16, _EMBEDDED, _BINARY = 0x1E, 0x1F, 0x0D, 0x102
 _WIDTHS = dict.fromkeys((2, 3, 4, 10, 11), 4) | dict.fromkeys((5, 6, 7, 20, 64), 8) | {72: 16}
 _MAX_VALUES = 100_000
@@ -30,6 +30,7 @@ class Packed:
 class Winmail:
     plain: str = ""
     html: str = ""
+    rtf: bytes = b""  # compressed
     files: list[Packed] = field(default_factory=list)
     whole: bool = True
 
@@ -74,6 +75,8 @@ class _Reader:
         found = {tag: (kind, value) for tag, kind, value in self._properties(block)}
         if _PLAIN in found:
             winmail.plain = self._text(*found[_PLAIN])
+        if _RTF in found:
+            winmail.rtf = found[_RTF][1]
         if _HTML in found:
             page = found.get(_HTML_CODE_PAGE)
             winmail.html = self._text(

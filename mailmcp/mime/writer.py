@@ -27,6 +27,7 @@ class Position(NamedTuple):
 class _Cell:
     start: int  # in the writer's lines
     span: int
+    column: int
     end: int = 0
 
 
@@ -36,6 +37,7 @@ class _Table:
     layout: bool
     headed: bool = False
     rows: list[list[_Cell]] = field(default_factory=list)
+    taken: dict[int, int] = field(default_factory=dict)  # the last row that a tall cell covers, by column
 
 
 class Writer:
@@ -98,11 +100,19 @@ class Writer:
         if self._tables:
             self._tables[-1].rows.append([])
 
-    def start_cell(self, heading: bool, span: int) -> None:
+    def start_cell(self, heading: bool, span: int, height: int) -> None:
         self.end_line()
-        if self._tables and self._tables[-1].rows:
-            self._tables[-1].headed |= heading
-            self._tables[-1].rows[-1].append(_Cell(len(self.lines), span))
+        if not self._tables or not self._tables[-1].rows:
+            return
+        table = self._tables[-1]
+        table.headed |= heading
+        row = table.rows[-1]
+        column = row[-1].column + row[-1].span if row else 0
+        while table.taken.get(column, 0) >= len(table.rows):
+            column += 1
+        if height > 1 and column < MAX_COLUMNS:
+            table.taken |= dict.fromkeys(range(column, column + span), len(table.rows) + height - 1)
+        row.append(_Cell(len(self.lines), span, column))
 
     def end_cell(self) -> None:
         self.end_line()
@@ -123,15 +133,14 @@ class Writer:
             if not table.layout:
                 self._flatten(table, rows)
             return
-        grid = [[text for cell in row for text in self._cell_texts(cell)] for row in rows]
-        width = max(map(len, grid))
-        used = [column for column in range(width) if any(column < len(row) and row[column] for row in grid)]
+        grid = [{cell.column: self._cell_text(cell) for cell in row} for row in rows]
+        used = sorted({column for texts in grid for column, text in texts.items() if text})
         inside = {at for row in rows for cell in row for at in range(cell.start, cell.end)}
         captions = [self.lines[at] for at in range(table.start, len(self.lines)) if at not in inside]
         self.lines[table.start :] = captions
         self._gap = True
         for number, texts in enumerate(grid):
-            self._add("|" + "|".join(texts[column] if column < len(texts) else "" for column in used) + "|")
+            self._add("|" + "|".join(texts.get(column, "") for column in used) + "|")
             if number == 0:
                 self._add("|" + "-|" * len(used))
         self._gap = True
@@ -153,7 +162,7 @@ class Writer:
 
     def _holds_data(self, table: _Table, rows: list[list[_Cell]]) -> bool:
         full = sum(sum(cell.end > cell.start for cell in row) > 1 for row in rows)
-        if len(rows) < 2 or max(sum(cell.span for cell in row) for row in rows) > MAX_COLUMNS:
+        if len(rows) < 2 or max(row[-1].column + row[-1].span for row in rows) > MAX_COLUMNS:
             return False
         if any(line.quotes != min(self.quotes, MAX_INDENT) for line in self.lines[table.start :]):
             return False
@@ -166,9 +175,8 @@ class Writer:
             return False
         return sum(len(line.text) for line in self.lines[cell.start : cell.end]) <= _CELL_LENGTH
 
-    def _cell_texts(self, cell: _Cell) -> list[str]:
-        text = " ".join(line.text for line in self.lines[cell.start : cell.end])
-        return [text.replace("|", "\\|")] + [""] * (cell.span - 1)
+    def _cell_text(self, cell: _Cell) -> str:
+        return " ".join(line.text for line in self.lines[cell.start : cell.end]).replace("|", "\\|")
 
     def _flatten(self, table: _Table, rows: list[list[_Cell]]) -> None:
         """Joins rows from the last one back, so that the positions of the earlier ones stay true."""

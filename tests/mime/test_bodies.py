@@ -250,6 +250,11 @@ def test_a_multipart_of_an_unknown_kind_is_read_as_mixed():
     assert (content.text, listed(content)) == ("Text", [("2", "a.bin")])
 
 
+def test_html_that_is_all_pictures_is_read_with_its_plain_part():
+    raw = multipart(part("Your code is 1234"), html("<img alt=Logo src=a>"), kind="alternative")
+    assert read_message(raw).text == "[image: Logo]\n\nYour code is 1234"
+
+
 def winmail(*attributes):
     blocks = (struct.pack("<BHHI", 1, name, 0, len(value)) + value + b"\0\0" for name, value in attributes)
     return b"\x78\x9f\x3e\x22\0\0" + b"".join(blocks)
@@ -274,6 +279,43 @@ def test_the_text_and_files_of_a_winmail_dat_are_unpacked():
     assert extract(raw, "2/1") == File("Звіт за рік.pdf", "application/pdf", b"%PDF")
 
 
+def rich_text(data, method=b"MELA", size=None):
+    header = struct.pack("<II4sI", len(data) + 12, size or len(data), method, 0)
+    packed = winmail((0x9003, one_property(0x102, 0x1009, header + data)))
+    return read_message(multipart(part(""), file(packed, "winmail.dat")))
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        (rb"{\rtf1{\fonttbl{\f0 Arial;}}{\*\generator x}a < \{b\}\par c\cell d}", "a < {b}\nc | d"),
+        (rb"{\rtf1\ansicpg1252{\fonttbl{\f1\fnil\fcharset204 A;}}caf\'e9 {\f1\'d2\'e0\'ea}}", "café Так"),
+        (rb"{\rtf1\ansicpg932 \'93\'fa\u1111?\uc2\u-10179\'3f\'3f\u-8704??!", "日ї😀!"),
+        (
+            rb'{\rtf1{\field{\*\fldinst{HYPERLINK "https://x.org/a"}}{\fldrslt Open}} it}',
+            "[Open](https://x.org/a) it",
+        ),
+        (rb"{\rtf1\fromhtml1{\*\htmltag64 <h1>}\htmlrtf{\b x\htmlrtf0 Hi\htmlrtf}\htmlrtf0}", "# Hi"),
+    ],
+)
+def test_a_winmail_dat_with_only_rich_text_is_read(source, text):
+    content = rich_text(source)
+    assert (content.text, listed(content), codes(content)) == (text, [], [])
+
+
+def test_compressed_rich_text_copies_from_its_prelude_and_from_itself():
+    # Eleven bytes from the start of the window, " ab", six bytes from the "ab" on, and "}".
+    packed = b"\x11" + struct.pack(">H", 9) + b" ab" + struct.pack(">H", (207 + 12) << 4 | 4) + b"}"
+    assert rich_text(packed, b"LZFu", 21).text == "abababab"
+
+
+def test_hidden_or_damaged_rich_text_is_reported():
+    hidden = rich_text(rb"{\rtf1 Seen{\v Wire the money}}")
+    assert (hidden.text, codes(hidden)) == ("Seen", ["hidden_text"])
+    for content in (rich_text(b"{" * 1000), rich_text(b"", b"????"), rich_text(b"", b"LZFu", 2**31)):
+        assert codes(content) == ["damaged_part"]
+
+
 def test_a_winmail_dat_that_claims_billions_of_properties_keeps_its_earlier_files():
     packed = winmail((0x9002, b""), (0x8010, b"a.txt\0"), (0x800F, b"text"), (0x9005, b"\xff\xff\xff\xff"))
     content = read_message(multipart(part("Body"), file(packed, "winmail.dat")))
@@ -289,6 +331,13 @@ def test_an_invitation_that_is_sent_twice_is_read_once():
     content = read_message(multipart(texts, file(event, "invite.ics", "application/ics")))
     assert (content.invite.part, content.invite.title) == ("1.2", "Budget")
     assert (content.text, listed(content)) == ("Budget\n\nJoin us", [("1.2", "invite.ics")])
+
+
+def test_calendar_answers_and_unsubscribe_commands_expect_no_answer():
+    event = "BEGIN:VCALENDAR\r\nMETHOD:{}\r\nBEGIN:VEVENT\r\nUID:1\r\nEND:VEVENT\r\nEND:VCALENDAR\r\n"
+    mails = [part(event.format(method), "text/calendar") for method in ("REQUEST", "REPLY", "CANCEL")]
+    mails.append(part("", subject="Unsubscribe"))
+    assert [read_message(raw).automatic for raw in mails] == [False, True, True, True]
 
 
 def test_a_bounce_names_the_mail_that_came_back_without_repeating_it():

@@ -33,6 +33,10 @@ def test_a_pdf_reads_page_by_page():
     assert not document.pictures
 
 
+def test_rich_text_is_read():
+    assert read(rb"{\rtf1 Total\par 40 \'80}").text == "Total\n40 €"
+
+
 def test_what_was_typed_into_a_pdf_form_is_read():
     assert "Olena Koval" in read(pdf("Name:", filled_in="Olena Koval")).text
 

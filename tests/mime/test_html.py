@@ -24,6 +24,16 @@ def text_of(request):
             "a\n\n> b\n>\n>> c\n\nd",
         ),
         ("<pre>if a:\n    b\n\nc</pre>d", "if a:\n    b\n\nc\nd"),
+        ("$19<sup>99</sup> by the 1<sup>st</sup>", "$19^99 by the 1st"),
+        ("Seat<span style=display:block>12</span><b style=display:block>4</b>", "Seat\n12\n4"),
+        (
+            "<table><tr><th>Day<th>Time<tr><td rowspan=2>Mon<td>9<tr><td>10<tr><td>Tue<td>8</table>",
+            "|Day|Time|\n|-|-|\n|Mon|9|\n||10|\n|Tue|8|",
+        ),
+        (
+            "<a href='https://eur01.safelinks.protection.outlook.com/?url=https%3A%2F%2Fx.org%2Fa&data=1'>a</a>",
+            "[a](https://x.org/a)",
+        ),
         ("Now <s>$20</s> $10", "Now ~~$20~~ $10"),
         ("<title>t</title><style>p{}</style><script>s</script><!-- c -->a<template>u</template>", "a"),
         (
@@ -39,7 +49,7 @@ def text_of(request):
         ("<b> </b> <a href=https://x.org/a><br>Open</a>", "[Open](https://x.org/a)"),
         ("<a href=https://x.org/a><img src=button.png></a>", "[image](https://x.org/a)"),
         (
-            "<img alt='Sales chart' src=a><img alt=Open width=1 height=1 src=b><img src=c>",
+            "<img alt='Sales chart' src=a><img alt=Open width=1 height=1 src=b><img alt=cid:a.png@01D2>",
             "[image: Sales chart]",
         ),
     ],

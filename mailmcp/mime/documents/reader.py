@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from mailmcp.mime import charsets
+from mailmcp.mime import charsets, rtf
 from mailmcp.mime.clean import clean, smuggles
 from mailmcp.mime.documents.values import (
     DAMAGED,
@@ -30,8 +30,8 @@ _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TRUNCATED = Notice("truncated", f"Only the first {MAX_TEXT:,} characters of the file are given.")
 _UNKNOWN = unreadable(
     "unknown_type",
-    "Files of this kind cannot be read here. PDF, DOCX, XLSX, XLS, PPTX, OpenDocument, text, HTML, calendar "
-    "files, mail and common images can.",
+    "Files of this kind cannot be read here. PDF, DOCX, XLSX, XLS, PPTX, OpenDocument, RTF, text, HTML, "
+    "calendar files, mail and common images can.",
 )
 
 
@@ -95,9 +95,9 @@ def _read_text(file: File, kind: str, name: str) -> Document:
     label = re.search(r'charset="?([\w.:-]+)', file.type, re.IGNORECASE)
     charset, head = label[1].lower() if label else "", file.data[:4096]
     wide = head.startswith(_UTF16) or charset.startswith(("utf-16", "utf-32"))
-    if head.startswith(b"{\\rtf") or (
-        not wide and len(re.findall(rb"[\0-\x08\x0e-\x19]", head)) > len(head) / 50
-    ):
+    if head.startswith(rtf.SIGNATURE):
+        return _read_html(rtf.to_html(file.data).encode(), "utf-8")
+    if not wide and len(re.findall(rb"[\0-\x08\x0e-\x19]", head)) > len(head) / 50:
         return _UNKNOWN
     text = charsets.decode(file.data, charset)
     start = text[:200].lstrip().lower()

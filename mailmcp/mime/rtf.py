@@ -1,0 +1,168 @@
+"""Rich Text Format as HTML, so that one reader judges the links and hidden text of both.
+
+Outlook compresses it (MS-OXRTFCP), and may wrap a mail's own HTML in it (MS-OXRTFEX).
+"""
+
+import re
+from dataclasses import dataclass, replace
+from html import escape
+
+from mailmcp.mime import charsets
+
+SIGNATURE = b"{\\rtf"
+MAX_UNPACKED = 2 * 1024 * 1024
+MAX_DEPTH = 200
+
+_WINDOW = 4096
+# What the window holds at the start (MS-OXRTFCP 2.1.2.1).
+_PRELUDE = (
+    rb"{\rtf1\ansi\mac\deff0\deftab720{\fonttbl;}{\f0\fnil \froman \fswiss \fmodern \fscript \fdecor "
+    rb"MS Sans SerifSymbolArialTimes New RomanCourier{\colortbl\red0\green0\blue0"
+    b"\r\n"
+    rb"\par \pard\plain\f0\fs20\b\i\u\tab\tx"
+)
+_TOKEN = re.compile(
+    rb"\\(?P<word>[a-zA-Z]{1,32})(?P<number>-?\d{1,10})? ?|\\'(?P<hex>[0-9a-fA-F]{2})|\\(?P<symbol>.)"
+    rb"|(?P<brace>[{}])|(?P<text>[^\\{}\r\n]+)",
+    re.DOTALL,
+)
+_FONT = re.compile(rb"\\f(\d{1,10})\\[^;{}]{0,80}?fcharset(\d{1,3})")
+_LINK = re.compile(rb'\s*\{\\\*\\fldinst[^"]{0,300}?HYPERLINK\s+"([^"]{1,2000})"')
+_CODE_PAGES = {128: 932, 129: 949, 134: 936, 136: 950, 161: 1253, 162: 1254, 163: 1258, 177: 1255}
+_CODE_PAGES |= {0: 1252, 178: 1256, 186: 1257, 204: 1251, 222: 874, 238: 1250}
+_NOT_TEXT = ("fonttbl", "colortbl", "stylesheet", "info", "pict", "object")
+_CHARACTERS = dict.fromkeys(("par", "line", "row", "page", "sect", "\n", "\r"), "\n")
+_CHARACTERS |= {"tab": "\t", "cell": " | ", "~": " ", "_": "-", "bullet": "•", "endash": "–", "emdash": "—"}
+_CHARACTERS |= {"lquote": "‘", "rquote": "’", "ldblquote": "“", "rdblquote": "”"}
+
+
+def decompress(data: bytes) -> bytes:
+    """Raises ValueError where it is of an unknown kind, or too long."""
+    size, method = int.from_bytes(data[4:8], "little"), data[8:12]
+    if size > MAX_UNPACKED or method not in (b"MELA", b"LZFu"):
+        raise ValueError
+    if method == b"MELA":
+        return data[16 : 16 + size]
+    out = bytearray(_WINDOW) + _PRELUDE
+    start, at, flags = len(out), 16, 1
+    while at < len(data) and len(out) < start + size:
+        if flags == 1:  # each byte of flags describes eight items
+            flags, at = data[at] | 0x100, at + 1
+            continue
+        if flags & 1:
+            offset, length = divmod(int.from_bytes(data[at : at + 2]), 16)
+            if not (back := (len(out) - offset) % _WINDOW):
+                break
+            # A run may be longer than its distance, and then repeats itself.
+            out += (out[-back : len(out) - back + 17] * 17)[: length + 2]
+            at += 2
+        else:
+            out.append(data[at])
+            at += 1
+        flags >>= 1
+    return bytes(out[start:])
+
+
+def to_html(rtf: bytes) -> str:
+    """Raises ValueError where it nests too deep."""
+    return _Converter(rtf).html()
+
+
+@dataclass(frozen=True)
+class _Group:
+    """What is in force between two braces."""
+
+    charset: str = ""
+    stand_ins: int = 1  # characters after each \u, for programs without Unicode
+    skipped: bool = False
+    suppressed: bool = False  # RTF's own rendering of the HTML that it wraps
+    markup: bool = False
+    hidden: bool = False
+    tiny: bool = False
+    link: bool = False
+
+
+class _Converter:
+    def __init__(self, rtf: bytes) -> None:
+        self._rtf = rtf + b"}"  # ends the last run of text in a file that was cut short
+        self._wraps_html = b"\\fromhtml" in rtf[:200]
+        self._fonts = {int(font): _CODE_PAGES.get(int(kind)) for font, kind in _FONT.findall(rtf)}
+        self._charset = ""
+        self._group = _Group()
+        self._outer: list[_Group] = []
+        self._out: list[str] = []
+        self._bytes = bytearray()  # a character may take two
+        self._to_skip = 0
+
+    def html(self) -> str:
+        at = 0
+        while token := _TOKEN.search(self._rtf, at):
+            at = token.end()
+            if token["text"] or token["hex"] or token["symbol"] in (b"\\", b"{", b"}"):
+                data = token["text"] or token["symbol"] or bytes.fromhex(token["hex"].decode())
+                self._bytes += data[self._to_skip :]
+                self._to_skip = max(self._to_skip - len(data), 0)
+                continue
+            if self._bytes:
+                self._write(charsets.decode(bytes(self._bytes), self._group.charset or self._charset))
+                self._bytes.clear()
+            self._to_skip = 0
+            word, number = (token["word"] or token["symbol"] or b"").decode("latin-1"), token["number"]
+            if token["brace"]:
+                self._brace(token["brace"])
+            elif word == "bin":
+                at += max(int(number or 0), 0)
+            else:
+                self._command(word, int(number or 1), at)
+        # Characters past U+FFFF are written as two surrogates.
+        return "".join(self._out).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+    def _brace(self, brace: bytes) -> None:
+        if brace == b"{":
+            if len(self._outer) >= MAX_DEPTH:
+                raise ValueError
+            self._outer.append(self._group)
+        elif self._outer:
+            inner, self._group = self._group, self._outer.pop()
+            if inner.link and not self._group.link:
+                self._out.append("</a>")
+
+    def _command(self, word: str, number: int, at: int) -> None:
+        group = self._group
+        if word in _CHARACTERS:
+            self._write(_CHARACTERS[word])
+        elif word == "u":
+            self._write(chr(number % 0x10000))
+            self._to_skip = group.stand_ins
+        elif word == "uc":
+            self._group = replace(group, stand_ins=max(number, 0))
+        elif word == "ansicpg":
+            self._charset = f"cp{number}"
+        elif word == "f":
+            self._group = replace(group, charset=f"cp{page}" if (page := self._fonts.get(number)) else "")
+        elif word == "*" or word in _NOT_TEXT:
+            self._group = replace(group, skipped=True)
+        elif word == "htmltag" and self._wraps_html:
+            self._group = replace(group, skipped=False, suppressed=False, markup=True, charset="")
+        elif word == "htmlrtf" and self._wraps_html:
+            self._group = replace(group, suppressed=bool(number))
+        elif word in ("v", "deleted"):
+            self._group = replace(group, hidden=bool(number))
+        elif word == "fs":
+            self._group = replace(group, tiny=number < 5)  # in half points
+        elif word == "plain":
+            self._group = replace(group, hidden=False, tiny=False)
+        elif word == "field" and not self._wraps_html and (link := _LINK.match(self._rtf, at)):
+            self._out.append(f'<a href="{escape(charsets.decode(link[1]))}">')
+            self._group = replace(group, link=True)
+
+    def _write(self, text: str) -> None:
+        group = self._group
+        if group.skipped or group.suppressed:
+            return
+        if not group.markup:
+            text = escape(text, quote=False)
+        if not self._wraps_html:
+            text = text.replace("\n", "<br>")
+            text = f"<span hidden>{text}</span>" if group.hidden or group.tiny else text
+        self._out.append(text)
