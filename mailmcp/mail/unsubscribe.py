@@ -25,9 +25,11 @@ from mailmcp.store.wording import Wording
 # A call within this time of an equal one is a repeat. Later, the list may have been joined again.
 REPEAT_SECONDS = 86400
 MAX_TEXT = 1_000
-# What list servers ask for: one token, or a command and its arguments.
+# What list servers ask for: a command and its arguments, or a code. A lone word may be "approved".
 _COMMAND = re.compile(
-    r"\S*|(?:please )?(?:unsub\w*|signoff|leave|remove|stop|opt.?out)\b\S*(?: \S+){0,3}", re.I
+    r"(?:please )?(?:unsub\w*|signoff|leave|remove|stop|opt.?out)\b\S*(?: \S+){0,3}"
+    r"|(?=\S*unsub|(?!\S*://)(?:\S*\d|\S{24}))[!-~]{6,}",
+    re.I,
 )
 UNUSUAL = (
     "The list asks for a mail that does not read like a request to unsubscribe, so it was not sent. "
@@ -56,7 +58,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
 
     draft, is_new = await caller.db.write(find_or_add)
     # The sender of the message chose these words, and they would go out in the owner's name.
-    plain = wording.one_click or all(_COMMAND.fullmatch(text) for text in (wording.subject, wording.body))
+    plain = wording.one_click or (is_command(wording.subject) and is_command(wording.body))
     if plain:
         try:
             draft = await sending.submit(caller, draft.handle, draft.revision)
@@ -71,6 +73,10 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     if not plain and draft.state == "draft":
         result.problem = UNUSUAL
     return result
+
+
+def is_command(text: str) -> bool:
+    return bool(_COMMAND.fullmatch(text))
 
 
 def _request(content: Content) -> Fields:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from mailmcp.mail import outbox
+from mailmcp.mail import outbox, unsubscribe
 from mailmcp.remote import public
 from tests.outbox.steps import (
     approve,
@@ -215,6 +215,12 @@ async def test_without_dkim_a_list_is_left_by_mail_and_its_link_is_never_called(
     (mail,) = world.smtp.received
     assert (mail.recipients, mail.message["subject"]) == (["leave+1@example.org"], "unsubscribe me")
     assert lists.requests == []
+
+
+def test_only_a_command_or_a_code_is_mailed_to_a_list_unread():
+    usual = ["unsubscribe", "SIGNOFF NEWS-L", "list-unsubscribe", "u-83f1c2", "https://example.org/unsub?u=1"]
+    odd = ["approved", "yes", "我辞职了请尽快处理1", "https://example.org/sign-in?u=1", "I resign"]
+    assert [text for text in usual + odd if unsubscribe.is_command(text)] == usual
 
 
 async def test_a_one_click_link_that_is_not_public_or_is_refused_fails(world, lists, monkeypatch):
