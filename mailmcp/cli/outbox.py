@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mailmcp.cli.site import with_site
-from mailmcp.cli.terminal import AsJson, can_ask, print_json, print_table, say, warn
+from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
 from mailmcp.mail import outbox
 from mailmcp.mail.outbox import Entry, Shown
@@ -86,7 +86,7 @@ async def approve(
             _print(shown := await outbox.show(site, handle))
             say()
             codes.append(shown.code)
-        typer.confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?", abort=True)
+        confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?")
     if len(codes) != len(handles):
         raise Invalid(f"There are {len(handles)} drafts and {len(codes)} codes. Give one --code for each.")
     failed = False
@@ -113,7 +113,7 @@ async def retry(site: Installation, draft: Handle) -> None:
     """Send a failed mail again, or an unknown one that you are sure did not arrive."""
     if can_ask() and (shown := await outbox.show(site, draft)).state == "unknown":
         _print(shown)
-        typer.confirm("\nIf it did arrive, this sends it twice. Send it again?", abort=True)
+        confirm("\nIf it did arrive, this sends it twice. Send it again?")
     say(f"{draft} {OUTCOMES[await outbox.retry(site, draft)]}")
 
 
@@ -152,7 +152,7 @@ def _print(shown: Shown) -> None:
         *(("File", f"{_quoted(file.name)}({file.type}, {file.size:,} bytes)") for file in shown.files),
         ("Send at", _time(shown.send_at)),
         ("Draft", f"{shown.draft} by {shown.agent}, {shown.state.replace('_', ' ')}"),
-        ("Why", shown.problem),
+        ("Why", shown.doubt or shown.problem),
         ("Expires", _time(shown.expires)),
         ("Code", shown.code if shown.state == "awaiting_approval" else ""),
     ]
