@@ -67,7 +67,8 @@ class Tool:
 
     def scopes(self, given: dict[str, Any]) -> list[str]:
         """A draft that is made from mail shows that mail, so it needs the scope to read too."""
-        files = given.get("attachments")
+        # An update may name the draft's own files. For any others, the tool itself asks for the scope.
+        files = None if "draft" in given else given.get("attachments")
         attaches = isinstance(files, list) and any(
             isinstance(file, dict) and file.get("attachment") for file in files
         )

@@ -61,12 +61,16 @@ async def create_draft(
     gathering = Gathering(caller)
     fields, copy = signed_by(own.config.identities[0]), None
     if parent and mode:
+        # Some hosts make the model fill in every argument, which must not blank a reply's subject.
+        asked = {name: value for name, value in asked.items() if value or name in ("cc", "bcc")}
+        gathering.draw_on(parent)
         copy = await origins.owners_copy(caller, own, parent, gathering) if mode == "adopt" else None
         fields = await origins.fields_from(caller, own, parent, mode, gathering)
         if "to" in asked and "cc" in fields:
             fields["cc"] = replies.without(fields["cc"], asked["to"])
     files = fields.get("files", [])
     asked["files"] = files + [f for f in await gathering.given(attachments or [], files) if f not in files]
+    fields["inherited"] = sorted(gathering.inherited)
     wording = _changed(Wording(**fields), asked)
     if copy and wording != Wording(**fields):
         copy = copy.model_copy(update={"revision": 0})  # out of date from the start
@@ -94,6 +98,7 @@ async def update_draft(
     gathering = Gathering(caller)
     if attachments is not None:
         asked["files"] = await gathering.given(attachments, found.wording.files)
+        asked["inherited"] = sorted(gathering.inherited.union(found.wording.inherited))
     wording = _changed(found.wording, asked)
 
     def edit(tx: Tx) -> Draft:

@@ -15,9 +15,10 @@ from mailmcp.mail.attachments import find_attachment
 from mailmcp.mail.caller import Caller
 from mailmcp.mime.clean import clean_line
 from mailmcp.mime.message import extract
+from mailmcp.mime.parts import MESSAGE_TYPES
 from mailmcp.mime.values import Content, File
 from mailmcp.store.messages import Message
-from mailmcp.store.wording import Enclosure, digest
+from mailmcp.store.wording import Enclosure, digest, sources_named
 from mailmcp.worker import originals
 
 MAX_FILES = 200
@@ -45,6 +46,7 @@ class Gathering:
 
     def __init__(self, caller: Caller) -> None:
         self.data: dict[str, bytes] = {}  # by digest
+        self.inherited: set[int] = set()
         self._caller = caller
         self._original: tuple[int, bytes] | None = None
 
@@ -66,7 +68,10 @@ class Gathering:
         return found
 
     async def all_of(self, message: Message, content: Content) -> list[Enclosure]:
-        listed = content.attachments
+        # An attached mail's own files are listed beside it, and travel inside it.
+        mails = [file.part for file in content.attachments if file.type in MESSAGE_TYPES]
+        inside = tuple(part + mark for part in mails for mark in "./")
+        listed = [file for file in content.attachments if not file.part.startswith(inside)]
         _check(len(listed), sum(file.size for file in listed) * 3 // 4)  # a size may be that of the base64
         return [await self._part(message, file.part) for file in listed]
 
@@ -89,6 +94,9 @@ class Gathering:
             source=source,
         )
 
+    def draw_on(self, message: Message) -> None:
+        self.inherited |= sources_named(message.content.message_id) & set(self._caller.view.mailbox_ids)
+
     def release(self) -> None:
         """Call once the bytes are stored: the worker is about to hold its own copies."""
         self.data.clear()
@@ -96,6 +104,7 @@ class Gathering:
 
     async def _from_mail(self, handle: str) -> Enclosure:
         message, listed = await find_attachment(self._caller, handle)
+        self.draw_on(message)
         return await self._part(message, listed.part)
 
     async def _part(self, message: Message, part: str) -> Enclosure:

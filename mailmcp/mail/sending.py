@@ -14,7 +14,7 @@ from mailmcp.mail.draft_pages import Status, status
 from mailmcp.mail.drafts import closed, find_draft, locked, stale, wait_until
 from mailmcp.mime.compose import without_bcc
 from mailmcp.query import dates
-from mailmcp.store import draft_bytes, drafts
+from mailmcp.store import draft_bytes, drafts, grants
 from mailmcp.store.drafts import Draft
 from mailmcp.store.sql import Tx
 from mailmcp.store.wording import digest
@@ -35,7 +35,15 @@ async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | N
     found = await submit(caller, draft, revision, (send_at or "").strip())
     if found.state in ("detached", "cancelled"):
         raise closed(found, "sent")
-    return status(caller, found)
+    result = status(caller, found)
+    if found.send_at and found.state in drafts.WAITING:
+        grant = await caller.db.read(grants.live, found.grant_id)
+        if grant and grant.expires and grant.expires < found.send_at:
+            result.problem = (
+                f"{result.problem or ''} Your access ends at {caller.time(grant.expires)} unless it is "
+                "renewed, and the mail would then fail. Tell the owner, or give an earlier `send_at`."
+            ).strip()
+    return result
 
 
 async def submit(caller: Caller, handle: str, revision: int, typed_time: str = "") -> Draft:
@@ -72,7 +80,7 @@ async def _freeze(caller: Caller, draft: Draft, typed_time: str) -> Draft:
     policy.check_grant(caller.grant, draft)
     (await caller.db.read(Policy.of, draft)).check(replace(draft, size=0))
 
-    message_id = wording.new_message_id()
+    message_id = wording.new_message_id(draft.mailbox_id)
     date = datetime.fromtimestamp(send_at or time.time(), caller.site.settings.zone)
     data = await caller.db.read(draft_bytes.files, draft.id)
     if any(file.digest not in data for file in wording.enclosures):

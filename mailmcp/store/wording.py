@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Mapping
 from datetime import datetime
@@ -39,6 +40,7 @@ class Wording(Stored):
     in_reply_to: str = ""
     references: list[str] = Field(default_factory=list)
     source: int | None = None  # the mailbox of the message that this answers, forwards or adopts
+    inherited: list[int] = Field(default_factory=list)  # the sources of our own mail that this draws on
     answers: int | None = None  # the id of the message to mark answered
     adopted: bool = False
     one_click: str = ""  # if set, no mail goes: this URL gets an RFC 8058 unsubscribe request
@@ -58,7 +60,8 @@ class Wording(Stored):
     @property
     def sources(self) -> set[int]:
         """The mailboxes whose mail this discloses."""
-        return {each for each in (self.source, *(file.source for file in self.files)) if each is not None}
+        named = (self.source, *self.inherited, *(file.source for file in self.files))
+        return {each for each in named if each is not None}
 
     @property
     def fingerprint(self) -> str:
@@ -68,8 +71,10 @@ class Wording(Stored):
         same = [people, self.subject, self.body.split(), files, self.one_click]
         return digest(json.dumps(same).encode())
 
-    def new_message_id(self) -> str:
-        return f"<{secrets.token_hex(16)}@{wire_address(self.sender.address).rpartition('@')[2]}>"
+    def new_message_id(self, mailbox_id: int) -> str:
+        """It names the other sources, or forwarding the copy in Drafts or Sent would escape their rules."""
+        marks = "".join(f".m{each}" for each in sorted(self.sources - {mailbox_id}))
+        return f"<{secrets.token_hex(16)}{marks}@{wire_address(self.sender.address).rpartition('@')[2]}>"
 
     def composed(self, data: Mapping[str, bytes], message_id: str, date: datetime) -> bytes:
         """The whole mail, Bcc included. `data` holds the files by digest."""
@@ -95,6 +100,12 @@ class Wording(Stored):
             calendar=whole(self.calendar) if self.calendar else None,
         )
         return compose(letter)
+
+
+def sources_named(message_id: str) -> set[int]:
+    """What `new_message_id` wrote. A forged one can only make the rules stricter."""
+    found = re.match(r"<[0-9a-f]{32}((?:\.m[0-9]{1,9})+)@", message_id)
+    return set(map(int, found[1].split(".m")[1:])) if found else set()
 
 
 def digest(data: bytes) -> str:

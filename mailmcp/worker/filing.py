@@ -165,7 +165,7 @@ async def _place(desk: Desk, draft: Draft) -> None:
     if any(file.digest not in data for file in wording.enclosures):
         return  # It has changed again.
     # Not the id of the mail that will go: Gmail would take the two for one message.
-    message_id = wording.new_message_id()
+    message_id = wording.new_message_id(draft.mailbox_id)
     date = datetime.fromtimestamp(draft.updated, desk.shift.site.settings.zone)
     raw = await asyncio.to_thread(wording.composed, data, message_id, date)
     del data

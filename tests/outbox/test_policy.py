@@ -189,6 +189,24 @@ async def test_the_strictest_policy_of_the_mailboxes_involved_applies(world, dov
     assert (await send(agent, await edit(agent, attached, attachments=[])))["state"] == "sent"
 
 
+async def test_starting_again_from_the_copy_in_drafts_does_not_escape_the_stricter_policy(world, dovecot):
+    work = dovecot.account()
+    work.fill([with_files("Contract", {"contract.pdf": b"terms"})])
+    home, _ = await world.connect(), await world.connect(work, send="approve")
+    agent = await world.agent()
+    await write(agent, mailbox=home.handle, message=(await agent.find("contract"))["message"], mode="forward")
+    copy = await agent.read_message(message=(await agent.find("in:drafts"))["message"])
+    enclosed = [copy["attachments"][0]["attachment"]]
+
+    made = [
+        await write(agent, mailbox=home.handle, attachments=enclosed),
+        await edit(agent, await write(agent, mailbox=home.handle), attachments=enclosed),
+        *[await write(agent, message=copy["message"], mode=mode) for mode in ("forward", "adopt")],
+    ]
+
+    assert [(await send(agent, draft))["state"] for draft in made] == ["awaiting_approval"] * 4
+
+
 @pytest.mark.both_databases
 async def test_mails_per_hour_holds_under_concurrent_calls_and_for_scheduled_mail(world):
     await world.connect(mails_per_hour=2)

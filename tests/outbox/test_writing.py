@@ -6,6 +6,7 @@ import pytest
 from mailmcp.mail import drafts, enclosures
 from mailmcp.store.config import Identity
 from mailmcp.store.grants import DRAFT, SEND
+from tests.mails import file, multipart, part
 from tests.outbox.steps import edit, files, mails, send, text, with_files, write
 from tests.servers.dovecot import letter
 from tests.world import ToolError
@@ -213,3 +214,47 @@ async def test_quoting_or_attaching_needs_read_access_to_the_source(world, dovec
         ):
             with pytest.raises(ToolError, match="no such"):
                 await write(agent, mailbox=own.handle, **fields)
+
+
+async def test_empty_arguments_leave_what_a_reply_fills_in(world):
+    world.account.fill([letter("Plan")])
+    await world.connect()
+    agent = await world.agent()
+    blanks = {"to": [], "cc": [], "bcc": [], "subject": "", "from": "", "attachments": [], "mailbox": ""}
+
+    draft = await agent.create_draft(message=(await agent.find("plan"))["message"], mode="reply", **blanks)
+
+    assert (addresses(draft["to"]), draft["subject"]) == (["ann@example.org"], "Re: Plan")
+
+
+async def test_the_files_of_an_attached_mail_are_forwarded_once(world):
+    inner = with_files("Inner", {"a.pdf": PDF})
+    world.account.fill([multipart(part("See"), part(inner, "message/rfc822"), file(PDF, "b.pdf"))])
+    await world.connect()
+    agent = await world.agent()
+
+    draft = await agent.create_draft(message=(await agent.find("see"))["message"], mode="forward")
+
+    assert [each["name"] for each in draft["attachments"]] == ["Inner.eml", "b.pdf"]
+
+
+async def test_keeping_a_drafts_own_file_needs_no_read_access(world):
+    await world.connect()
+    agent = await world.agent([DRAFT])
+    draft = await write(agent, attachments=[{"name": "a.txt", "text": "a"}])
+    kept = {"attachment": draft["attachments"][0]["attachment"]}
+
+    draft = await edit(agent, draft, attachments=[kept, {"name": "b.txt", "text": "b"}])
+
+    assert [each["name"] for each in draft["attachments"]] == ["a.txt", "b.txt"]
+    with pytest.raises(ToolError, match="mail:read"):
+        await edit(agent, draft, attachments=[{"attachment": "att_aaaaaaaaaaaa"}])
+
+
+async def test_a_send_for_after_the_token_expires_says_that_it_would_fail(world):
+    await world.connect()
+    agent = await world.agent(token=await world.token(seconds=7200))
+    draft = await write(agent)
+
+    assert "problem" not in await send(agent, draft, send_at="in 1 hour")
+    assert "Your access ends at" in (await send(agent, draft, send_at="in 3 hours"))["problem"]
