@@ -32,10 +32,10 @@ def kind(schema):
 def shape(schema):
     if schema["type"] == "array":
         return f"[{inner}]" if (inner := shape(schema["items"])) else ""
-    fields = [
-        f"{name}{'' if name in schema.get('required', ()) else '?'}{f': {inner}' if (inner := shape(field)) else ''}"
-        for name, field in schema.get("properties", {}).items()
-    ]
+    fields = []
+    for name, field in schema.get("properties", {}).items():
+        label = name if name in schema.get("required", ()) else f"{name}?"
+        fields.append(f"{label}: {inner}" if (inner := shape(field)) else label)
     return "{" + ", ".join(fields) + "}" if fields else ""
 
 
