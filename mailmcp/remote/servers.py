@@ -65,7 +65,7 @@ class Server:
 
     def ssl_context(self) -> ssl.SSLContext:
         """Always checks the certificate and the host name. Shared, so do not alter it."""
-        return verifying_context(self.ca_pem)
+        return verifying_context(self.ca_pem, "mail")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class Login:
 
 
 @lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
-def verifying_context(ca_pem: str = "") -> ssl.SSLContext:
+def verifying_context(ca_pem: str = "", use: Literal["web", "mail"] = "web") -> ssl.SSLContext:
+    """Each `use` has its own: httpx makes a context offer HTTP by ALPN, which a mail server may refuse."""
     context = ssl.create_default_context()
     if ca_pem:
         try:

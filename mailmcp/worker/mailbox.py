@@ -28,7 +28,7 @@ IDLE_SECONDS = 170.0  # AOL drops an IDLE after five minutes
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 60.0
 IMPATIENT_PAUSE = 4.0  # while a job waits
-STEADY_SECONDS = 30.0  # a connection that lasted this long was a good one
+STEADY_SECONDS = 30.0  # a connection that still worked after this long was a good one
 
 
 async def _create_folder(desk: Desk, job: Job) -> str:
@@ -66,9 +66,9 @@ async def run(shift: Shift) -> None:
     downloaders: Downloaders = defaultdict(Downloader)
     failures = 0
     while True:
-        began = time.monotonic()
+        steady = asyncio.Event()
         try:
-            await _connect_and_work(shift, downloaders)
+            await _connect_and_work(shift, downloaders, steady)
         except LeaseLost:
             raise
         except SignInRefused as error:
@@ -76,7 +76,7 @@ async def run(shift: Shift) -> None:
             return await shift.write(_needs_sign_in, shift.mailbox, str(error))
         except Exception as error:
             # Whatever went wrong, the provider must not see a login every second.
-            failures = 1 if time.monotonic() - began > STEADY_SECONDS else failures + 1
+            failures = 1 if steady.is_set() else failures + 1
             await _note_failure(shift, error, failures)
             await _pause(shift, error.seconds if isinstance(error, Throttled) else 0, failures)
 
@@ -112,22 +112,23 @@ async def _pause(shift: Shift, at_least: float, failures: int) -> None:
     await shift.due["imap"].sleep(max(0, seconds - IMPATIENT_PAUSE))
 
 
-async def _connect_and_work(shift: Shift, downloaders: Downloaders) -> None:
+async def _connect_and_work(shift: Shift, downloaders: Downloaders, steady: asyncio.Event) -> None:
     session = Session(shift, await credentials.connect_imap(shift))
     sync = Sync(session, downloaders)
     alarm = asyncio.Event()
     watcher = asyncio.create_task(_watch(sync, alarm))
     try:
         await sync.start()
-        await _work(sync, alarm, watcher)
+        await _work(sync, alarm, watcher, steady)
     finally:
         watcher.cancel()
         await session.close()
         await asyncio.gather(watcher, return_exceptions=True)
 
 
-async def _work(sync: Sync, alarm: asyncio.Event, watcher: asyncio.Task[None]) -> None:
+async def _work(sync: Sync, alarm: asyncio.Event, watcher: asyncio.Task[None], steady: asyncio.Event) -> None:
     shift = sync.session.shift
+    steady_at = time.monotonic() + STEADY_SECONDS
 
     async def handle(job: Job) -> Any:
         if job.kind not in HANDLERS:
@@ -136,6 +137,9 @@ async def _work(sync: Sync, alarm: asyncio.Event, watcher: asyncio.Task[None]) -
 
     shift.due["imap"].set()
     while True:
+        # Not judged by when the failure comes: a server that hangs takes its time too.
+        if time.monotonic() > steady_at:
+            steady.set()
         if watcher.done():
             watcher.result()
         if shift.due["imap"].is_set():
@@ -170,6 +174,10 @@ async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
                 await _idle(sync, alarm)
             except Throttled as error:
                 pause = error.seconds
+            except SignInRefused:
+                if not failures:
+                    return  # The login has just worked, so this server allows one connection.
+                raise
             except (Unavailable, Rejected):
                 sync.poll_at = 0  # The working connection may be dead too.
                 alarm.set()

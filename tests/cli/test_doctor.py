@@ -68,7 +68,14 @@ async def test_a_mirror_that_a_catch_up_does_not_mend_is_a_failure(world, monkey
     await world.db.write(lambda tx: tx.execute(update(placements).values(uid=placements.c.uid + 10)).close())
     monkeypatch.setattr(jobs, "ask", lambda *_: asyncio.sleep(0))
     mirror = [each async for each in accounts.examine(world.site, mailbox)][-1]
-    assert mirror.status == "failed" and "in 4 of its messages, in INBOX" in mirror.text
+    assert mirror.status == "failed" and "in 4 place(s), in INBOX" in mirror.text
+
+
+async def test_a_folder_that_the_mirror_lacks_is_a_difference(site, account, smtp):
+    mailbox = await add_mailbox(site, account, smtp)
+    await site.db.write(positions.add, mailbox.id, "INBOX", "inbox", True)
+    mirror = [each async for each in accounts.examine(site, mailbox)][-1]
+    assert "in Archive, Drafts" in mirror.text
 
 
 async def test_tables_that_disagree_are_a_failure(cli, site, account, smtp):
@@ -107,7 +114,7 @@ async def test_a_proxy_that_buffers_and_a_wrong_public_url_are_caught(world, mon
     ("page", "words"),
     [
         ((200, {}, b"<html>"), "other than mailmcp"),
-        ((502, {}, b""), "no replica"),
+        ((503, {}, b""), "upstream"),
         ((308, {"Location": "/x"}, b""), "final"),
     ],
 )

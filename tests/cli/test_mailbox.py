@@ -169,6 +169,18 @@ def test_set_changes_only_what_it_is_given_and_tries_new_servers_first(cli, add,
     assert "Trusted              ann@example.org" in cli("mailbox", "show", account.address).stdout
 
 
+async def test_another_login_with_the_same_uidvalidity_is_not_taken_for_the_old(cli, world, dovecot, faulty):
+    faulty.rewrite(rb"UIDVALIDITY \d+", b"UIDVALIDITY 7")
+    other = dovecot.account()
+    world.account.fill([letter("old")])
+    other.fill([letter("new")])
+    await world.connect(imap=faulty.server.url("imap"), plain_text=True, read_only=True)
+    await asyncio.to_thread(cli, "mailbox", "set", world.account.address, "--user", other.address)
+    agent = await world.agent()
+    await agent.find("subject:new")
+    assert await agent.search("subject:old") == []
+
+
 async def test_a_new_password_and_a_new_policy_reach_a_running_server(cli, world, add, account, smtp):
     await asyncio.to_thread(add, "--wait")
     agent = await world.agent()

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 import trustme
 
-from mailmcp.cli.mailbox.choices import apply
+from mailmcp.cli.mailbox.choices import apply, folder_names
 from mailmcp.cli.mailbox.options import Options, Provider
 from mailmcp.errors import Invalid
+from mailmcp.remote.imap import Folder
 from mailmcp.store.config import Identity, MailboxConfig
 
 CONFIG = MailboxConfig(
@@ -33,6 +34,8 @@ def test_none_clears_a_setting():
     config = chosen(trust=["None"], delay="0", since="all", smtp="none", exclude_folder=["none"])
     assert config.exclude_folders == []
     assert (config.trust, config.delay_seconds, config.since, config.send) == ([], 0, 0, "off")
+    config = chosen(chosen(name="home"), name="none", user="NONE")
+    assert (config.name, config.user) == ("", "me@example.com")
 
 
 def test_patterns_are_read_as_people_type_them():
@@ -48,6 +51,19 @@ def test_identities_are_added_renamed_signed_and_removed():
         Identity(address="me@example.com", name="Me", signature="Best\nMe"),
         Identity(address="shop@example.com", name="Shop"),
     ]
+
+
+def test_a_signature_may_come_from_a_file_saved_on_windows():
+    assert chosen(signature="\ufeff-- \r\nAnn\r\n555 0100\r").identities[0].signature == "Ann\n555 0100"
+
+
+def test_folders_to_leave_out_are_found_as_people_type_them():
+    roles = {"INBOX": "inbox", "Bulk": "junk", "Büro": "", "Family/Ann": "", "Starred": "flagged"}
+    there = [Folder(name, role, "/", b"") for name, role in roles.items()]
+    assert folder_names([" Spam", "bu\u0308ro", "family/"], there) == ["Bulk", "Büro", "Family"]
+    for typed in ("Starred", "Bulk, Büro"):
+        with pytest.raises(Invalid, match="among: INBOX, Bulk, Büro, Family/Ann, Family"):
+            folder_names([typed], there)
 
 
 @pytest.mark.parametrize(("smtp", "files_sent"), [("smtp.gmail.com:587", True), ("relay.example.com", False)])

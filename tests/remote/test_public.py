@@ -1,4 +1,5 @@
 import gzip
+import ssl
 import threading
 from dataclasses import replace
 
@@ -6,6 +7,7 @@ import pytest
 
 from mailmcp.errors import Invalid, Refused, Unavailable
 from mailmcp.remote.public import fetch, is_public
+from mailmcp.remote.servers import Server
 
 INNER = """
 127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 192.0.0.100 224.0.0.1 240.0.0.1
@@ -104,3 +106,12 @@ async def test_an_answer_is_limited_in_time(https):
     with pytest.raises(Unavailable, match="did not answer"):
         await fetch(https.url(), seconds=0.3, network=https.network)
     over.set()
+
+
+async def test_a_request_does_not_make_mail_connections_offer_http(https):
+    await fetch(https.url(), network=https.network)
+    hello = ssl.MemoryBIO()
+    context = Server("127.0.0.1", 993, ca_pem=https.ca_pem).ssl_context()
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="127.0.0.1").do_handshake()
+    assert b"http/1.1" not in hello.read()

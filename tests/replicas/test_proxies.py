@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import re
 import secrets
+from dataclasses import replace
 
 import httpx2
 from sqlalchemy import select
 
 from mailmcp.agent.gate import LARGEST_BODY
+from mailmcp.cli.doctor import public_url
 from mailmcp.store.tables.auth import rates
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
@@ -111,6 +113,14 @@ async def test_errors_metadata_and_the_owners_pages_pass_through(cluster, proxy)
     assert issuer.json()["issuer"] == cluster.url
     assert page.headers["content-type"].startswith("text/html")
     assert "max-age" in page.headers["strict-transport-security"]
+
+
+async def test_the_doctor_finds_no_fault_in_the_proxy(cluster, proxy, site, monkeypatch):
+    monkeypatch.setattr(public_url, "verifying_context", lambda: cluster.tls)
+    settings = site.settings.model_copy(update={"public_url": proxy.url})
+    found = [each.status async for each in public_url.examine(replace(site, settings=settings))]
+    # Only one of the two proxies can have the address that the replicas call their own.
+    assert found == ["ok", "ok" if proxy.url == cluster.url else "failed", "ok"]
 
 
 async def test_only_the_proxy_is_believed_about_a_clients_address(cluster, proxy, site):

@@ -9,7 +9,7 @@ import pytest
 from mailmcp.remote.imap import wire
 from mailmcp.store import index, mailboxes
 from mailmcp.store.config import Credentials
-from mailmcp.worker import jobs, mailbox
+from mailmcp.worker import credentials, jobs, mailbox
 from mailmcp.worker.mirror import chores, parsing, sync
 from mailmcp.worker.mirror.sources import MISSING, UNREADABLE, Source, unreadable
 from tests.servers.dovecot import Dovecot, letter
@@ -44,6 +44,29 @@ async def test_outage_is_reported_and_the_mirror_recovers(mirror_of):
         await mirror.in_state("ready")
         assert await mirror.news() == [("arrived", "during")]
         await mirror.stop()
+
+
+@pytest.mark.parametrize("command", ["^LOGIN", '^EXAMINE "Archive"'])
+async def test_server_that_always_hangs_is_reported(mirror_of, account, faulty, monkeypatch, command):
+    monkeypatch.setattr(wire, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(mailbox, "STEADY_SECONDS", 0.4)
+    faulty.answer(command, "stall")
+    mirror = await mirror_of(account, faulty.server, wait=False)
+    await mirror.in_state("unreachable", "stopped answering")
+
+
+async def test_refused_second_connection_is_not_a_wrong_password(mirror_of, account, faulty, monkeypatch):
+    async def connect_once(shift, real=credentials.connect_imap):
+        connection = await real(shift)
+        faulty.answer("^LOGIN", "TAG NO Already logged in elsewhere")
+        return connection
+
+    monkeypatch.setattr(credentials, "connect_imap", connect_once)
+    mirror = await mirror_of(account, faulty.server)
+    await eventually(lambda: len(faulty.sent("^LOGIN")) == 2)
+    account.append(letter("a"))
+    await mirror.equals_server()
+    assert ((await mirror.mailbox()).state, len(faulty.sent("^LOGIN"))) == ("ready", 2)
 
 
 async def test_silent_connections_are_replaced(mirror_of, account, faulty, monkeypatch):

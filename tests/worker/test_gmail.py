@@ -78,6 +78,15 @@ async def test_archived_mail_comes_back_and_a_named_label_comes_off(mirror_of, g
     assert [marks for _, marks in (await mirror.placements()).values()] == [set(), set()]
 
 
+async def test_label_called_archive_is_only_a_label(mirror_of, gmail):
+    mail = gmail.deliver(letter("a"), ["\\Inbox", "Archive"])
+    mirror = await mirror_of(gmail)
+    assert [marks for _, marks in (await mirror.placements()).values()] == [{"Archive"}] * 3
+    await mirror.ask("flag", messages=await mirror.ids("a"), remove_labels=["Archive"])
+    await move(mirror, "a", "archive")
+    assert mail.labels == set()
+
+
 async def test_labels_and_flags_show_everywhere_at_once(mirror_of, gmail):
     mail = gmail.deliver(letter("a"), ["\\Inbox", "Old"])
     mirror = await mirror_of(gmail)
@@ -110,6 +119,18 @@ async def test_excluded_label_is_not_mirrored_through_all_mail(mirror_of, gmail)
     await mirror.until(mirror.where, {"open": ["Work", ALL]})
     await mirror.configure(exclude_folders=["Private", "Work"])
     await mirror.until(mirror.where, {})
+
+
+async def test_excluded_label_stays_out_under_a_new_name(mirror_of, gmail):
+    mail = gmail.deliver(letter("secret"), ["\\Inbox", "Private"])
+    mirror = await mirror_of(gmail, exclude_folders=["Private"])
+    await mirror.stop()
+    gmail.change(mail, add=["Family"], remove=["Private"])
+    del gmail.views["Private"]
+    gmail.deliver(letter("open"))
+    await mirror.start()
+    await mirror.until(mirror.where, {"open": ["INBOX", ALL]})
+    assert list(await mirror.messages()) == ["open"]
 
 
 async def test_archiving_during_the_first_sync_does_not_hide_the_message(mirror_of, gmail, monkeypatch):

@@ -252,6 +252,43 @@ async def test_excluded_folders_are_erased_and_can_be_let_in_again(mirror_of, ac
     assert not (await mirror.folders())["Privateer"].mirrored
 
 
+async def test_excluded_folder_stays_out_under_a_new_name(mirror_of, account):
+    for folder in ("Private", "Private/Inner", "Work"):
+        account.fill([letter(folder)], folder)
+    mirror = await mirror_of(account, exclude_folders=["Private"])
+    await mirror.stop()
+    account.rename_folder("Private", "Family")
+    account.rename_folder("Work", "Job")
+    await mirror.start()
+    await mirror.until(mirror.where, {"Work": ["Job"]})
+    await mirror.configure()
+    account.create_folder("Later")
+    account.append(letter("later"), "Later")
+    await mirror.until(mirror.where, {"Work": ["Job"], "later": ["Later"]})
+    assert {"Private", "Family"} <= set((await mirror.mailbox()).config.exclude_folders)
+    assert sorted(await mirror.messages()) == ["Work", "later"]
+
+
+async def test_excluded_mail_does_not_come_in_through_protons_all_mail(mirror_of, account, faulty):
+    faulty.rewrite(rb"\\Junk", rb"\\All")
+    account.fill([secret := letter("secret")], "Private")
+    account.fill([plain := letter("plain")])
+    account.fill([secret, plain], "Junk")
+    mirror = await mirror_of(account, faulty.server, exclude_folders=["Private"])
+    assert await mirror.where() == {"plain": ["INBOX"]}
+
+
+async def test_uids_that_a_restored_server_gives_out_again_are_matched_again(mirror_of, account, faulty):
+    faulty.rewrite(rb"UIDVALIDITY \d+", b"UIDVALIDITY 7")
+    account.fill([kept := letter("kept"), letter("lost"), letter("lost too")], "Work")
+    mirror = await mirror_of(account, faulty.server)
+    await mirror.stop()
+    account.delete_folder("Work")
+    account.fill([kept, letter("new")], "Work")
+    await mirror.start()
+    await mirror.until(mirror.where, {"kept": ["Work"], "new": ["Work"]})
+
+
 async def test_cut_off_date_can_move_both_ways(mirror_of, any_account):
     now = int(time.time())
     for days in (100, 10, 50, 1):

@@ -12,12 +12,13 @@ from mailmcp.store.mailboxes import Mailbox
 from mailmcp.store.mirror import placements, positions
 from mailmcp.worker import jobs
 from mailmcp.worker.credentials import server_of, signed_in
+from mailmcp.worker.mirror.listing import VIEWS
 
 # A search by date is inexact by up to a day each way.
 DATE_MARGIN = 3 * 86400
 EVERY_UID = 2**32
 
-Differences = set[tuple[str, int]]  # folder and UID
+Differences = set[tuple[str, int]]  # folder and UID; 0 for a folder that the mirror lacks
 
 
 async def examine(site: Installation, mailbox: Mailbox) -> AsyncIterator[Finding]:
@@ -66,7 +67,7 @@ async def _mirror(check: str, site: Installation, mailbox: Mailbox) -> Finding:
         await jobs.ask(site.db, mailbox, "refresh", {})
         differences &= await _differences(site, mailbox)
     folders = ", ".join(sorted({name for name, _ in differences})[:10])
-    differs = f"It differs from the server in {len(differences):,} of its messages, in {folders}."
+    differs = f"It differs from the server in {len(differences):,} place(s), in {folders}."
     if not served:
         state = (
             differs if differences else "It equals the server." if mailbox.synced else "It is not complete."
@@ -92,10 +93,13 @@ async def _differences(site: Installation, mailbox: Mailbox) -> Differences:
     differences: Differences = set()
     connection = await signed_in(site, mailbox, "imap", imap.connect)
     try:
-        await connection.list_folders()
+        listed = {each.name for each in await connection.list_folders() if each.role not in VIEWS}
+        known = await site.db.read(positions.of, mailbox.id)
+        if known:
+            differences |= {(name, 0) for name in listed - {folder.name for folder in known}}
         # On Gmail, a label that is left out hides its mail in every other folder too.
         hides_mail = connection.gmail and mailbox.config.exclude_folders
-        for folder in await site.db.read(positions.of, mailbox.id):
+        for folder in known:
             if not (folder.mirrored and folder.validity):
                 continue
             there: set[int] = set()

@@ -18,11 +18,16 @@ from mailmcp.store.installation import Installation
 SECONDS = 20.0
 FIRST_EVENT_SECONDS = 10.0
 PROXY = "Compare the proxy's set-up with the shipped Caddyfile or nginx.conf."
+NO_REPLICA = (
+    "The proxy reaches no replica that is healthy. Start `mailmcp serve` or read its log, "
+    "and check the proxy's upstream addresses."
+)
 REMEDIES = {
     401: "The proxy drops the Authorization header, or the address leads to another installation.",
     421: "Start the server with MAILMCP_PUBLIC_URL set to this address.",
-    502: "The proxy reaches no replica. Start `mailmcp serve`, and check the proxy's upstream addresses.",
-    503: "No replica is healthy. Read the server's log.",
+    502: NO_REPLICA,
+    503: NO_REPLICA,  # as the shipped proxies put it
+    504: NO_REPLICA,
 }
 
 

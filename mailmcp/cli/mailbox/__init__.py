@@ -18,8 +18,10 @@ from mailmcp.store import audit, mailboxes, removal
 from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
 from mailmcp.store.installation import Installation
 from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.mirror import positions
 from mailmcp.store.sql import Tx
 from mailmcp.worker import credentials
+from mailmcp.worker.mirror.folder import DOUBTED
 
 command = typer.Typer()
 
@@ -132,6 +134,11 @@ async def change(
         mailboxes.edit(
             tx, mailbox.id, config, site.vault.seal(merged.model_dump_json()) if reconnect else None
         )
+        if _account(config) != _account(old):
+            # Two servers or accounts can have one UIDVALIDITY, and other mail under the same UIDs.
+            for folder in positions.of(tx, mailbox.id):
+                if folder.validity:
+                    positions.save(tx, folder.id, validity=DOUBTED)
         audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
 
     await site.db.write_durably(save)
@@ -185,6 +192,10 @@ def _agree_to_servers(config: MailboxConfig) -> None:
     if not can_ask():
         raise Invalid(f"{doubt} If they are right, add --imap {config.imap} --smtp {config.smtp or 'none'}.")
     confirm(f"{doubt} Are these your provider's?")
+
+
+def _account(config: MailboxConfig) -> tuple[str, str]:
+    return credentials.server_of(config, "imap").host, config.user
 
 
 def _check_name(config: MailboxConfig, others: list[Mailbox]) -> None:

@@ -1,6 +1,7 @@
 """From flags as the owner typed them to a checked configuration."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
@@ -16,6 +17,7 @@ from mailmcp.remote.servers import Protocol, Server, verifying_context
 from mailmcp.settings import split_list
 from mailmcp.store.config import Identity, MailboxConfig, OAuthClient
 from mailmcp.store.folders import ROLE_WORDS
+from mailmcp.worker.mirror.listing import VIEWS
 
 LONGEST_LINE = 300
 LONGEST_SIGNATURE = 10_000
@@ -28,9 +30,9 @@ def apply(old: MailboxConfig, options: Options, zone: tzinfo) -> MailboxConfig:
     """Folders to leave out are not checked here, since that takes the server's list."""
     readers: dict[str, tuple[Any, Any]] = {
         "name": (options.name, _line),
-        "user": (options.user, _line),
-        "smtp_user": (options.smtp_user, _optional_line),
-        "authserv": (options.authserv, _optional_line),
+        "user": (options.user, lambda typed: _line(typed) or old.identities[0].address),
+        "smtp_user": (options.smtp_user, _line),
+        "authserv": (options.authserv, _line),
         "ca_pem": (options.ca_file, _certificates),
         "plain_text": (options.plain_text, bool),
         "read_only": (options.read_only, bool),
@@ -69,19 +71,29 @@ def names_folders(options: Options) -> bool:
 
 def folder_names(typed: list[str], folders: Collection[imap.Folder]) -> list[str]:
     """The server's exact names. A misspelt one would leave private mail in the mirror, so it is refused."""
+    real = [folder for folder in folders if folder.role not in VIEWS]
+    # A folder that holds only folders is not listed.
+    parents = [f.name.rpartition(f.separator)[0] for f in real if f.separator and f.separator in f.name]
+    there = list(dict.fromkeys([*(folder.name for folder in real), *parents]))
     names = []
     for name in typed:
-        loose = name.strip().casefold()
+        loose = _loosely(name)
         matches = (
-            [folder for folder in folders if folder.name == name]
-            or [folder for folder in folders if folder.role == ROLE_WORDS.get(loose)]
-            or [folder for folder in folders if folder.name.casefold() == loose]
+            [each for each in there if each == name]
+            or [folder.name for folder in real if folder.role == ROLE_WORDS.get(loose)]
+            or [each for each in there if _loosely(each) == loose]
         )
         if not matches:
-            there = ", ".join(folder.name for folder in folders)
-            raise Invalid(f"The server has no folder called {name!r}. Choose among: {there}.")
-        names += [folder.name for folder in matches]
+            raise Invalid(
+                f"The server has no folder called {name!r} to leave out. "
+                f"Give one flag for each folder, among: {', '.join(there)}."
+            )
+        names += matches
     return list(dict.fromkeys(names))
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().rstrip("/").casefold()
 
 
 def is_none(typed: str) -> bool:
@@ -133,7 +145,8 @@ def _identities(old: list[Identity], options: Options) -> list[Identity]:
 
 
 def _signature(typed: str) -> str:
-    text = "\n".join(typed.replace("\\n", "\n").splitlines()).strip()
+    text = "\n".join(typed.removeprefix("\ufeff").replace("\\n", "\n").splitlines()).strip()
+    text = re.sub(r"\A-- ?\n+", "", text)  # A signature file often starts with the line that each mail gets.
     if len(text) > LONGEST_SIGNATURE or re.search("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", text):
         raise Invalid(
             f"A signature is text of at most {LONGEST_SIGNATURE:,} characters, with no control codes."
@@ -148,7 +161,7 @@ def _oauth(old: OAuthClient | None, options: Options) -> OAuthClient | None:
     if options.oauth and (not old or old.provider != options.oauth):
         client = OAuthClient(provider=options.oauth.value, client_id="")
     given = {"client_id": options.client_id, "tenant": options.tenant, "base_url": options.oauth_url}
-    chosen = {field: _optional_line(typed) for field, typed in given.items() if typed is not None}
+    chosen = {field: _line(typed) for field, typed in given.items() if typed is not None}
     if client is None:
         if chosen or options.client_secret:
             raise Invalid("An OAuth client needs its provider. Add --oauth google or --oauth microsoft.")
@@ -205,10 +218,8 @@ def _certificates(path: Path) -> str:
 
 
 def _line(typed: str) -> str:
+    if is_none(typed):
+        return ""
     if len(typed) > LONGEST_LINE or re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", typed.strip()):
         raise Invalid(f"{typed[:40]!r} must be one line of at most {LONGEST_LINE} characters.")
     return typed.strip()
-
-
-def _optional_line(typed: str) -> str:
-    return "" if is_none(typed) else _line(typed)

@@ -54,7 +54,8 @@ class Connection:
     async def list_folders(self) -> list[Folder]:
         # Roles are read whether or not SPECIAL-USE is advertised: Zoho and Gmail just send them.
         old = "XLIST" in self.capabilities and "SPECIAL-USE" not in self.capabilities and not self.gmail
-        found = folders.listed(await self._run("LIST", '""', '"*"'))
+        # On Gmail, an unmarked Archive or Trash is a plain label that some mail program made.
+        found = folders.listed(await self._run("LIST", '""', '"*"'), guess_roles=not self.gmail)
         if old:
             # XLIST may translate the inbox's name, so only its roles are used.
             with suppress(Rejected):

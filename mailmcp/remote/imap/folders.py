@@ -90,7 +90,7 @@ def status_name(response: Response) -> bytes:
     return _name(response, match[1] if match else b"")
 
 
-def listed(responses: Iterable[Response]) -> list[Folder]:
+def listed(responses: Iterable[Response], *, guess_roles: bool = True) -> list[Folder]:
     """The folders that can be opened, inbox first. No two share a role."""
     folders = {"INBOX": Folder("INBOX", "inbox", "", b"INBOX")}
     for response in responses:
@@ -104,7 +104,7 @@ def listed(responses: Iterable[Response]) -> list[Folder]:
             role = next((_ATTRIBUTES[each] for each in attributes if each in _ATTRIBUTES), "")
             name = decode_name(wire_name)
             folders[name] = Folder(name, role, separator, wire_name)
-    return _with_roles(list(folders.values()))
+    return _with_roles(list(folders.values()), guess_roles)
 
 
 def full_name(typed: str, folders: list[Folder], prefix: str) -> str:
@@ -127,12 +127,12 @@ def _name(response: Response, written: bytes) -> bytes:
     return written.partition(b" (")[0].strip()
 
 
-def _with_roles(folders: list[Folder]) -> list[Folder]:
+def _with_roles(folders: list[Folder], guess_roles: bool) -> list[Folder]:
     holders = {folder.role: folder.name for folder in reversed(folders)}
     top_level = {
         folder.name.removeprefix("INBOX" + folder.separator).casefold(): folder.name
         for folder in reversed(folders)
-        if not folder.role
+        if guess_roles and not folder.role
     }
     for role, names in _NAMES.items():
         guess = next((top_level[n] for n in names.casefold().split(", ") if n in top_level), None)

@@ -4,20 +4,26 @@ import time
 from collections.abc import Collection, Mapping
 
 from mailmcp.remote.imap import Fetched
+from mailmcp.remote.imap.download import Downloader, identity
 from mailmcp.store import drafts
-from mailmcp.store.mirror import placements
+from mailmcp.store.mirror import messages, placements
 from mailmcp.store.mirror.placements import Marks
-from mailmcp.worker.mirror.folder import Folder
+from mailmcp.worker.mirror.folder import DOUBTED, Folder
 from mailmcp.worker.mirror.session import Session
 
 WINDOW = 2000  # placements compared at once
 CHANGED_SPAN = 20_000  # messages, roughly, asked at once for changed flags; all of them may have changed
+PROBED = 5  # messages that tell one folder from another
 
 
 async def look(session: Session, folder: Folder) -> None:
     """Notes new UIDs, records the flags that CONDSTORE reports, and plans a sweep for what it cannot."""
     folder.dirty = False  # First, so that news heard from here on is not lost.
     status = await session.open(folder)
+    if 0 < status.next_uid < folder.next_uid and not all(await probe(session, folder, status.next_uid)):
+        # A server that is restored from a backup keeps its UIDVALIDITY, and gives UIDs out again.
+        await session.save(folder, validity=DOUBTED)
+        status = await session.open(folder)
     known_to, new = folder.next_uid, []
     if status.messages and status.next_uid != known_to:
         new = [uid for uid in await session.imap.uids(known_to) if uid < (status.next_uid or uid + 1)]
@@ -67,6 +73,17 @@ async def check(session: Session, folder: Folder, mirrored: Mapping[int, Marks])
         # Accounted for, so the next look need not sweep for them.
         folder.count = None if folder.count is None else folder.count - len(expunged)
     return await record(session, folder, found, mirrored)
+
+
+async def probe(session: Session, folder: Folder, below: int) -> list[bool]:
+    """Whether the open folder has the same message as `folder`, at each of its last few UIDs that it has."""
+    db = session.shift.db
+    newest = await db.read(placements.window, folder.id, below, PROBED)
+    placed = await db.read(placements.of_uids, folder.id, newest)
+    described = await Downloader().describe(session.imap, [uid for uid in placed if uid > 0])
+    names = {each.uid: identity(each) for each in described}
+    known = await db.read(messages.known, session.mailbox_id, list(names.values()))
+    return [name in known and known[name].id == placed[uid].message_id for uid, name in names.items()]
 
 
 async def record(

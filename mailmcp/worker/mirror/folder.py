@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from mailmcp.remote.imap import Status
 from mailmcp.store.mirror.positions import Position
 
+DOUBTED = -1  # a UIDVALIDITY that no server has, so that the folder is matched again
 LONGEST_REST = 6 * 3600.0
 # Without CONDSTORE, only a comparison finds changed flags. These seconds per message keep its cost a small,
 # fixed share of the time, for a folder that shows signs of change and for one that shows none.

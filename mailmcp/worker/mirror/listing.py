@@ -1,10 +1,13 @@
 """Keeps the mirror's list of folders equal to the server's: new, renamed, deleted and left out."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from mailmcp.remote import imap
-from mailmcp.remote.imap.download import Downloader, identity
-from mailmcp.store.mirror import messages, placements, positions
+from mailmcp.store import mailboxes
+from mailmcp.store.mirror import positions
+from mailmcp.store.sql import Tx
+from mailmcp.worker.mirror import compare
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.mirror.intake import Intake
 from mailmcp.worker.mirror.session import Session
@@ -12,11 +15,13 @@ from mailmcp.worker.mirror.session import Session
 # Gmail's Starred and Important show mail that is in other folders, and nothing can be filed in them.
 VIEWS = ("flagged", "important")
 
+Listed = dict[str, imap.Folder]  # by name
 
-def is_excluded(folder: imap.Folder, names: list[str]) -> bool:
+
+def is_excluded(name: str, separator: str, names: list[str]) -> bool:
     """A folder takes those inside it along. Not so the inbox, which on some servers holds them all."""
-    inside = [name + folder.separator for name in names if folder.separator and name != "INBOX"]
-    return folder.name in names or folder.name.startswith(tuple(inside))
+    inside = [each + separator for each in names if separator and each != "INBOX"]
+    return name in names or name.startswith(tuple(inside))
 
 
 async def relist(session: Session, intake: Intake) -> None:
@@ -26,17 +31,18 @@ async def relist(session: Session, intake: Intake) -> None:
         stored = await shift.db.read(positions.of, mailbox_id)
         session.set_folders([Folder(**vars(position)) for position in stored])
     folders = {folder.name: folder for folder in session.folders.values()}
-    if _agree(session, folders, listed):
+    if {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
+        name: (each.role, _is_mirrored(session, each)) for name, each in listed.items()
+    }:
         return
 
-    lost = [folders.pop(name) for name in folders.keys() - listed.keys()]
     first_time = not any(folder.validity for folder in session.mirrored)
+    lost = await _follow_renames(session, folders, listed)
     for name, each in listed.items():
-        mirrored = not is_excluded(each, session.config.exclude_folders)
-        folder = folders.get(name) or (await _renamed(session, name, lost) if mirrored else None)
-        if folder is None:
+        mirrored = _is_mirrored(session, each)
+        if (folder := folders.get(name)) is None:
             added = await shift.write(positions.add, mailbox_id, name, each.role or None, mirrored)
-            folder = Folder(**vars(added), newborn=not first_time)
+            folder = folders[name] = Folder(**vars(added), newborn=not first_time)
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
             await shift.write(positions.save, folder.id, validity=0, floor=0, on_server=0)
@@ -45,34 +51,62 @@ async def relist(session: Session, intake: Intake) -> None:
         if any(getattr(folder, key) != value for key, value in values.items()):
             await shift.write(positions.redefine, mailbox_id, folder.id, **values)
             vars(folder).update(values, dirty=True)
-        folders[name] = folder
     for folder in lost:
         await intake.clear(folder)
         await shift.write(positions.remove, mailbox_id, folder.id)
     session.set_folders(list(folders.values()))
 
 
-def _agree(session: Session, folders: dict[str, Folder], listed: dict[str, imap.Folder]) -> bool:
-    excluded = session.config.exclude_folders
-    return {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
-        name: (each.role, not is_excluded(each, excluded)) for name, each in listed.items()
-    }
+def _is_mirrored(session: Session, folder: imap.Folder) -> bool:
+    names = session.config.exclude_folders
+    # Proton's All Mail would show what is left out. Gmail's names each message's labels, so it can be sifted.
+    if names and folder.role == "all" and not session.imap.gmail:
+        return False
+    return not is_excluded(folder.name, folder.separator, names)
 
 
-async def _renamed(session: Session, name: str, lost: list[Folder]) -> Folder | None:
-    """Takes from `lost` the folder that `name` used to be. Some servers give every folder one UIDVALIDITY,
-    so the newest message must be the same too."""
-    db = session.shift.db
+async def _follow_renames(session: Session, folders: dict[str, Folder], listed: Listed) -> list[Folder]:
+    """Files `folders` under their new names, and takes out and returns those that are gone."""
+    lost = [folders.pop(name) for name in folders.keys() - listed.keys()]
+    separator, names = listed["INBOX"].separator, session.config.exclude_folders
+    private = [folder for folder in lost if is_excluded(folder.name, separator, names)]
+    lost = [folder for folder in lost if folder not in private]
+    roles = {folder.role for folder in lost}
+    unexplained = []
+    for name, each in listed.items():
+        if name in folders or not _is_mirrored(session, each):
+            continue
+        if folder := await _former(session, name, lost):
+            lost.remove(folder)
+            folders[name] = folder
+        elif each.role not in roles:
+            unexplained.append(name)
+    if private and unexplained:
+        # Nothing is known of a folder that is left out, so any new one may be it under another name.
+        await _exclude(session, unexplained)
+    return lost + private
+
+
+async def _former(session: Session, name: str, lost: list[Folder]) -> Folder | None:
+    """The folder that `name` used to be. Some servers give all folders one UIDVALIDITY, so mail decides."""
     with suppress(imap.Rejected):
         validity = (await session.imap.select(name)).validity if lost else None
         for folder in lost:
-            if folder.validity != validity:
-                continue
-            newest = await db.read(placements.window, folder.id, folder.next_uid, 5)
-            placed = await db.read(placements.of_uids, folder.id, newest)
-            for each in await Downloader().describe(session.imap, [uid for uid in newest if uid > 0]):
-                known = await db.read(messages.known, session.mailbox_id, [identity(each)])
-                if [message.id for message in known.values()] == [placed[each.uid].message_id]:
-                    lost.remove(folder)
-                    return folder
+            if folder.validity == validity and any(await compare.probe(session, folder, folder.next_uid)):
+                return folder
     return None
+
+
+async def _exclude(session: Session, names: list[str]) -> None:
+    def widened(mailbox: mailboxes.Mailbox) -> mailboxes.Mailbox:
+        more = list(dict.fromkeys([*mailbox.config.exclude_folders, *names]))
+        return replace(mailbox, config=mailbox.config.model_copy(update={"exclude_folders": more}))
+
+    def save(tx: Tx) -> None:
+        if latest := mailboxes.get(tx, session.mailbox_id, lock=True):
+            mailboxes.edit(tx, latest.id, widened(latest).config)
+
+    await session.shift.write(save)
+    # The edit starts a new shift, but this one may list the folders again before it ends.
+    session.shift.mailbox = widened(session.shift.mailbox)
+    session.config = session.shift.mailbox.config
