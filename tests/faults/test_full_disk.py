@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import resource
 import sqlite3
 import subprocess
@@ -49,7 +48,7 @@ class FileSizeLimit:
 @pytest.fixture
 def disk(tmp_path):
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", tmp_path]
-    if os.environ.get("NOMOUNT") or subprocess.run(mount, capture_output=True).returncode:
+    if subprocess.run(mount, capture_output=True).returncode:
         yield FileSizeLimit(tmp_path)
     else:
         yield SmallDisk(tmp_path)
