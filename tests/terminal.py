@@ -8,8 +8,14 @@ import sys
 import time
 from pathlib import Path
 
-# Run in the child, so that prompts and Ctrl-C reach it.
-TAKE_TERMINAL = "import os; os.login_tty(0); from mailmcp.cli import main; main()"
+# Run in the child, so that prompts and Ctrl-C reach it. A background job inherits an ignored SIGINT.
+TAKE_TERMINAL = """
+import os, signal
+os.login_tty(0)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from mailmcp.cli import main
+main()
+"""
 
 
 class Terminal:

@@ -45,8 +45,8 @@ def named(among: Sequence[Folder], typed: str) -> list[Folder]:
         found += (
             [folder for folder in own if folder.name == typed]
             or [folder for folder in own if role and folder.role == role]
-            or [folder for folder in own if folder.name.casefold() == loose]
             # Gmail has no archive: archived mail is what only All Mail holds.
             or [folder for folder in own if (role, folder.role) == ("archive", "all")]
+            or [folder for folder in own if folder.name.casefold() == loose]
         )
     return found

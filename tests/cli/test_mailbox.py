@@ -178,7 +178,11 @@ async def test_another_login_with_the_same_uidvalidity_is_not_taken_for_the_old(
     await asyncio.to_thread(cli, "mailbox", "set", world.account.address, "--user", other.address)
     agent = await world.agent()
     await agent.find("subject:new")
-    assert await agent.search("subject:old") == []
+
+    async def only_the_new():
+        return [hit["subject"] for hit in await agent.search("")] == ["new"]
+
+    await eventually(only_the_new)
 
 
 async def test_a_new_password_and_a_new_policy_reach_a_running_server(cli, world, add, account, smtp):

@@ -74,7 +74,8 @@ async def test_a_copy_is_found_again_when_the_folder_is_renumbered(world, agent)
     world.account.append(letter("The owner's, under the old UID"), "Drafts")
     world.account.append(raw, "Drafts")
 
-    assert (await send(agent, draft))["state"] == "sent"
+    await send(agent, draft)  # Dovecot may refuse to search such a folder until the next poll closes it.
+    await agent.settled(draft["draft"], "sent")
     assert [copy["subject"] for copy in mails(world.account, "Drafts")] == ["The owner's, under the old UID"]
 
 
