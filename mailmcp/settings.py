@@ -104,7 +104,7 @@ class Settings(BaseSettings):
     def _keys_on_file(self) -> list[str]:
         remedy = "Put your copy of it back, or give the key in MAILMCP_SECRET_KEY."
         try:
-            keys = self.key_file.read_text("utf-8").split()
+            keys = self.key_file.read_bytes().decode().split()
         except OSError as error:
             raise Invalid(f"Cannot read {self.key_file}: {error.strerror}. {remedy}") from None
         except UnicodeDecodeError:

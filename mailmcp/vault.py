@@ -3,6 +3,7 @@
 import base64
 import hmac
 from collections.abc import Callable
+from functools import lru_cache
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
@@ -23,7 +24,7 @@ class Vault:
 
     def keys(self, purpose: str) -> list[bytes]:
         """Keys for one purpose: sign with the first, and accept any."""
-        return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys()]
+        return [_derived(key, purpose) for key in self._secret_keys()]
 
     def seal(self, secret: str) -> str:
         return self._ciphers()[0].encrypt(secret.encode()).decode()
@@ -51,4 +52,9 @@ class Vault:
 
 def fingerprint(secret_key: str) -> str:
     """Names a key without giving it away."""
-    return hmac.digest(secret_key.encode(), b"fingerprint", "sha256").hex()[:16]
+    return _derived(secret_key, "fingerprint").hex()[:16]
+
+
+@lru_cache(64)
+def _derived(secret_key: str, purpose: str) -> bytes:
+    return hmac.digest(secret_key.encode(), purpose.encode(), "sha256")

@@ -117,6 +117,7 @@ class SQLite(Database):
         # One for each thread, and one for the event loop.
         self._reader = create_engine(url, pool_size=READERS + 1, pool_reset_on_return=None, **options)
         self._threads = ThreadPoolExecutor(READERS, "sqlite")
+        self._on_loop: Tx | None = None
 
     async def maintain(self, function: Callable[[Tx], T]) -> T:
         with _explained():
@@ -128,6 +129,9 @@ class SQLite(Database):
     async def close(self) -> None:
         await super().close()
         await asyncio.to_thread(self._threads.shutdown)
+        if self._on_loop:
+            self._on_loop.close()
+            self._on_loop = None
         self._reader.dispose()
         if self._queue:
             await self._queue.close()
@@ -138,7 +142,8 @@ class SQLite(Database):
         return await asyncio.get_running_loop().run_in_executor(self._threads, _run, self._reader, step)
 
     async def _look_up(self, step: Callable[[Tx], T]) -> T:
-        return _run(self._reader, step)  # In WAL mode a read waits for no writer.
+        self._on_loop = self._on_loop or self._reader.connect()
+        return step(self._on_loop)  # In WAL mode a read waits for no writer.
 
     async def _write(self, step: Callable[[Tx], T], topics: set[str], durable: bool) -> T:
         def run(tx: Tx) -> T:

@@ -1,6 +1,7 @@
 """Connected accounts."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from sqlalchemy import Row, delete, insert, select, update
@@ -16,6 +17,8 @@ from mailmcp.store.tables.core import leases, mailboxes
 State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
 
 _ALL = select(mailboxes).order_by(mailboxes.c.id)
+# Every request reads every mailbox. Keyed by the stored text, a parsed one cannot be stale.
+_parsed_config = lru_cache(256)(MailboxConfig.model_validate_json)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Mailbox:
 
 
 def _mailbox(row: Row[*tuple[Any, ...]]) -> Mailbox:
-    return Mailbox(**{**row._asdict(), "config": MailboxConfig.model_validate_json(row.config)})
+    return Mailbox(**{**row._asdict(), "config": _parsed_config(row.config)})
 
 
 def every(tx: Tx) -> list[Mailbox]:

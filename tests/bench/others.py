@@ -20,7 +20,7 @@ PEER_PROTOCOL = "2025-11-25"
 def install_peer(venv):
     if not (venv / "bin/mcp-email-server").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "--quiet", PEER], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-qq", PEER], check=True)
     return venv / "bin/mcp-email-server"
 
 

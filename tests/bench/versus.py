@@ -32,7 +32,7 @@ async def run(bench):
             compare("a word in the body, newest 20", *await medians(both, with_word, [SAMPLE, 10]), 50)
             compare("read a message", *await medians(both, Subject.read, [SAMPLE, 50]), 15)
             compare("mark read, on the server", *await _mark_read(both, inbox), 3)
-            rates = [[await each.reads_a_second(8, seconds=2) for each in both] for _ in range(3)]
+            rates = [[await each.reads_a_second(8, seconds=2) for each in both] for _ in range(ROUNDS)]
             ours, theirs = map(median, zip(*rates, strict=True))
             report.at_least(
                 "reads a second, 8 callers", [f"{ours:,.0f}", f"{theirs:,.0f}"], ours / theirs, 25, "×"
