@@ -65,10 +65,6 @@ class Page:
     styles_unread: bool = False
 
 
-def html_to_text(html: str) -> str:
-    return read_html(html).text
-
-
 def read_html(html: str) -> Page:
     return _Reader(markup.parse(html)).read()
 

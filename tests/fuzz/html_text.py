@@ -9,7 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["mailmcp"]):
     from mailmcp.mime.clean import clean
-    from mailmcp.mime.html import html_to_text
+    from mailmcp.mime.html import read_html
 
 TAGS = (
     "a b s p div br hr h1 pre ul ol li blockquote table tr td th caption style svg font body select template"
@@ -80,7 +80,7 @@ REWRITTEN = "<html>" * 21
 def check(data):
     source = "".join(chr(byte) if byte < 128 else WORDS[byte % len(WORDS)] for byte in data)
     for document in (source, REWRITTEN + source):
-        text = html_to_text(document)
+        text = read_html(document).text
         assert clean(text) == text
         assert len(text) <= 100 * len(document)
 

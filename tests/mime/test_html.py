@@ -1,6 +1,6 @@
 import pytest
 
-from mailmcp.mime.html import html_to_text
+from mailmcp.mime.html import read_html
 
 # A long document is rewritten before it is parsed, and must read the same.
 PADDING = "<!---->" * 5_000
@@ -8,7 +8,7 @@ PADDING = "<!---->" * 5_000
 
 @pytest.fixture(params=["", PADDING], ids=["short", "long"])
 def text_of(request):
-    return lambda source: html_to_text(source + request.param)
+    return lambda source: read_html(source + request.param).text
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mailmcp.errors import Invalid
 from mailmcp.mime.addresses import parse_addresses
 from mailmcp.mime.clean import clean
-from mailmcp.mime.html import html_to_text
+from mailmcp.mime.html import read_html
 from mailmcp.mime.message import extract, read_message
 from tests.mails import codes, multipart, part
 
@@ -154,7 +154,7 @@ def test_so_does_any_corrupted_message(raw, at, lost, noise):
 @settings(max_examples=300)
 @given(MARKUP)
 def test_any_html_gives_clean_text(source):
-    text = html_to_text(source)
+    text = read_html(source).text
     assert clean(text) == text
 
 
