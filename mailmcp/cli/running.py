@@ -1,7 +1,9 @@
 """What the commands that run a replica share: the log, the socket, and stopping on a signal."""
 
 import asyncio
+import ctypes
 import logging
+import platform
 import resource
 import signal
 import socket
@@ -12,6 +14,8 @@ from mailmcp.app import Replica
 from mailmcp.cli.terminal import printable
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings
+
+M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 
 
 class _Lines(logging.Formatter):
@@ -62,8 +66,16 @@ async def serve_until_signalled(replica: Replica, listener: socket.socket, lame_
 
     loop.add_signal_handler(signal.SIGINT, interrupt)
     loop.add_signal_handler(signal.SIGTERM, replica.drain)
+    await replica.serve(listener, lame_duck)
+
+
+def tune_process() -> None:
+    """Call before the first thread starts."""
     # Each listen stream is an open file, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    await replica.serve(listener, lame_duck)
+    if platform.libc_ver()[0] == "glibc":
+        # It would keep a heap for each thread, and learn to keep freed buffers of up to 32 MB.
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)

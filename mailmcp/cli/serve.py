@@ -58,6 +58,7 @@ async def _greet(site: Installation) -> None:
 
 
 async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:
+    running.tune_process()
     running.start_logging()
     async with open_installation(settings) as site:
         if greet:

@@ -1,17 +1,28 @@
-"""How a message's content is stored. Needs no SQL, so the parsing process can do it."""
+"""How a message's content is stored: compressed JSON, without the fields that have their default."""
 
 import zlib
+from collections.abc import Callable
+from functools import cache
 
-from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from mailmcp.mime.values import Content
 
-_CONTENT = TypeAdapter(Content)
+_DEFAULTS = vars(Content())
 
 
 def pack(content: Content) -> bytes:
-    return zlib.compress(_CONTENT.dump_json(content, exclude_defaults=True), 3)
+    given = {name: value for name, value in vars(content).items() if value != _DEFAULTS[name]}
+    return zlib.compress(to_json(given), 3)
 
 
 def unpack(packed: bytes) -> Content:
-    return _CONTENT.validate_json(zlib.decompress(packed))
+    return _reader()(zlib.decompress(packed))
+
+
+@cache
+def _reader() -> Callable[[bytes], Content]:
+    # Imported late: the parsing process mostly packs, and is a fifth smaller without it.
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Content).validate_json

@@ -80,6 +80,7 @@ def command(
 async def _serve(
     provider: "Provider", settings: Settings, listener: socket.socket, variables: dict[str, str]
 ) -> None:
+    running.tune_process()
     running.start_logging()
     await provider.start()
     async with open_installation(settings) as site:

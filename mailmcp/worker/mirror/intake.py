@@ -24,8 +24,8 @@ from mailmcp.worker.shift import LeaseLost
 log = logging.getLogger(__name__)
 
 FIRST_BATCH = 40  # small, so that the newest mail shows at once
-BATCH = 250
-BATCH_BYTES = 4 * 2**20
+BATCH = 125
+BATCH_BYTES = 2 * 2**20
 IN_FLIGHT = 2  # batches downloaded and not yet stored
 SEARCH_SPAN = 20_000  # UIDs asked about at once
 
