@@ -61,8 +61,9 @@ class Signals:
     async def follow_postgres(self, dsn: str) -> None:
         import asyncpg
 
+        lost = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
         while True:
-            with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+            with contextlib.suppress(*lost):
                 connection = await asyncpg.connect(dsn, timeout=5, command_timeout=5)
                 try:
                     await connection.add_listener(CHANNEL, lambda *notice: self.fire(notice[-1].split()))

@@ -1,6 +1,7 @@
 """One replica's turn at one mailbox, for as long as it holds the lease."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -43,10 +44,11 @@ class Shift:
 
     async def check(self) -> None:
         """Call just before each write to the provider."""
+        asked = time.monotonic()  # The answer is old if this process was frozen while it waited.
         left = await self.db.look_up(leases.seconds_left, self.lease)
         if left is None:
             raise LeaseLost
-        if left < leases.MARGIN_SECONDS:
+        if left - (time.monotonic() - asked) < leases.MARGIN_SECONDS:
             raise StorageUnavailable("This replica could not renew its lease. Try again shortly.")
 
     def _fenced(self, tx: Tx, step: Callable[[Tx], T]) -> T:

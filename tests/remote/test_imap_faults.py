@@ -135,6 +135,17 @@ async def test_no_password_goes_out_without_starttls(faulty, account, fault):
     assert faulty.sent("LOGIN|AUTHENTICATE") == []
 
 
+async def test_an_append_that_is_called_off_after_the_go_ahead_adds_nothing(faulty, connect, account):
+    async def lost_the_lease():
+        assert faulty.sent("APPEND")
+        raise PermissionError
+
+    connection = await connect()
+    with pytest.raises(PermissionError):
+        await connection.append("INBOX", letter(), confirm=lost_the_lease)
+    assert connection.closed and account.messages() == {}
+
+
 async def test_message_the_server_refuses_costs_only_itself(faulty, connect, account):
     account.fill([letter(f"n{n}") for n in range(4)])
     faulty.answer(r"FETCH (1:4|1:2|2) \(UID BODY.PEEK\[\]", "TAG NO [SERVERBUG] Server error")

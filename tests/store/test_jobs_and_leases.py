@@ -1,9 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import update
 
-from mailmcp.errors import Conflict, Unavailable
+from mailmcp.errors import Conflict, StorageUnavailable, Unavailable
 from mailmcp.store import changes, leases, mailboxes
 from mailmcp.store.config import Identity, MailboxConfig
 from mailmcp.store.tables import core
@@ -82,6 +83,17 @@ async def test_a_replica_that_lost_its_lease_commits_nothing(site, db):
     with pytest.raises(LeaseLost):
         await shift.check()
     assert await db.read(changes.latest) == {mailbox.id: 0}
+
+
+async def test_an_answer_about_the_lease_from_before_a_freeze_allows_no_write(site, db, monkeypatch):
+    mailbox = await add_mailbox(db)
+    (lease,) = (await db.write(leases.renew, "frozen", take=True)).revisions
+    await Shift(site, mailbox, lease).check()
+
+    clock = SimpleNamespace(monotonic=iter([0, leases.SECONDS]).__next__)
+    monkeypatch.setattr("mailmcp.worker.shift.time", clock)
+    with pytest.raises(StorageUnavailable):
+        await Shift(site, mailbox, lease).check()
 
 
 async def test_mailboxes_spread_over_replicas_and_are_handed_over(db, supervise):

@@ -15,7 +15,7 @@ from mailmcp.remote.imap import folders, responses
 from mailmcp.remote.imap.folders import Folder, encode_name, quote
 from mailmcp.remote.imap.framing import Response
 from mailmcp.remote.imap.responses import Fetched, Status, uid_set
-from mailmcp.remote.imap.wire import Rejected, Wire, throttling
+from mailmcp.remote.imap.wire import Confirm, Rejected, Wire, throttling
 
 UIDS_PER_COMMAND = 500  # keeps a line under the 8,000 bytes that RFC 7162 advises
 ALTERNATIVES = 25  # in one SEARCH
@@ -209,13 +209,15 @@ class Connection:
         for chunk in _sets(uids):
             await self._remove(chunk)
 
-    async def append(self, name: str, raw: bytes, flags: Iterable[str] = ()) -> int | None:
-        """Adds a message to a folder. Returns its UID where the server tells it."""
+    async def append(
+        self, name: str, raw: bytes, flags: Iterable[str] = (), confirm: Confirm | None = None
+    ) -> int | None:
+        """Adds a message to a folder, unless `confirm` raises. Returns its UID where the server tells it."""
         # Cyrus refuses a bare LF.
         if raw.count(b"\n") != raw.count(b"\r\n"):
             raw = raw.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         arguments = self._name(name), f"({' '.join(flags)})", f"{{{len(raw)}}}"
-        lines = await self._run("APPEND", *arguments, answers=(raw,))
+        lines = await self._run("APPEND", *arguments, answers=(raw,), confirm=confirm)
         return responses.number(responses.codes(lines).get("APPENDUID", b"").rpartition(b" ")[2]) or None
 
     async def wait_for_news(self, seconds: float) -> bool:
@@ -249,9 +251,11 @@ class Connection:
         known = self._folders.get(name)
         return quote(known.wire_name.decode(errors="replace") if known else encode_name(name))
 
-    async def _run(self, verb: str, *arguments: str, answers: tuple[bytes, ...] = ()) -> list[Response]:
+    async def _run(
+        self, verb: str, *arguments: str, answers: tuple[bytes, ...] = (), confirm: Confirm | None = None
+    ) -> list[Response]:
         for last_try in (False, False, True):
-            reply = await self._wire.run(verb, *arguments, answers=answers)
+            reply = await self._wire.run(verb, *arguments, answers=answers, confirm=confirm)
             if reply.ok:
                 return reply.untagged
             if not (pause := throttling(reply.text)):

@@ -7,7 +7,7 @@ like the command, and leaves commands waiting when the connection goes.
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -28,6 +28,8 @@ RESPONSE_OVERHEAD = 200  # bytes of memory that even an empty response takes
 _NEWS = re.compile(rb"\* (?:\d+ (?:EXISTS|EXPUNGE|FETCH)|VANISHED)\b", re.IGNORECASE)
 _THROTTLED = re.compile(r"throttl|bandwidth limit|rate limit|too many (?:commands|requests)", re.IGNORECASE)
 _BACK_OFF = re.compile(r"(\d{1,9}) milliseconds")
+
+Confirm = Callable[[], Awaitable[None]]
 
 
 class Rejected(MailError):
@@ -83,11 +85,18 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         async with self._deadline():
             await self._greeted.wait()
 
-    async def run(self, verb: str, *arguments: str, answers: tuple[bytes, ...] = ()) -> Reply:
-        """Sends one command. `answers` go out one by one as the server asks for more."""
+    async def run(
+        self, verb: str, *arguments: str, answers: tuple[bytes, ...] = (), confirm: Confirm | None = None
+    ) -> Reply:
+        """Sends one command. `answers` go out one by one as the server asks for more.
+
+        `confirm` runs just before the first. If it raises, the connection ends with the command unfinished.
+        """
         async with self._turn:
-            command = self._begin(verb, arguments, answers)
+            command = self._begin(verb, arguments, () if confirm else answers)
             async with self._deadline(sum(map(len, answers)) / SLOW_UPLOAD):
+                if confirm:
+                    await self._answer_if(confirm, answers)
                 await command.wait()
             return self._reply(command)
 
@@ -141,6 +150,21 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         lost = Unavailable(f"The IMAP server closed the connection{why}. Try again shortly.")
         self.close(throttling(self._farewell) or lost)
 
+    async def _answer_if(self, confirm: Confirm, answers: tuple[bytes, ...]) -> None:
+        await self._invited.wait()
+        try:
+            await confirm()
+        except Exception:
+            self.close()
+            raise
+        if self._command:
+            self._answers = list(answers)
+            self._answer()
+
+    def _answer(self) -> None:
+        if self._answers:
+            self.transport.writelines([self._answers.pop(0), b"\r\n"])
+
     def _handle(self, response: Response) -> None:
         line = response.lines[0]
         tag, _, rest = line[:1000].partition(b" ")
@@ -158,8 +182,7 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
             self._keep(response, status.upper(), text)
         elif self._command and tag.startswith(b"+"):
             self._invited.set()
-            if self._answers:
-                self.transport.writelines([self._answers.pop(0), b"\r\n"])
+            self._answer()
         elif self._command and tag == self._command.tag.encode():
             # Whole, since COPYUID can be long.
             self._finish(line[len(tag) + len(status) + 2 :], status.upper().decode(errors="replace"))

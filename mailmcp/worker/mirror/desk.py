@@ -61,7 +61,8 @@ class Desk:
         if folder.mirrored and not folder.validity:
             await self.sync(folder)
         await self.session.before_writing()
-        uid = await self.imap.append(folder.name, raw, flags)
+        # A replica that was frozen while it waited for the go-ahead would add a second copy.
+        uid = await self.imap.append(folder.name, raw, flags, confirm=self.shift.check)
         await self.sync(folder)
         return uid
 
