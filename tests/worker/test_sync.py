@@ -261,6 +261,11 @@ async def test_excluded_folder_stays_out_under_a_new_name(mirror_of, account):
     account.rename_folder("Work", "Job")
     await mirror.start()
     await mirror.until(mirror.where, {"Work": ["Job"]})
+
+    async def old_names():
+        return [name for name in await mirror.folders() if name.startswith("Private")]
+
+    await mirror.until(old_names, [])
     await mirror.configure()
     account.create_folder("Later")
     account.append(letter("later"), "Later")
