@@ -22,8 +22,8 @@ T = TypeVar("T")
 BUSY_SECONDS = 20
 READERS = 4
 DEADLOCK = "40P01"
-# SQLSTATE classes: connection, login, no such database, out of resources, shut down, I/O; and two timeouts.
-POSTGRES_TROUBLE = ("08", "28", "3D", "53", "57", "58", "25P03", "55P03")
+# SQLSTATE classes: connection, out of resources, shut down, I/O; then read-only, and two timeouts.
+POSTGRES_TROUBLE = ("08", "53", "57", "58", "25006", "25P03", "55P03")
 SQLITE_TROUBLE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "NOTADB", "CORRUPT")
 
 
@@ -193,7 +193,11 @@ class PostgreSQL(Database):
         session = {"idle_in_transaction_session_timeout": "8s", "application_name": "mailmcp", "jit": "off"}
 
         async def connect() -> Any:
-            return await asyncpg.connect(self._dsn, timeout=5, server_settings=session)
+            try:
+                return await asyncpg.connect(self._dsn, timeout=5, server_settings=session)
+            except asyncpg.PostgresError as error:
+                # Whatever its reason, a refusal to connect is no fault in our SQL.
+                raise ConnectionError(str(error)) from None
 
         options: dict[str, Any] = {"async_creator": connect, "hide_parameters": True, "max_overflow": 0}
         # A read needs no BEGIN and COMMIT, which would triple its round trips.

@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from sqlalchemy import make_url, text
 
+from mailmcp.errors import StorageUnavailable
 from mailmcp.store.database import PostgreSQL
 from tests.waiting import eventually
 
@@ -73,3 +74,9 @@ async def test_the_listening_connection_is_replaced(lingering):
     await lingering.end_all()
     await eventually(lambda: lingering.listens > 1 or following.done())
     assert following.cancel()
+
+
+async def test_a_database_that_takes_no_connections_is_unavailable(lingering, postgres):
+    postgres.sql(f"ALTER DATABASE {lingering.db.url.database} ALLOW_CONNECTIONS false")
+    with pytest.raises(StorageUnavailable, match="not currently accepting connections"):
+        await lingering.db.read(lambda tx: None)
