@@ -20,6 +20,7 @@ from mailmcp.worker.mirror.session import Session
 POLL_SECONDS = 10.0
 # Without LIST-STATUS each folder costs a command, so a poll asks about the inbox and this many others.
 POLLED_AT_ONCE = 10
+HUGE_FOLDER = 100_000  # messages
 YAHOO_VIEW = 10_000  # the messages of a folder that Yahoo shows
 
 
@@ -105,9 +106,14 @@ class Sync:
             return any(each.dirty for each in self.session.mirrored) or await self._follow()
         else:
             # Counted from the end of what a poll led to, or a slow server would leave no time to backfill.
-            self.poll_at = min(self.poll_at, time.monotonic() + POLL_SECONDS)
+            self.poll_at = min(self.poll_at, time.monotonic() + self._poll_seconds())
             return False
         return True
+
+    def _poll_seconds(self) -> float:
+        """A poll closes the folder that is being filled, and a huge Maildir takes seconds to open again."""
+        filling = (each.on_server for each in self.session.mirrored if not (each.complete or each.refusal))
+        return POLL_SECONDS * max(1, max(filling, default=0) / HUGE_FOLDER)
 
     async def _settle_moves(self) -> None:
         """Mail that left one folder is looked for in the others first, so that a move never hides it."""
