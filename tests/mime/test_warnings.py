@@ -131,13 +131,18 @@ def test_a_name_that_imitates_another_address_is_named(sender, misleading):
         ("www.bank.com", "https://login.Bank.com:443/a", False),
         ("report.pdf", "https://files.net/1", False),
         ("Why Bank.com failed", "https://news.net/1", False),
-        ("bank.com", "https://eur01.safelinks.protection.outlook.com/?url=https%3A%2F%2Fbank.com", False),
     ],
 )
 def test_a_link_that_shows_one_site_and_leads_to_another_is_named(text, target, misleading):
     content = read_message(html(f'<a href="{target}">{text}</a>', from_="x@evil.net"))
     assert codes(content) == ["misleading_link"] * misleading
-    assert target in content.text or "safelinks" in target  # which is unwrapped
+    assert target in content.text
+
+
+def test_a_link_that_outlook_wrapped_is_judged_by_where_it_leads():
+    target = "https://eur01.safelinks.protection.outlook.com/?url=https%3A%2F%2Fbank.com"
+    content = read_message(html(f'<a href="{target}">bank.com</a>', from_="x@evil.net"))
+    assert (codes(content), content.text) == ([], "bank.com")
 
 
 def test_list_headers_do_not_excuse_a_disguised_host():
