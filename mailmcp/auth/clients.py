@@ -11,7 +11,7 @@ from mailmcp.auth import redirects
 from mailmcp.auth.errors import OAuthError
 from mailmcp.auth.tokens import LONGEST_NAME, digest
 from mailmcp.errors import MailError
-from mailmcp.mime.clean import clean_line
+from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.remote import public
 from mailmcp.store import oauth
 from mailmcp.store.database import Database

@@ -11,9 +11,9 @@ from mailmcp.errors import NotFound
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.extraction import Extraction
 from mailmcp.mail.results import PAGE_CHARS, Outside, cut, fitting
-from mailmcp.mime.documents.values import MAX_FILE_BYTES, TOO_LARGE, Picture
-from mailmcp.mime.message import extract
-from mailmcp.mime.values import Attachment, File, Notice
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Picture
+from mailmcp.mime.message.content import Attachment, File, Notice
+from mailmcp.mime.message.reader import extract
 from mailmcp.store import messages
 from mailmcp.store.grants import READ
 from mailmcp.store.messages import Message

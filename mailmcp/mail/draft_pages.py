@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.reading import AttachmentInfo
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.content import Address
 from mailmcp.store.drafts import Draft
 from mailmcp.worker import policy
 

@@ -14,10 +14,10 @@ from mailmcp.mail.enclosures import Gathering, Given
 from mailmcp.mail.reading import find_message
 from mailmcp.mail.replies import Fields, signed_by
 from mailmcp.mail.results import PAGE_CHARS, fitting
-from mailmcp.mime.addresses import parse_addresses
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.compose import wire_address
-from mailmcp.mime.values import Address
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.message.addresses import parse_addresses
+from mailmcp.mime.message.content import Address
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.store import drafts, mailboxes
 from mailmcp.store.drafts import Copy, Draft
 from mailmcp.store.grants import READ, Grant

@@ -13,10 +13,10 @@ from mailmcp import handles
 from mailmcp.errors import Invalid
 from mailmcp.mail.attachments import find_attachment
 from mailmcp.mail.caller import Caller
-from mailmcp.mime.clean import clean_line
-from mailmcp.mime.message import extract
-from mailmcp.mime.parts import MESSAGE_TYPES
-from mailmcp.mime.values import Content, File
+from mailmcp.mime.message.content import Content, File
+from mailmcp.mime.message.parts import MESSAGE_TYPES
+from mailmcp.mime.message.reader import extract
+from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.store.messages import Message
 from mailmcp.store.wording import Enclosure, digest, sources_named
 from mailmcp.worker import originals

@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 from mailmcp.errors import Unavailable
-from mailmcp.mime.documents.values import MAX_FILE_BYTES, TOO_LARGE, Document, Picture, unreadable
-from mailmcp.mime.values import File, Notice
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Document, Picture, unreadable
+from mailmcp.mime.message.content import File, Notice
 
 SECONDS = 30
 MEMORY = 1 << 30

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from mailmcp.mime.documents.reader import read_document
-from mailmcp.mime.values import File
+from mailmcp.mime.message.content import File
 
 
 def main() -> None:

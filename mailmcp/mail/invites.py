@@ -11,9 +11,9 @@ from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.draft_pages import DraftPage, draft_page
 from mailmcp.mail.enclosures import Gathering
 from mailmcp.mail.reading import find_message
-from mailmcp.mime import calendar
-from mailmcp.mime.message import read_message
-from mailmcp.mime.values import Address, Invite
+from mailmcp.mime.calendar import invitations
+from mailmcp.mime.message.content import Address, Invite
+from mailmcp.mime.message.reader import read_message
 from mailmcp.store import messages
 from mailmcp.store.grants import READ
 from mailmcp.store.mailboxes import Mailbox
@@ -49,12 +49,12 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
 
     # The organiser's calendar knows me by the address that it invited, which need not be in the headers.
     identities = own.config.identities
-    invited = await asyncio.to_thread(calendar.invited, data)
+    invited = await asyncio.to_thread(invitations.invited, data)
     mine = {address: me for address in invited if (me := replies.identity_for(identities, address))}
     usual = replies.written_to(identities, content)
     address = usual.address if usual.address.lower() in mine or not mine else next(iter(mine))
     identity = mine.get(address.lower(), usual)
-    reply = await asyncio.to_thread(calendar.reply, data, Address(identity.name, address), answer)
+    reply = await asyncio.to_thread(invitations.reply, data, Address(identity.name, address), answer)
 
     to = replies.usable([invite.organizer] if invite.organizer else [])
     if not to:

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.content import Address
 from mailmcp.store import messages, views
 from mailmcp.store.folders import Folder
 from mailmcp.store.mailboxes import Mailbox

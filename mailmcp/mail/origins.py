@@ -9,7 +9,7 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.enclosures import Gathering
 from mailmcp.mail.reading import THREAD_PAGE
 from mailmcp.mail.replies import Fields
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message.reader import read_message
 from mailmcp.store import folders, messages
 from mailmcp.store.drafts import Copy
 from mailmcp.store.mailboxes import Mailbox

@@ -12,10 +12,11 @@ from datetime import datetime
 from typing import Literal
 
 from mailmcp.errors import Conflict, NotFound
-from mailmcp.mime import calendar, parts
-from mailmcp.mime.compose import wire_address
-from mailmcp.mime.message import extract
-from mailmcp.mime.values import Address, Attachment, File
+from mailmcp.mime.calendar import invitations
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.message import parts
+from mailmcp.mime.message.content import Address, Attachment, File
+from mailmcp.mime.message.reader import extract
 from mailmcp.remote import smtp
 from mailmcp.store import audit, contacts, draft_bytes, drafts, facts, grants, mailboxes
 from mailmcp.store.drafts import Draft, State
@@ -196,7 +197,7 @@ def _texts(raw: bytes) -> tuple[str, str]:
     root = parts.parse(raw).root
     body = root.children[0] if root.type == "multipart/mixed" else root
     text, _, *answer = (part.decoded()[0] for part in body.children)
-    return text.decode().replace("\r\n", "\n").rstrip(), "".join(map(calendar.describe, answer))
+    return text.decode().replace("\r\n", "\n").rstrip(), "".join(map(invitations.describe, answer))
 
 
 def _entry(site: Installation, draft: Draft, mailbox: str) -> Entry:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from mailmcp.errors import MailError, NotFound
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
-from mailmcp.mime.values import Address, Invite, Notice
+from mailmcp.mime.message.content import Address, Invite, Notice
 from mailmcp.store import messages
 from mailmcp.store.messages import Message
 from mailmcp.worker import jobs

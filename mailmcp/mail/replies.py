@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.clean import clean
-from mailmcp.mime.compose import wire_address
-from mailmcp.mime.values import Address, Content
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.message.content import Address, Content
+from mailmcp.mime.safety.invisible_characters import clean
 from mailmcp.store.config import Identity
 
 # Parts of a `Wording`, by name.

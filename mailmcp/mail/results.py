@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from mailmcp.mime.documents.values import Picture
+from mailmcp.mime.documents.document import Picture
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from mailmcp.cursors import Cursors
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import PAGE_CHARS, Outside, fitting
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.content import Address
 from mailmcp.query import parser, snippets, tree
 from mailmcp.query.tree import Node
 from mailmcp.store import contents, counts, search

@@ -12,7 +12,7 @@ from mailmcp.errors import Invalid, Refused
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.draft_pages import Status, status
 from mailmcp.mail.drafts import closed, find_draft, locked, stale, wait_until
-from mailmcp.mime.compose import without_bcc
+from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.query import dates
 from mailmcp.store import draft_bytes, drafts, grants
 from mailmcp.store.drafts import Draft

@@ -13,10 +13,10 @@ from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.draft_pages import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mail.replies import Fields
-from mailmcp.mime.addresses import parse_addresses
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.compose import wire_address
-from mailmcp.mime.values import Content
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.message.addresses import parse_addresses
+from mailmcp.mime.message.content import Content
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.store import drafts, mailboxes
 from mailmcp.store.drafts import Draft
 from mailmcp.store.sql import Tx

@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mailmcp.mime.values import Content
+from mailmcp.mime.message.content import Content
 from mailmcp.query import snippets
 from mailmcp.query.folding import MAX_TEXT, terms
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from pydantic_core import to_json
 
-from mailmcp.mime.values import Content
+from mailmcp.mime.message.content import Content
 
 _DEFAULTS = vars(Content())
 

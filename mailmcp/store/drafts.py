@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Row, bindparam, delete, exists, insert, or
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
-from mailmcp.mime.values import Bounce
+from mailmcp.mime.message.content import Bounce
 from mailmcp.store import changes, draft_bytes, jobs
 from mailmcp.store.config import Stored
 from mailmcp.store.grants import Grant

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import BindParameter, Row, Select, bindparam, func, select
 
 from mailmcp import handles
-from mailmcp.mime.values import Content
+from mailmcp.mime.message.content import Content
 from mailmcp.store.contents import unpack
 from mailmcp.store.sql import Tx
 from mailmcp.store.tables.mirror import attachments, contents, folders, merged_threads, messages, placements

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from mailmcp.mime.compose import Letter, compose, wire_address
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.compose.serialize import Letter, compose, wire_address
+from mailmcp.mime.message.content import Address, File
 from mailmcp.store.config import Stored
 
 

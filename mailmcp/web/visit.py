@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from mailmcp.auth import owner, scopes
-from mailmcp.mime.clean import clean
+from mailmcp.mime.safety.invisible_characters import clean
 from mailmcp.store.installation import Installation
 
 POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
-from mailmcp.mime.compose import wire_address, without_bcc
+from mailmcp.mime.compose.serialize import wire_address, without_bcc
 from mailmcp.remote import public, smtp, webhook
 from mailmcp.store import audit, draft_bytes, drafts, facts, grants, jobs, mailboxes
 from mailmcp.store.drafts import Draft

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mailmcp.errors import Invalid, Refused
-from mailmcp.mime.compose import wire_address
+from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.store import audit, drafts, facts, grants, jobs, mailboxes
 from mailmcp.store.drafts import Draft
 from mailmcp.store.grants import Grant

@@ -10,8 +10,8 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from mailmcp.mime import parts
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message import parts
+from mailmcp.mime.message.reader import read_message
 
 
 def main():

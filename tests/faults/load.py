@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import httpx2
 
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message.reader import read_message
 from tests.servers.dovecot import letter
 from tests.world import request
 

@@ -11,7 +11,7 @@ import resource
 import pytest
 
 from mailmcp.agent import feed, gate
-from mailmcp.mime.parts import MAX_DEPTH, MAX_PARTS
+from mailmcp.mime.message.parts import MAX_DEPTH, MAX_PARTS
 from mailmcp.query.parser import MAX_LENGTH
 from mailmcp.store.grants import SCOPES
 from mailmcp.worker.originals import MAX_BYTES

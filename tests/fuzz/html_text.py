@@ -8,8 +8,8 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["mailmcp"]):
-    from mailmcp.mime.clean import clean
-    from mailmcp.mime.html import read_html
+    from mailmcp.mime.html.to_markdown import read_html
+    from mailmcp.mime.safety.invisible_characters import clean
 
 TAGS = (
     "a b s p div br hr h1 pre ul ol li blockquote table tr td th caption style svg font body select template"

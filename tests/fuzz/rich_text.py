@@ -7,8 +7,8 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["mailmcp.mime.rtf", "mailmcp.mime.charsets"]):
-    from mailmcp.mime import rtf
+with atheris.instrument_imports(include=["mailmcp.mime.outlook.rtf", "mailmcp.mime.message.charsets"]):
+    from mailmcp.mime.outlook import rtf
 
 COMMANDS = (
     "u uc f fs v bin par cell plain ansicpg fcharset fromhtml htmltag htmlrtf fonttbl field * ' '8 u-10179"

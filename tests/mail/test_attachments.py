@@ -7,8 +7,8 @@ import pytest
 from mcp import MCPError
 from PIL import Image
 
-from mailmcp.mime.compose import Letter, compose
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.compose.serialize import Letter, compose
+from mailmcp.mime.message.content import Address, File
 from mailmcp.store.grants import DRAFT
 from tests.documents import docx, image, odf, paragraph, pdf, pptx, xlsx
 from tests.servers.dovecot import letter

@@ -6,7 +6,7 @@ import pytest
 from mailmcp.errors import Unavailable
 from mailmcp.mail.extraction import Extraction
 from mailmcp.mime.documents.reader import read_document
-from mailmcp.mime.values import File
+from mailmcp.mime.message.content import File
 from tests.documents import docx, image, pdf, xlsx
 
 

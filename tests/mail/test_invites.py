@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import icalendar
 import pytest
 
-from mailmcp.mime.compose import Letter, compose
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.compose.serialize import Letter, compose
+from mailmcp.mime.message.content import Address, File
 from mailmcp.store.config import Identity
 from mailmcp.store.grants import DRAFT
 from tests.servers.dovecot import letter

@@ -5,9 +5,9 @@ import struct
 import pytest
 
 from mailmcp.errors import NotFound
-from mailmcp.mime import message
-from mailmcp.mime.message import extract, read_message
-from mailmcp.mime.values import Attachment, File
+from mailmcp.mime.message import reader
+from mailmcp.mime.message.content import Attachment, File
+from mailmcp.mime.message.reader import extract, read_message
 from tests.mails import codes, file, html, multipart, part
 
 
@@ -197,7 +197,7 @@ def test_a_damaged_part_costs_only_itself():
 
 
 def test_a_fault_in_the_reader_costs_only_the_body(monkeypatch, caplog):
-    monkeypatch.setattr(message, "Body", lambda *_: int("a secret"))
+    monkeypatch.setattr(reader, "Body", lambda *_: int("a secret"))
     content = read_message(part("Text", subject="Kept"))
     assert (content.subject, codes(content)) == ("Kept", ["unreadable"])
     assert "ValueError" in caplog.text and "secret" not in caplog.text
@@ -230,7 +230,7 @@ def test_mail_inside_an_smime_signature_is_read():
         multipart(part("Version: 1", "application/pgp-encrypted"), file(b"x", "e.asc"), kind="encrypted"),
         file(b"\x30\x80", "smime.p7m", "application/pkcs7-mime; smime-type=enveloped-data"),
         part("-----BEGIN PGP MESSAGE-----\r\n\r\nhQEM\r\n-----END PGP MESSAGE-----"),
-        multipart(part("Open it in Outlook"), file(b"x", "message.rpmsg")),
+        multipart(part("Open it in Outlook"), file(b"x", "reader.rpmsg")),
     ],
     ids=["pgp/mime", "s/mime", "inline pgp", "outlook"],
 )

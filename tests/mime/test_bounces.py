@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailmcp.mime.bounces import read_bounces
-from mailmcp.mime.values import Bounce
+from mailmcp.mime.message.bounces import read_bounces
+from mailmcp.mime.message.content import Bounce
 
 ID = "<sent-1@example.com>"
 ORIGINAL = (

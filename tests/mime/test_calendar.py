@@ -8,8 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.calendar import MAX_INVITE_BYTES, MAX_INVITE_LINES, describe, invited, read_invite, reply
-from mailmcp.mime.values import Address
+from mailmcp.mime.calendar.invitations import (
+    MAX_INVITE_BYTES,
+    MAX_INVITE_LINES,
+    describe,
+    invited,
+    read_invite,
+    reply,
+)
+from mailmcp.mime.message.content import Address
 
 ME = Address("Ölena, K.", "olena@example.com")
 START = "DTSTART;TZID=Europe/Kyiv:20270705T100000"

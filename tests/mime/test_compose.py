@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.compose import Letter, compose, without_bcc
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.compose.serialize import Letter, compose, without_bcc
+from mailmcp.mime.message.content import Address, File
 
 
 def write(**fields):

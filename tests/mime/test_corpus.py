@@ -1,4 +1,4 @@
-from mailmcp.mime.message import extract, read_message
+from mailmcp.mime.message.reader import extract, read_message
 from tests.corpus import corpus, differences, needs_corpus
 from tests.mails import codes
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mailmcp.mime.compose import Letter, compose
+from mailmcp.mime.compose.serialize import Letter, compose
 from mailmcp.mime.documents import images, office
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT
 from mailmcp.mime.documents.reader import read_document
-from mailmcp.mime.documents.values import MAX_FILE_BYTES, MAX_TEXT
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.message.content import Address, File
 from tests.documents import archive, docx, image, odf, paragraph, pdf, pptx, xlsx
 
 

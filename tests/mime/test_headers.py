@@ -3,10 +3,10 @@ from datetime import datetime
 import pytest
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.addresses import MAX_ADDRESSES, parse_addresses, read_addresses
-from mailmcp.mime.clean import clean
-from mailmcp.mime.message import read_message
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.addresses import MAX_ADDRESSES, parse_addresses, read_addresses
+from mailmcp.mime.message.content import Address
+from mailmcp.mime.message.reader import read_message
+from mailmcp.mime.safety.invisible_characters import clean
 from tests.mails import part
 
 

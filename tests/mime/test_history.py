@@ -1,6 +1,6 @@
 import pytest
 
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message.reader import read_message
 from tests.mails import html, multipart, part
 
 WROTE = "On Tue, 2 Jan 2024 at 10:00, Bob <b@x.org> wrote:"

@@ -1,6 +1,6 @@
 import pytest
 
-from mailmcp.mime.html import read_html
+from mailmcp.mime.html.to_markdown import read_html
 
 # A long document is rewritten before it is parsed, and must read the same.
 PADDING = "<!---->" * 5_000

@@ -4,10 +4,10 @@ import tracemalloc
 
 import pytest
 
-from mailmcp.mime.body import MAX_SOURCE, MAX_TEXT
-from mailmcp.mime.markup import MAX_NESTING, MAX_TAGS
-from mailmcp.mime.message import MAX_SUBJECT, extract, read_message
-from mailmcp.mime.parts import MAX_DEPTH, MAX_HEADER, MAX_PARTS
+from mailmcp.mime.html.tree import MAX_NESTING, MAX_TAGS
+from mailmcp.mime.message.body import MAX_SOURCE, MAX_TEXT
+from mailmcp.mime.message.parts import MAX_DEPTH, MAX_HEADER, MAX_PARTS
+from mailmcp.mime.message.reader import MAX_SUBJECT, extract, read_message
 from tests.mails import codes, file, html, multipart, nested, part
 
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.addresses import parse_addresses
-from mailmcp.mime.clean import clean
-from mailmcp.mime.html import read_html
-from mailmcp.mime.message import extract, read_message
+from mailmcp.mime.html.to_markdown import read_html
+from mailmcp.mime.message.addresses import parse_addresses
+from mailmcp.mime.message.reader import extract, read_message
+from mailmcp.mime.safety.invisible_characters import clean
 from tests.mails import codes, multipart, part
 
 

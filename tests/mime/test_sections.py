@@ -1,6 +1,6 @@
 """Our names for parts, against those of a real IMAP server."""
 
-from mailmcp.mime import parts
+from mailmcp.mime.message import parts
 from tests.corpus import corpus, needs_corpus
 from tests.mails import file, html, multipart, part
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message.reader import read_message
 from tests.mails import codes, file, html, multipart, part
 
 NEWSLETTER = {"from_": "Shop <news@shop.com>", "list_unsubscribe": "<https://shop.com/u>"}

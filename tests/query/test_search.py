@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from sqlalchemy import event, update
 
-from mailmcp.mime.values import Content
+from mailmcp.mime.message.content import Content
 from mailmcp.query import parser, tokens
 from mailmcp.store import index, mailboxes, search
 from mailmcp.store.tables.mirror import folders

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailmcp.mime.values import Address, Content
+from mailmcp.mime.message.content import Address, Content
 from mailmcp.query import folding, snippets, tokens
 from mailmcp.query.parser import parse
 

@@ -8,7 +8,7 @@ from email.policy import SMTP
 import pytest
 
 from mailmcp.errors import SignInRefused, Unavailable
-from mailmcp.mime.message import read_message
+from mailmcp.mime.message.reader import read_message
 from mailmcp.remote import imap
 from mailmcp.remote.imap import structure, wire
 from mailmcp.remote.imap.download import STRIKES, Downloader

@@ -10,7 +10,7 @@ from mailmcp.cli.mailbox.options import Options, with_options
 from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say
 from mailmcp.errors import Conflict, Invalid
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.content import Address
 from mailmcp.remote import presets
 from mailmcp.remote.discovery import Found, discover
 from mailmcp.remote.servers import Server

@@ -9,8 +9,8 @@ from typing import Any
 
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
-from mailmcp.mime.addresses import parse_addresses
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.addresses import parse_addresses
+from mailmcp.mime.message.content import Address
 from mailmcp.query.dates import duration, moment
 from mailmcp.remote import imap, presets
 from mailmcp.remote.servers import Protocol, Server, verifying_context

@@ -4,7 +4,7 @@ import io
 
 from PIL import Image, ImageOps
 
-from mailmcp.mime.documents.values import SCANS_AT_ONCE, TOO_LARGE, Document, Picture
+from mailmcp.mime.documents.document import SCANS_AT_ONCE, TOO_LARGE, Document, Picture
 
 MAX_EDGE = 1568
 MAX_PICTURE_BYTES = 240_000  # three of them in base64 stay under a megabyte

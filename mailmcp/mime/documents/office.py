@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from xml.parsers.expat import errors
 from zipfile import ZipFile
 
-from mailmcp.mime.documents.values import ENCRYPTED, HIDDEN, TOO_LARGE, Document
-from mailmcp.mime.values import Notice
+from mailmcp.mime.documents.document import ENCRYPTED, HIDDEN, TOO_LARGE, Document
+from mailmcp.mime.message.content import Notice
 
 MAX_UNPACKED = 300_000_000  # of the XML; pictures and film in a file are never unpacked
 MAX_LISTED = 1000
@@ -46,7 +46,7 @@ def read_zip(data: bytes) -> Document:
         main = next((path for kind, path in _relations(archive, "").values() if kind == "officeDocument"), "")
 
     if main.startswith(("sheets", "xl/")):
-        from mailmcp.mime.documents.sheets import read_sheets
+        from mailmcp.mime.documents.spreadsheets import read_sheets
 
         return read_sheets(data)
     reader = _Reader(archive)

@@ -5,7 +5,7 @@ from contextlib import closing
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from mailmcp.mime.documents.values import DAMAGED, ENCRYPTED, MAX_TEXT, SCANS_AT_ONCE, Document, Picture
+from mailmcp.mime.documents.document import DAMAGED, ENCRYPTED, MAX_TEXT, SCANS_AT_ONCE, Document, Picture
 
 # Scanners stamp a page number or their own name on a page that is otherwise a picture.
 _STAMP_LENGTH = 80

@@ -5,9 +5,7 @@ import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from mailmcp.mime import charsets, rtf
-from mailmcp.mime.clean import clean, smuggles
-from mailmcp.mime.documents.values import (
+from mailmcp.mime.documents.document import (
     DAMAGED,
     ENCRYPTED,
     HIDDEN,
@@ -17,7 +15,10 @@ from mailmcp.mime.documents.values import (
     Document,
     unreadable,
 )
-from mailmcp.mime.values import Address, File, Notice
+from mailmcp.mime.message import charsets
+from mailmcp.mime.message.content import Address, File, Notice
+from mailmcp.mime.outlook import rtf
+from mailmcp.mime.safety.invisible_characters import clean, smuggles
 
 MAX_MAIL_DEPTH = 3
 MAX_INNER_FILES = 20
@@ -76,7 +77,7 @@ def _read(file: File, first_scan: int, depth: int) -> Document:
         if "EncryptedPackage".encode("utf-16-le") in data:
             return ENCRYPTED
         if name.endswith(".xls") or kind == "application/vnd.ms-excel":
-            from mailmcp.mime.documents.sheets import read_sheets
+            from mailmcp.mime.documents.spreadsheets import read_sheets
 
             return read_sheets(data)
         return _UNKNOWN
@@ -102,7 +103,7 @@ def _read_text(file: File, kind: str, name: str) -> Document:
     text = charsets.decode(file.data, charset)
     start = text[:200].lstrip().lower()
     if start.startswith("begin:vcalendar"):
-        from mailmcp.mime.calendar import describe
+        from mailmcp.mime.calendar.invitations import describe
 
         # As sent where it can be: a line may be folded in the middle of a character.
         return Document(describe(file.data if charset in ("", "utf-8") and not wide else text.encode()))
@@ -117,7 +118,7 @@ def _read_text(file: File, kind: str, name: str) -> Document:
 
 def _read_html(data: bytes, charset: str) -> Document:
     """Read as the body of a mail, so that hidden text is dropped and reported in the same way."""
-    from mailmcp.mime.message import read_message
+    from mailmcp.mime.message.reader import read_message
 
     if not charset and (meta := re.search(rb"charset=[\"']?([\w-]{1,40})", data[:2048], re.IGNORECASE)):
         charset = meta[1].decode()
@@ -127,7 +128,7 @@ def _read_html(data: bytes, charset: str) -> Document:
 
 
 def _read_mail(raw: bytes, depth: int) -> Document:
-    from mailmcp.mime.message import extract, read_message
+    from mailmcp.mime.message.reader import extract, read_message
 
     content = read_message(raw)
     headers = {

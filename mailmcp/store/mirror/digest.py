@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from mailmcp.mime import message
-from mailmcp.mime.values import Content
+from mailmcp.mime.message import reader
+from mailmcp.mime.message.content import Content
 from mailmcp.query import tokens
 from mailmcp.store import contents
 
 # What `messages.version` holds. A new reader needs the raw message again; a new tokeniser does not.
-READER_VERSION = message.VERSION * 1000
+READER_VERSION = reader.VERSION * 1000
 VERSION = READER_VERSION + tokens.VERSION
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, func, insert, select, update
 
 from mailmcp import handles
-from mailmcp.mime.values import Content
+from mailmcp.mime.message.content import Content
 from mailmcp.store.sql import Tx, in_batches
 from mailmcp.store.tables.mirror import merged_threads, messages, thread_keys
 

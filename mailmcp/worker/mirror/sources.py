@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from mailmcp.mime.message import read_message
-from mailmcp.mime.values import Content, Notice
+from mailmcp.mime.message.content import Content, Notice
+from mailmcp.mime.message.reader import read_message
 from mailmcp.store.contents import unpack
 from mailmcp.store.mirror.digest import Digest, digest
 

@@ -2,7 +2,7 @@
 
 import re
 
-from mailmcp.mime.headers import Headers, without_comments
+from mailmcp.mime.message.headers import Headers, without_comments
 
 _RESULT = re.compile(r"\s*+(dmarc|dkim)(?:/\d)?\s*+=\s*+(\w+)")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, replace
 from html import escape
 
-from mailmcp.mime import charsets
+from mailmcp.mime.message import charsets
 
 SIGNATURE = b"{\\rtf"
 MAX_UNPACKED = 2 * 1024 * 1024

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from selectolax.lexbor import LexborNode, SelectolaxError
 
-from mailmcp.mime.markup import FORMATTING, RENAMED, Markup
+from mailmcp.mime.html.tree import FORMATTING, RENAMED, Markup
 
 WINDOW = 900  # pixels
 # Simple selectors times tags. A heavy newsletter has 500 of the one and 3,000 of the other.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.headers import decode_words
-from mailmcp.mime.values import Address
+from mailmcp.mime.message.content import Address
+from mailmcp.mime.message.headers import decode_words
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 
 MAX_ADDRESSES = 1_000  # in one field
 MAX_ADDRESS = 254  # RFC 5321 4.5.3.1.3

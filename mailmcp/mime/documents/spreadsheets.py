@@ -5,8 +5,8 @@ import io
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from mailmcp.mime.documents.values import ENCRYPTED, MAX_TEXT, TOO_LARGE, Document
-from mailmcp.mime.values import Notice
+from mailmcp.mime.documents.document import ENCRYPTED, MAX_TEXT, TOO_LARGE, Document
+from mailmcp.mime.message.content import Notice
 
 _HIDDEN_SHEETS = Notice("hidden_text", "The workbook has hidden sheets, which were left out.")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from mailmcp.mime.values import Notice
+from mailmcp.mime.message.content import Notice
 
 MAX_FILE_BYTES = 60_000_000
 MAX_TEXT = 2_000_000

@@ -18,8 +18,8 @@ from urllib.parse import quote
 import idna
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.markdown import to_html
-from mailmcp.mime.values import Address, File
+from mailmcp.mime.compose.markdown import to_html
+from mailmcp.mime.message.content import Address, File
 
 MAX_REFERENCES = 20
 

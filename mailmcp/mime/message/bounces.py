@@ -4,8 +4,8 @@ import re
 from email.message import Message
 from email.parser import HeaderParser
 
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.values import Bounce
+from mailmcp.mime.message.content import Bounce
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 
 # What a report has to say comes first; the rest is the mail that it returns.
 MAX_READ = 200_000

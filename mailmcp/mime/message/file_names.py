@@ -5,9 +5,9 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from mailmcp.mime.clean import clean_line
-from mailmcp.mime.headers import decode_words, parameters
-from mailmcp.mime.parts import MESSAGE_TYPES, Part
+from mailmcp.mime.message.headers import decode_words, parameters
+from mailmcp.mime.message.parts import MESSAGE_TYPES, Part
+from mailmcp.mime.safety.invisible_characters import clean_line
 
 MAX_FILE_NAME = 255
 

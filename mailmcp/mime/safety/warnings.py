@@ -5,12 +5,12 @@ A warning is the server speaking, so it repeats no words from the mail: only hos
 
 import re
 
-from mailmcp.mime.body import Body
-from mailmcp.mime.clean import smuggles
-from mailmcp.mime.headers import Headers, decode_words
-from mailmcp.mime.html import Page
-from mailmcp.mime.imitation import imitated_by_link, imitated_by_name, site
-from mailmcp.mime.values import Address, Notice
+from mailmcp.mime.html.to_markdown import Page
+from mailmcp.mime.message.body import Body
+from mailmcp.mime.message.content import Address, Notice
+from mailmcp.mime.message.headers import Headers, decode_words
+from mailmcp.mime.safety.invisible_characters import smuggles
+from mailmcp.mime.safety.lookalikes import imitated_by_link, imitated_by_name, site
 
 # Hidden words that the visible text does not have. Newsletters hide a few in buttons and menus.
 _NEWSLETTER_WORDS = 6

@@ -2,9 +2,10 @@
 
 import re
 
-from mailmcp.mime import charsets, parts, tnef
-from mailmcp.mime.headers import Headers
-from mailmcp.mime.parts import Part, Tree
+from mailmcp.mime.message import charsets, parts
+from mailmcp.mime.message.headers import Headers
+from mailmcp.mime.message.parts import Part, Tree
+from mailmcp.mime.outlook import tnef
 
 MAX_PACKING = 3
 RICH_TEXT = "text/x-outlook-body"  # compressed RTF, which is unpacked only if it is shown

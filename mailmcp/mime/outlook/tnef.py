@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mailmcp.mime import charsets
+from mailmcp.mime.message import charsets
 
 SIGNATURE = b"\x78\x9f\x3e\x22"
 MAX_FILES = 500

@@ -7,19 +7,19 @@ from dataclasses import replace
 from email.message import Message
 
 from mailmcp.errors import NotFound
-from mailmcp.mime import packed, parts
-from mailmcp.mime.addresses import MAX_ADDRESSES, read_addresses
-from mailmcp.mime.body import Body
-from mailmcp.mime.bounces import read_bounces
-from mailmcp.mime.calendar import read_invite
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.headers import Headers, decode_words, message_ids, references, timestamp
-from mailmcp.mime.history import history_at
-from mailmcp.mime.html import MAX_URL
-from mailmcp.mime.names import file_name, file_type
-from mailmcp.mime.values import Address, Bounce, Content, File, Notice
-from mailmcp.mime.verdicts import read_verdicts
-from mailmcp.mime.warnings import find_warnings
+from mailmcp.mime.calendar.invitations import read_invite
+from mailmcp.mime.html.to_markdown import MAX_URL
+from mailmcp.mime.message import containers, parts
+from mailmcp.mime.message.addresses import MAX_ADDRESSES, read_addresses
+from mailmcp.mime.message.body import Body
+from mailmcp.mime.message.bounces import read_bounces
+from mailmcp.mime.message.content import Address, Bounce, Content, File, Notice
+from mailmcp.mime.message.file_names import file_name, file_type
+from mailmcp.mime.message.headers import Headers, decode_words, message_ids, references, timestamp
+from mailmcp.mime.message.quoted_history import history_at
+from mailmcp.mime.safety.dmarc import read_verdicts
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
+from mailmcp.mime.safety.warnings import find_warnings
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
 VERSION = 2
@@ -79,7 +79,7 @@ def extract(raw: bytes, part: str) -> File:
             charset = found.parameters.get("charset", "")
             labelled = f"; charset={charset}" if re.fullmatch(r"[\w.:-]{1,40}", charset, re.ASCII) else ""
             return File(name, file_type(found, name) + labelled, data)
-        tree = packed.unpack(found, data) or packed.uuencoded(found, data)
+        tree = containers.unpack(found, data) or containers.uuencoded(found, data)
     raise NotFound("The message has no such attachment. Call read_message to list its attachments.")
 
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mailmcp.mime.headers import Headers, decode_base64, parameters, without_comments
+from mailmcp.mime.message.headers import Headers, decode_base64, parameters, without_comments
 
 MAX_DEPTH = 50
 MAX_PARTS = 1_000

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from selectolax.lexbor import LexborNode
 
-from mailmcp.mime import markup
-from mailmcp.mime.clean import clean, clean_line, smuggles
-from mailmcp.mime.looks import Look, look_of, pixels
-from mailmcp.mime.sheets import Declarations, declarations, read_sheets
-from mailmcp.mime.writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
+from mailmcp.mime.html import tree
+from mailmcp.mime.html.css import Declarations, declarations, read_sheets
+from mailmcp.mime.html.markdown_writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
+from mailmcp.mime.html.visibility import Look, look_of, pixels
+from mailmcp.mime.safety.invisible_characters import clean, clean_line, smuggles
 
 MAX_URL = 2_000
 MAX_ALT = 150
@@ -66,11 +66,11 @@ class Page:
 
 
 def read_html(html: str) -> Page:
-    return _Reader(markup.parse(html)).read()
+    return _Reader(tree.parse(html)).read()
 
 
 class _Reader:
-    def __init__(self, document: markup.Markup) -> None:
+    def __init__(self, document: tree.Markup) -> None:
         self._document = document
         self._sheets = read_sheets(document)
         self._page = Page(cut=document.cut, styles_unread=not self._sheets.complete)
@@ -78,7 +78,7 @@ class _Reader:
         self._inline_styles: dict[str, Declarations] = {}
         self._lists: list[int | None] = []  # the next number of each open list; None for bullets
         self._linked: set[str] = set()
-        self._anchor = f"{markup.RENAMED}a" if document.rewritten else "a"
+        self._anchor = f"{tree.RENAMED}a" if document.rewritten else "a"
         self._few_pictures = len(document.tree.css("img")) <= FEW_PICTURES
         self._in_link = False
         self._preview: list[str] = []
@@ -97,7 +97,7 @@ class _Reader:
             elif (tag := node.tag or "-") == "-text":
                 self._text(node.text_content or "", look)
             elif tag[0] != "-" and tag not in _NOT_TEXT:
-                tag, attributes = tag.removeprefix(markup.RENAMED), node.attributes
+                tag, attributes = tag.removeprefix(tree.RENAMED), node.attributes
                 styles = self._styles(node, attributes)
                 inner = self._look(node, tag, attributes, styles, look)
                 if styles and tag in _INLINE and styles.get("display") == "block":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import ImageColor
 
-from mailmcp.mime.sheets import Declarations
+from mailmcp.mime.html.css import Declarations
 
 Colour = tuple[int, int, int, float]
 

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from mailmcp.mime.html import Link
-from mailmcp.mime.values import Address
+from mailmcp.mime.html.to_markdown import Link
+from mailmcp.mime.message.content import Address
 
 _HOST = r"(?:[\w-]{1,63}+\.){1,8}"
 _ADDRESS = re.compile(rf"(?<![\w.+-])[\w.+-]{{1,64}}+@{_HOST}[^\W\d_]{{2,}}+")
@@ -67,20 +67,24 @@ def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[
     claimed, host = shown[1] or shown[2], _unicode(unquote(real[2][:300]).rstrip("."))
     if _same_owner(_unicode(claimed), host) or any(f".{host}".endswith(f".{one}") for one in _GATEWAYS):
         return None
-    disguised = real[1] or f"{site(claimed)}." in host or re.fullmatch(r"[\d.]+|0x\w+|\[.*", host)
+    disguised = (
+        real[1] or f"{registrable_domain(claimed)}." in host or re.fullmatch(r"[\d.]+|0x\w+|\[.*", host)
+    )
     if not disguised:
         # Newsletters count clicks by sending them through their own site or their mail service's.
         own = _same_owner(claimed, sender_domain)
         counted = _COUNTER.search(host + real[3][:500])
-        wrapped = re.search(rf"[=*?](?:https?://)?[\w.-]*{re.escape(site(claimed))}", unquote(real[3][:500]))
+        wrapped = re.search(
+            rf"[=*?](?:https?://)?[\w.-]*{re.escape(registrable_domain(claimed))}", unquote(real[3][:500])
+        )
         if newsletter and (own or counted or wrapped or _same_owner(host, sender_domain)):
             return None
-        if (own and counted) or (wrapped and site(host) == "google.com"):
+        if (own and counted) or (wrapped and registrable_domain(host) == "google.com"):
             return None
     return claimed, host
 
 
-def site(host: str) -> str:
+def registrable_domain(host: str) -> str:
     """The part of a host name that one owner registers, near enough."""
     labels = host.split(".")
     national = len(labels) > 2 and len(labels[-1]) == 2 and labels[-2] in _SECOND_LEVELS
@@ -88,7 +92,7 @@ def site(host: str) -> str:
 
 
 def _same_owner(one: str, other: str) -> bool:
-    return site(one) == site(other)
+    return registrable_domain(one) == registrable_domain(other)
 
 
 def _same_mailbox(shown: str, real: str, by_site: bool) -> bool:

@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from mailmcp.mime import charsets, packed, plain, rtf
-from mailmcp.mime.addresses import read_addresses
-from mailmcp.mime.clean import clean, clean_line, smuggles
-from mailmcp.mime.headers import Headers, decode_words
-from mailmcp.mime.html import Page, read_html
-from mailmcp.mime.names import declared_name, file_name, file_type
-from mailmcp.mime.parts import MAX_PARTS, MESSAGE_TYPES, Part, Tree
-from mailmcp.mime.values import Attachment
+from mailmcp.mime.html.to_markdown import Page, read_html
+from mailmcp.mime.message import charsets, containers, plain_text
+from mailmcp.mime.message.addresses import read_addresses
+from mailmcp.mime.message.content import Attachment
+from mailmcp.mime.message.file_names import declared_name, file_name, file_type
+from mailmcp.mime.message.headers import Headers, decode_words
+from mailmcp.mime.message.parts import MAX_PARTS, MESSAGE_TYPES, Part, Tree
+from mailmcp.mime.outlook import rtf
+from mailmcp.mime.safety.invisible_characters import clean, clean_line, smuggles
 
 MAX_TEXT = 1_000_000  # characters of text that are kept
 MAX_SOURCE = 8 * 1024 * 1024  # encoded bytes of text parts that are read
@@ -102,7 +103,7 @@ class Body:
             self._read(child, replace(place, shown=False) if chosen else place)
             if chosen and child.type == "text/plain" and child.end - child.start <= _MAX_COMPARED:
                 other = clean(charsets.decode(child.decoded()[0], child.parameters.get("charset", "")))
-                if phrase := plain.altered_phrase(other, self.texts[-1][:_MAX_COMPARED]):
+                if phrase := plain_text.altered_phrase(other, self.texts[-1][:_MAX_COMPARED]):
                     self.texts.append(f"[The plain-text version of this mail differs here: {phrase}]")
 
     def _show(self, part: Part, place: _Place) -> None:
@@ -112,12 +113,12 @@ class Body:
             self.exceeded.add(f"more than {MAX_SOURCE >> 20} MB of text parts")
         elif not whole:
             self.damaged.append(place.prefix + part.section)
-        if not place.prefix and size <= self._budget and (inside := packed.uuencoded(part, data)):
+        if not place.prefix and size <= self._budget and (inside := containers.uuencoded(part, data)):
             self._read(inside.root, replace(place, prefix=f"{part.section}/"))
             return
         self._budget -= size
         charset = part.parameters.get("charset", "")
-        if part.type == packed.RICH_TEXT:
+        if part.type == containers.RICH_TEXT:
             self._budget -= MAX_SOURCE // 4  # a few bytes can unpack to the most that is read
             try:
                 text = self._html(rtf.to_html(rtf.decompress(data)))
@@ -148,10 +149,10 @@ class Body:
         self.smuggled |= smuggles(source)
         text = clean(source)
         if part.parameters.get("format", "").lower() == "flowed":
-            text = plain.unflowed(text, part.parameters.get("delsp", "").lower() == "yes")
+            text = plain_text.unflowed(text, part.parameters.get("delsp", "").lower() == "yes")
         elif part.type in ("text/enriched", "text/richtext"):
-            text = plain.unenriched(text)
-        text = plain.compact(text)
+            text = plain_text.unenriched(text)
+        text = plain_text.compact(text)
         self.encrypted |= "\n-----BEGIN PGP MESSAGE-----\n" in f"\n{text}"
         return text
 
@@ -177,7 +178,7 @@ class Body:
         data, whole = part.decoded()
         if not whole:
             self.damaged.append(section)
-        inside = packed.unpack(part, data) if place.prefix.count("/") < packed.MAX_PACKING else None
+        inside = containers.unpack(part, data) if place.prefix.count("/") < containers.MAX_PACKING else None
         if kind in ("text/calendar", "application/ics") and not place.forwarded:
             lines = data.replace(b"\r", b"").strip()
             if lines in self._calendars_seen:
@@ -189,7 +190,7 @@ class Body:
             self.attachments.append(Attachment(section, name, kind, len(data)))
         if inside is None:
             declared = part.parameters.get("smime-type", "enveloped").lower()
-            self.encrypted |= packed.is_smime(part) and "enveloped" in declared
+            self.encrypted |= containers.is_smime(part) and "enveloped" in declared
         else:
             self._unpacked(part, inside, replace(place, prefix=f"{section}/"))
 
@@ -201,7 +202,7 @@ class Body:
             self._forwarded(inside.root, place)
         else:
             # The text in a winmail.dat repeats the text beside it.
-            repeats = bool(self.texts) and not packed.is_smime(part)
+            repeats = bool(self.texts) and not containers.is_smime(part)
             self._read(inside.root, replace(place, shown=place.shown and not repeats))
 
     def _forwarded(self, message: Part, place: _Place) -> None:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_tz
 from urllib.parse import unquote_to_bytes
 
-from mailmcp.mime import charsets
-from mailmcp.mime.clean import clean, clean_line
+from mailmcp.mime.message import charsets
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 
 MAX_REFERENCES = 100
 MAX_ID = 500

@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 from urllib.parse import unquote
 
 from mailmcp.errors import Invalid
-from mailmcp.mime import ical
-from mailmcp.mime.clean import clean, clean_line
-from mailmcp.mime.ical import Component, Line
-from mailmcp.mime.values import Address, File, Invite
+from mailmcp.mime.calendar import ical
+from mailmcp.mime.calendar.ical import Component, Line
+from mailmcp.mime.message.content import Address, File, Invite
+from mailmcp.mime.safety.invisible_characters import clean, clean_line
 
 # An invitation to 2,000 people is about 300 KB. A larger file is an export, and stays an attachment.
 MAX_INVITE_BYTES = 1_000_000

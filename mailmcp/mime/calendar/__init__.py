@@ -1,0 +1,1 @@
+"""Reads and answers calendar invitations."""

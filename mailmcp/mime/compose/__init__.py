@@ -1,0 +1,1 @@
+"""Builds the bytes of outgoing mail."""

@@ -1,0 +1,1 @@
+"""Reads HTML as the text that a person would see."""

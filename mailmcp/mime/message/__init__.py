@@ -1,0 +1,1 @@
+"""Reads a raw message: its parts, headers, addresses and body."""

@@ -1,0 +1,1 @@
+"""Reads Outlook's own formats: winmail.dat and RTF."""
