@@ -24,8 +24,10 @@ from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.settings import split_list
-from mailmcp.store import changes, drafts, edits, jobs, leases
+from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
+from mailmcp.store.outbox import drafts
+from mailmcp.store.worker import jobs, leases
 from mailmcp.web.hosts import KnownHosts
 from mailmcp.web.routes import routes
 from mailmcp.worker import delivery, mailbox
@@ -34,7 +36,7 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Supervisor
 log = logging.getLogger(__name__)
 
 DUTIES = [mailbox.run, delivery.run]
-PRUNING = [changes.prune, drafts.prune, edits.prune, jobs.prune, leases.prune]
+PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, leases.prune]
 PRUNE_SECONDS = 3600
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.
 KEEP_ALIVE_SECONDS = 130
@@ -115,7 +117,7 @@ class Replica:
         if self.site.draining.is_set():
             return JSONResponse({"status": "draining"}, 503)
         try:
-            await self.site.db.read(changes.latest)
+            await self.site.db.read(events.latest)
         except StorageUnavailable:
             return JSONResponse({"status": "the database is unavailable"}, 503)
         return JSONResponse({"status": "ok"})

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store import migrations
+from mailmcp.store.db import migrations
 from mailmcp.store.installation import open_installation
 from mailmcp.store.tables import metadata
 

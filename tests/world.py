@@ -13,9 +13,10 @@ from mcp.client.oauth import BearerAuth
 from mailmcp.app import Replica
 from mailmcp.auth import tokens
 from mailmcp.cli.running import served_at
-from mailmcp.store import mailboxes, soundness
-from mailmcp.store.config import Credentials, Identity, MailboxConfig
-from mailmcp.store.grants import SCOPES
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.auth.grants import SCOPES
+from mailmcp.store.db import consistency
 from tests.waiting import eventually
 
 VERSION = "2026-07-28"
@@ -190,4 +191,4 @@ async def world(site, account, smtp):
     """Fill `world.account`, then `await world.connect()`, then `agent = await world.agent()`."""
     async with World(site, account, smtp).running() as world:
         yield world
-    assert await site.db.read(soundness.audit) == []
+    assert await site.db.read(consistency.audit) == []

@@ -12,9 +12,11 @@ from mailmcp.agent import resources
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.changes import concerns
-from mailmcp.store import changes, folders, grants, messages
-from mailmcp.store.changes import Change
+from mailmcp.store.auth import grants
+from mailmcp.store.history import events
+from mailmcp.store.history.events import Change
 from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import folders, messages
 
 POLL_SECONDS = 1.0
 BATCH = 1000
@@ -62,7 +64,7 @@ class Feed:
 
     async def start(self) -> None:
         """Before any stream opens, so that none misses a change made after its acknowledgement."""
-        self._seen = await self._site.db.read(changes.latest)
+        self._seen = await self._site.db.read(events.latest)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -98,7 +100,7 @@ class Feed:
         with db.signals.watch("changes") as wakeup:
             while True:
                 with contextlib.suppress(StorageUnavailable):
-                    for mailbox_id, last in (await db.look_up(changes.latest)).items():
+                    for mailbox_id, last in (await db.look_up(events.latest)).items():
                         await self._catch_up(mailbox_id, last)
                 await wakeup.sleep(POLL_SECONDS)
 
@@ -106,7 +108,7 @@ class Feed:
         db = self._site.db
         while (seen := self._seen.get(mailbox_id, 0)) < last:
             listeners = self._listeners[mailbox_id]
-            batch = await db.read(changes.after, mailbox_id, seen, BATCH) if listeners else []
+            batch = await db.read(events.after, mailbox_id, seen, BATCH) if listeners else []
             threads = list({change.thread for change in batch if change.thread})
             by_handle = threads and any(isinstance(key, str) for key in listeners)
             former = await db.read(messages.former_threads, threads) if by_handle else {}
@@ -141,7 +143,7 @@ class Feed:
 
     async def _refresh_views(self) -> None:
         """A mailbox or folder that comes, goes or is renamed changes what a grant sees and lists."""
-        mailbox_ids = await self._site.db.read(changes.latest)
+        mailbox_ids = await self._site.db.read(events.latest)
         every = await self._site.db.read(folders.of, mailbox_ids)
         catalogue = (set(mailbox_ids), [(folder.id, folder.name, folder.role) for folder in every])
         if catalogue == self._catalogue:

@@ -23,8 +23,8 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, Unavailable
 from mailmcp.mail.caller import Caller
-from mailmcp.store.audit import VISITOR
-from mailmcp.store.grants import SCOPES
+from mailmcp.store.auth.grants import SCOPES
+from mailmcp.store.history.audit import VISITOR
 from mailmcp.store.installation import Installation
 
 log = logging.getLogger("mailmcp.calls")

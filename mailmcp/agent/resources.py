@@ -12,9 +12,9 @@ from mailmcp.errors import NotFound
 from mailmcp.mail import attachments, drafts, mailboxes, reading, search
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
-from mailmcp.store import views
-from mailmcp.store.folders import ROLES
-from mailmcp.store.grants import DRAFT, READ
+from mailmcp.store.auth.grants import DRAFT, READ
+from mailmcp.store.mirror import views
+from mailmcp.store.mirror.folders import ROLES
 
 JSON = "application/json"
 COMPLETIONS = 100

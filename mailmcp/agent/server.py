@@ -24,7 +24,7 @@ from mailmcp.cursors import BadCursor
 from mailmcp.errors import Invalid, MailError, NotFound, Refused
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
-from mailmcp.store.grants import SEND
+from mailmcp.store.auth.grants import SEND
 
 log = logging.getLogger(__name__)
 

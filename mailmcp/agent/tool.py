@@ -12,7 +12,7 @@ from mailmcp.agent.schemas import plain_schema
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
-from mailmcp.store.grants import DRAFT, READ
+from mailmcp.store.auth.grants import DRAFT, READ
 
 # A model that has one item often leaves out the list around it.
 Strings = Annotated[

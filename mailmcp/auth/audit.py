@@ -5,9 +5,9 @@ import contextlib
 import time
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store import audit
-from mailmcp.store.audit import LONGEST_FIELD, SERVER, Entry
-from mailmcp.store.database import Database
+from mailmcp.store.db.database import Database
+from mailmcp.store.history import audit
+from mailmcp.store.history.audit import LONGEST_FIELD, SERVER, Entry
 
 FLUSH_SECONDS = 0.5
 PRUNE_SECONDS = 60

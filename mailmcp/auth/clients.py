@@ -13,9 +13,9 @@ from mailmcp.auth.tokens import LONGEST_NAME, digest
 from mailmcp.errors import MailError
 from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.remote import public
-from mailmcp.store import oauth
-from mailmcp.store.database import Database
-from mailmcp.store.oauth import Client
+from mailmcp.store.auth import oauth
+from mailmcp.store.auth.oauth import Client
+from mailmcp.store.db.database import Database
 
 AUTH_METHODS = ("none", "client_secret_post", "client_secret_basic")
 GRANT_TYPES = ("authorization_code", "refresh_token")

@@ -7,9 +7,9 @@ from collections import Counter
 
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.settings import CALLS_PER_MINUTE
-from mailmcp.store import rates
-from mailmcp.store.database import Database
-from mailmcp.store.grants import Grant
+from mailmcp.store.auth import rates
+from mailmcp.store.auth.grants import Grant
+from mailmcp.store.db.database import Database
 
 ANONYMOUS_PER_MINUTE = 6000
 SHARE_SECONDS = 1

@@ -20,11 +20,12 @@ from mailmcp.auth import redirects, scopes, tokens
 from mailmcp.auth.errors import BadToken, OAuthError
 from mailmcp.auth.redirects import Redirect
 from mailmcp.auth.tokens import digest
-from mailmcp.store import audit, grants, oauth
-from mailmcp.store.grants import SCOPES, Access, Grant
+from mailmcp.store.auth import grants, oauth
+from mailmcp.store.auth.grants import SCOPES, Access, Grant
+from mailmcp.store.auth.oauth import Client
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.oauth import Client
-from mailmcp.store.sql import Tx
 
 CODE_SECONDS = 300
 IDLE_SECONDS = 90 * 86400

@@ -17,8 +17,8 @@ from mailmcp.auth.errors import BadToken
 from mailmcp.errors import Unavailable
 from mailmcp.remote.servers import verifying_context
 from mailmcp.settings import is_private_channel
-from mailmcp.store import grants
-from mailmcp.store.grants import SCOPES, Grant
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import SCOPES, Grant
 from mailmcp.store.installation import Installation
 
 log = logging.getLogger(__name__)

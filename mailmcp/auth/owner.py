@@ -12,9 +12,11 @@ from argon2.exceptions import VerificationError
 from mailmcp.auth.limits import network_of, window_end
 from mailmcp.auth.tokens import digest
 from mailmcp.errors import Invalid, Refused
-from mailmcp.store import audit, facts, rates, sessions
-from mailmcp.store.database import Database
-from mailmcp.store.sql import Tx
+from mailmcp.store.auth import rates, sessions
+from mailmcp.store.db import key_values
+from mailmcp.store.db.database import Database
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 
 PASSWORD = "password"
 SHORTEST_PASSWORD = 10
@@ -36,7 +38,7 @@ def _as_typed(password: str) -> bytes:
 
 
 async def has_password(db: Database) -> bool:
-    return await db.read(facts.get, PASSWORD) is not None
+    return await db.read(key_values.get, PASSWORD) is not None
 
 
 async def set_password(db: Database, password: str) -> None:
@@ -50,7 +52,7 @@ async def set_password(db: Database, password: str) -> None:
     hashed = await asyncio.to_thread(_hasher.hash, _as_typed(password))
 
     def store(tx: Tx) -> None:
-        facts.put(tx, PASSWORD, hashed)
+        key_values.put(tx, PASSWORD, hashed)
         sessions.remove_all(tx)
         rates.forget(tx, ATTEMPTS)
         audit.write(tx, audit.OWNER, "set_password")
@@ -76,14 +78,14 @@ async def sign_in(db: Database, password: str, address: str) -> str:
         raise Refused(
             f"Too many wrong passwords. Try again in {minutes} min, or run `mailmcp password` on the server."
         )
-    hashed = await db.read(facts.get, PASSWORD)
+    hashed = await db.read(key_values.get, PASSWORD)
     if not hashed or not await asyncio.to_thread(_matches, hashed, password):
         await db.write(audit.write, audit.VISITOR, "sign_in", target=address, outcome="wrong password")
         raise Invalid("That is not the password. If it is lost, run `mailmcp password` on the server.")
     secret = secrets.token_urlsafe(32)
 
     def open_session(tx: Tx) -> None:
-        if facts.get(tx, PASSWORD) != hashed:
+        if key_values.get(tx, PASSWORD) != hashed:
             raise Invalid("The password has just been changed. Type the new one.")
         rates.add(tx, until, {mine: -1, ATTEMPTS: -1})
         sessions.add(tx, digest(secret), SESSION_SECONDS)

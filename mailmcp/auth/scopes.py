@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from mailmcp.errors import Invalid
 from mailmcp.settings import split_list
-from mailmcp.store.grants import ORGANIZE, SCOPES
+from mailmcp.store.auth.grants import ORGANIZE, SCOPES
 
 
 def parse(typed: Iterable[str] | None) -> list[str]:

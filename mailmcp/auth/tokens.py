@@ -16,10 +16,11 @@ from jwt.types import Options
 from mailmcp.auth import outside
 from mailmcp.auth.errors import BadToken as BadToken
 from mailmcp.errors import Invalid
-from mailmcp.store import audit, grants
-from mailmcp.store.grants import SCOPES, Access, Grant
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import SCOPES, Access, Grant
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.sql import Tx
 
 ALGORITHM = "HS256"
 ACCESS_SECONDS = 3600

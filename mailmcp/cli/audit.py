@@ -8,7 +8,7 @@ import typer
 from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.query import dates
-from mailmcp.store import audit
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
 
 

@@ -10,7 +10,7 @@ import typer
 from mailmcp.cli.site import with_site
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
-from mailmcp.store import backups
+from mailmcp.store.db import backups
 from mailmcp.store.installation import Installation
 
 

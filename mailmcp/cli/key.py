@@ -15,8 +15,10 @@ from mailmcp.cli.site import with_site
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.settings import new_key
-from mailmcp.store import audit, keys, leases
+from mailmcp.store.auth import keys
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
+from mailmcp.store.worker import leases
 from mailmcp.vault import fingerprint
 
 command = typer.Typer()

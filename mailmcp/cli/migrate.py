@@ -4,10 +4,10 @@ import asyncio
 
 from mailmcp.cli.terminal import say
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store import migrations
-from mailmcp.store.database import open_database
+from mailmcp.store.db import migrations
+from mailmcp.store.db.database import open_database
+from mailmcp.store.db.migrations import HEAD
 from mailmcp.store.installation import open_installation
-from mailmcp.store.migrations import HEAD
 
 
 def command() -> None:

@@ -17,7 +17,7 @@ from mailmcp.cli import running
 from mailmcp.cli.terminal import warn
 from mailmcp.errors import MailError
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store import mailboxes
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.installation import Installation, open_installation
 
 # Time for a proxy's health check to see a 503, before the port closes.

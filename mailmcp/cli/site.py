@@ -8,9 +8,9 @@ from typing import Concatenate, ParamSpec
 
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.settings import load_settings
-from mailmcp.store import mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation, open_installation
-from mailmcp.store.mailboxes import Mailbox
 
 P = ParamSpec("P")
 

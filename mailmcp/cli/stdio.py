@@ -10,7 +10,7 @@ from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.token import Mailboxes, Scopes
 from mailmcp.errors import Refused
 from mailmcp.mail.caller import Caller
-from mailmcp.store import grants
+from mailmcp.store.auth import grants
 from mailmcp.store.installation import Installation
 
 

@@ -10,9 +10,11 @@ from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.errors import Conflict, Invalid, NotFound
 from mailmcp.query import dates
-from mailmcp.store import folders, grants, mailboxes
-from mailmcp.store.grants import Access, Agent
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import Access, Agent
 from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import folders
 
 command = typer.Typer()
 

@@ -14,9 +14,9 @@ from mailmcp.mail.results import PAGE_CHARS, Outside, cut, fitting
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Picture
 from mailmcp.mime.message.content import Attachment, File, Notice
 from mailmcp.mime.message.reader import extract
-from mailmcp.store import messages
-from mailmcp.store.grants import READ
-from mailmcp.store.messages import Message
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.mirror import messages
+from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import originals
 
 WARNING_CHARS = 2000

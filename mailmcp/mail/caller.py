@@ -5,13 +5,13 @@ from datetime import datetime
 
 from mailmcp.cursors import Cursors
 from mailmcp.errors import Invalid, NotFound, Refused
-from mailmcp.store import folders, views
-from mailmcp.store.database import Database
-from mailmcp.store.folders import Folder
-from mailmcp.store.grants import Grant
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import Grant
+from mailmcp.store.db.database import Database
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.views import View
+from mailmcp.store.mirror import folders, views
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from pydantic import BaseModel, Field
 from mailmcp.errors import Conflict, Refused
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
-from mailmcp.store import changes, drafts, grants
-from mailmcp.store.changes import Change
-from mailmcp.store.views import View
+from mailmcp.store.auth import grants
+from mailmcp.store.history import events
+from mailmcp.store.history.events import Change
+from mailmcp.store.mirror.views import View
+from mailmcp.store.outbox import drafts
 
 PAGE = 300
 POLL_SECONDS = 1.0
@@ -45,7 +47,7 @@ async def wait_for_changes(
     give_up = time.monotonic() + min(seconds, LONGEST_WAIT)
     with caller.db.signals.watch("changes") as wakeup:
         while True:
-            batch = await caller.db.read(changes.after, own.id, seen, PAGE)
+            batch = await caller.db.read(events.after, own.id, seen, PAGE)
             if own.last_change > seen and (not batch or batch[0].number != seen + 1):
                 raise Conflict(
                     "This cursor is older than the 30 days of changes that are kept. "

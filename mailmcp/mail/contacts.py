@@ -9,7 +9,8 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Outside
 from mailmcp.mail.search import incomplete
 from mailmcp.query import operators
-from mailmcp.store import contacts, views
+from mailmcp.store.mirror import views
+from mailmcp.store.search import contacts
 
 MAX_CONTACTS = 20
 MAX_LENGTH = 400

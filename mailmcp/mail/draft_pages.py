@@ -6,7 +6,7 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.reading import AttachmentInfo
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.message.content import Address
-from mailmcp.store.drafts import Draft
+from mailmcp.store.outbox.drafts import Draft
 from mailmcp.worker import policy
 
 QUOTED_CHARS = 600

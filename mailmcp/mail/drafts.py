@@ -18,12 +18,13 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
-from mailmcp.store import drafts, mailboxes
-from mailmcp.store.drafts import Copy, Draft
-from mailmcp.store.grants import READ, Grant
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
-from mailmcp.store.wording import Wording
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import READ, Grant
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.drafts import Copy, Draft
 
 MAX_BODY = 200_000
 MAX_SUBJECT = 2_100

@@ -12,11 +12,12 @@ from mailmcp import handles
 from mailmcp.errors import Conflict, MailError, Refused
 from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
-from mailmcp.store import edits, mailboxes
-from mailmcp.store.edits import Edit
-from mailmcp.store.jobs import Json
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import changes
+from mailmcp.store.history.changes import Edit
+from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
 
 BATCH = 500
@@ -80,9 +81,9 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
         failed |= {each["id"]: each["reason"] for each in result["failed"]}
 
     if edit.repeated:
-        changed |= set(await caller.db.read(edits.steps, caller.grant.id, edit.handle) or ())
+        changed |= set(await caller.db.read(changes.steps, caller.grant.id, edit.handle) or ())
     elif not plan.batches:
-        await caller.db.write(edits.note, edit, None)
+        await caller.db.write(changes.note, edit, None)
     named = fitting(await _failures(caller, failed), PAGE_CHARS)
     return Changed(
         change=edit.handle, changed=len(changed), failed=named, more_failed=len(failed) - len(named) or None
@@ -91,11 +92,11 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
 
 def _begin(tx: Tx, grant_id: str, digest: str, plan: Plan) -> Edit:
     """What a call changed may no longer match its query, so a repeat counts that towards `expect` too."""
-    edit = edits.begin(tx, grant_id, digest)
+    edit = changes.begin(tx, grant_id, digest)
     if not edit.repeated or plan.expect is None:
         return edit
     matching = {each for batch in plan.batches for each in batch.ids}
-    earlier = edits.steps(tx, grant_id, edit.handle) or {}
+    earlier = changes.steps(tx, grant_id, edit.handle) or {}
     if len(matching | earlier.keys()) <= plan.expect:
         return edit
     if len(matching) == plan.expect:  # counted afresh, and the same number by chance
@@ -111,12 +112,12 @@ def _note(edit: Edit, batch: Batch, tx: Tx, job_id: int) -> None:
         # Under the mailbox's lock, so that calls on several replicas cannot pass the cap together.
         mailboxes.get(tx, batch.mailbox.id, lock=True)
         _check_cap(tx, batch.mailbox, batch.trashed)
-    edits.note(tx, edit, job_id, batch.trashed)
+    changes.note(tx, edit, job_id, batch.trashed)
 
 
 def _check_cap(tx: Tx, mailbox: Mailbox, more: int) -> None:
     cap = mailbox.config.trash_per_day
-    if more > (left := max(cap - edits.trashed_today(tx, mailbox.id), 0)):
+    if more > (left := max(cap - changes.trashed_today(tx, mailbox.id), 0)):
         raise Refused(
             f"The owner allows {cap} moves to trash or junk a day in {mailbox.address}, and {left} are left; "
             f"this would be {more}. Move fewer, or move them to archive."
@@ -125,7 +126,7 @@ def _check_cap(tx: Tx, mailbox: Mailbox, more: int) -> None:
 
 async def _failures(caller: Caller, failed: dict[int | str, str]) -> Sequence[Failure]:
     ids = [key for key in failed if isinstance(key, int)]
-    known = await caller.db.read(edits.handles_of, ids) if ids else {}
+    known = await caller.db.read(changes.handles_of, ids) if ids else {}
     return [
         Failure(message=key if isinstance(key, str) else known.get(key, ""), reason=reason)
         for key, reason in failed.items()

@@ -17,8 +17,8 @@ from mailmcp.mime.message.content import Content, File
 from mailmcp.mime.message.parts import MESSAGE_TYPES
 from mailmcp.mime.message.reader import extract
 from mailmcp.mime.safety.invisible_characters import clean_line
-from mailmcp.store.messages import Message
-from mailmcp.store.wording import Enclosure, digest, sources_named
+from mailmcp.store.mirror.messages import Message
+from mailmcp.store.outbox.draft_content import Enclosure, digest, sources_named
 from mailmcp.worker import originals
 
 MAX_FILES = 200

@@ -14,11 +14,11 @@ from mailmcp.mail.reading import find_message
 from mailmcp.mime.calendar import invitations
 from mailmcp.mime.message.content import Address, Invite
 from mailmcp.mime.message.reader import read_message
-from mailmcp.store import messages
-from mailmcp.store.grants import READ
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.messages import Message
-from mailmcp.store.wording import Wording
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.mirror import messages
+from mailmcp.store.mirror.messages import Message
+from mailmcp.store.outbox.draft_content import Wording
 
 # How many of the sender's newest messages are looked through for an update.
 LATEST = 200

@@ -5,9 +5,9 @@ from pydantic import BaseModel, Field
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
 from mailmcp.mime.message.content import Address
-from mailmcp.store import messages, views
-from mailmcp.store.folders import Folder
-from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.mirror import messages, views
+from mailmcp.store.mirror.folders import Folder
 
 
 class MailboxInfo(Result):

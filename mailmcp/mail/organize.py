@@ -9,10 +9,10 @@ from mailmcp.mail import search
 from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
 from mailmcp.mail.results import Result
-from mailmcp.store import edits
-from mailmcp.store.folders import ROLE_WORDS, Folder
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import in_batches
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import in_batches
+from mailmcp.store.history import changes
+from mailmcp.store.mirror.folders import ROLE_WORDS, Folder
 from mailmcp.worker import jobs
 
 MOST_HANDLES = 5000
@@ -42,7 +42,7 @@ class Selection:
     async def _by_handle(self, caller: Caller, plan: Plan) -> list[tuple[Mailbox, list[int]]]:
         view = caller.within(self.mailbox)
         typed = {handle: handles.tidy(handle) for handle in self.messages or ()}
-        found = await caller.db.read(edits.locate, view, list(typed.values()))
+        found = await caller.db.read(changes.locate, view, list(typed.values()))
         if not found:
             raise NotFound(NO_SUCH_MESSAGE)
         plan.failed |= {handle[:40]: NO_SUCH_MESSAGE for handle, tidy in typed.items() if tidy not in found}
@@ -104,7 +104,7 @@ async def move_messages(
             args["from_folder"] = (await caller.folder(own, from_folder)).id
         if caller.view.folder_ids is not None:
             args["within"] = sorted(caller.view.folder_ids)
-        now = await caller.db.read(edits.states, caller.view, ids) if target.role in EMPTIED else {}
+        now = await caller.db.read(changes.states, caller.view, ids) if target.role in EMPTIED else {}
         for some in in_batches(ids, BATCH):
             trashed = sum(each in now and set(now[each]["folders"]) != {target.id} for each in some)
             plan.batches.append(Batch(own, some, "move", {"messages": some, **args}, trashed))

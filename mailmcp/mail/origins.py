@@ -10,11 +10,11 @@ from mailmcp.mail.enclosures import Gathering
 from mailmcp.mail.reading import THREAD_PAGE
 from mailmcp.mail.replies import Fields
 from mailmcp.mime.message.reader import read_message
-from mailmcp.store import folders, messages
-from mailmcp.store.drafts import Copy
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.messages import Message
-from mailmcp.store.wording import digest
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.mirror import folders, messages
+from mailmcp.store.mirror.messages import Message
+from mailmcp.store.outbox.draft_content import digest
+from mailmcp.store.outbox.drafts import Copy
 
 
 async def fields_from(

@@ -18,10 +18,15 @@ from mailmcp.mime.message import parts
 from mailmcp.mime.message.content import Address, Attachment, File
 from mailmcp.mime.message.reader import extract
 from mailmcp.remote import smtp
-from mailmcp.store import audit, contacts, draft_bytes, drafts, facts, grants, mailboxes
-from mailmcp.store.drafts import Draft, State
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.sql import Tx
+from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox.drafts import Draft, State
+from mailmcp.store.search import contacts
 from mailmcp.worker import policy
 from mailmcp.worker.policy import Policy
 
@@ -167,15 +172,15 @@ async def retry(site: Installation, handle: str) -> State:
 
 
 async def webhook(site: Installation) -> str:
-    sealed = await site.db.read(facts.get, policy.WEBHOOK)
+    sealed = await site.db.read(key_values.get, policy.WEBHOOK)
     return site.vault.unseal(sealed) if sealed else ""
 
 
 async def set_webhook(site: Installation, url: str) -> None:
     if url:
-        await site.db.write(facts.put, policy.WEBHOOK, site.vault.seal(url))
+        await site.db.write(key_values.put, policy.WEBHOOK, site.vault.seal(url))
     else:
-        await site.db.write(facts.remove, policy.WEBHOOK)
+        await site.db.write(key_values.remove, policy.WEBHOOK)
 
 
 async def _decide(site: Installation, handle: str, step: Callable[[Tx, Draft], Draft]) -> State:

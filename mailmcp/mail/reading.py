@@ -10,8 +10,8 @@ from mailmcp.errors import MailError, NotFound
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.message.content import Address, Invite, Notice
-from mailmcp.store import messages
-from mailmcp.store.messages import Message
+from mailmcp.store.mirror import messages
+from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import jobs
 
 P = TypeVar("P", bound="MessagePage")

@@ -8,7 +8,7 @@ from mailmcp.errors import Invalid
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.content import Address, Content
 from mailmcp.mime.safety.invisible_characters import clean
-from mailmcp.store.config import Identity
+from mailmcp.store.accounts.config import Identity
 
 # Parts of a `Wording`, by name.
 Fields = dict[str, Any]

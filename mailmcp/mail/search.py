@@ -12,11 +12,12 @@ from mailmcp.mail.results import PAGE_CHARS, Outside, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.query import parser, snippets, tree
 from mailmcp.query.tree import Node
-from mailmcp.store import contents, counts, search
-from mailmcp.store.folders import Folder
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.search import Found
-from mailmcp.store.views import View
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.mirror import contents
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search import counts, newest_first
+from mailmcp.store.search.newest_first import Found
 
 MAX_GROUPS = 100
 # Twenty lines and their frame stay under 7,000 bytes.
@@ -89,21 +90,21 @@ async def search_messages(
 ) -> Messages:
     view, node = caller.within(mailbox), _parse(caller, query)
     cursors = caller.cursors("search", query.strip(), view.mailbox_ids if mailbox else None)
-    return await _page(caller, view, node, limit, cursors, cursors.read(cursor, search.NEWEST))
+    return await _page(caller, view, node, limit, cursors, cursors.read(cursor, newest_first.NEWEST))
 
 
 async def newest_in(caller: Caller, folder: Folder) -> Messages:
     """What `in:"name"` gives in the folder's mailbox, and its cursor goes on there."""
     view = caller.view.only(caller.mailbox_by_id(folder.mailbox_id))
     cursors = caller.cursors("search", f'in:"{folder.name}"', view.mailbox_ids)
-    return await _page(caller, view, tree.Folder(folder.name), 20, cursors, search.NEWEST)
+    return await _page(caller, view, tree.Folder(folder.name), 20, cursors, newest_first.NEWEST)
 
 
 async def _page(
     caller: Caller, view: View, node: Node, limit: int, cursors: Cursors, before: int
 ) -> Messages:
     patterns = snippets.sought(node)
-    page = await caller.db.read(search.page, view, node, limit + 1, before, texts=bool(patterns))
+    page = await caller.db.read(newest_first.page, view, node, limit + 1, before, texts=bool(patterns))
 
     shown = page.messages[:limit]
     if sum(len(found.packed or b"") for found in shown) > QUICK_BYTES:
@@ -142,7 +143,7 @@ async def count_messages(
 
 async def matching(caller: Caller, mailbox: Mailbox, query: str, limit: int) -> list[int]:
     """The newest `limit` of the messages that `count_messages` counts for this query."""
-    return await caller.db.read(search.ids, caller.view.only(mailbox), _parse(caller, query), limit)
+    return await caller.db.read(newest_first.ids, caller.view.only(mailbox), _parse(caller, query), limit)
 
 
 def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None:

@@ -14,10 +14,11 @@ from mailmcp.mail.draft_pages import Status, status
 from mailmcp.mail.drafts import closed, find_draft, locked, stale, wait_until
 from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.query import dates
-from mailmcp.store import draft_bytes, drafts, grants
-from mailmcp.store.drafts import Draft
-from mailmcp.store.sql import Tx
-from mailmcp.store.wording import digest
+from mailmcp.store.auth import grants
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox.draft_content import digest
+from mailmcp.store.outbox.drafts import Draft
 from mailmcp.worker import policy
 from mailmcp.worker.policy import Policy
 

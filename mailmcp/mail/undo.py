@@ -7,16 +7,17 @@ from mailmcp import handles
 from mailmcp.errors import NotFound
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out
-from mailmcp.store import edits, folders
-from mailmcp.store.edits import State, Step
-from mailmcp.store.jobs import Json
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import in_batches
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import in_batches
+from mailmcp.store.history import changes
+from mailmcp.store.history.changes import State, Step
+from mailmcp.store.mirror import folders
+from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
 
 
 async def undo_change(caller: Caller, change: str) -> Changed:
-    steps = await caller.db.read(edits.steps, caller.grant.id, change)
+    steps = await caller.db.read(changes.steps, caller.grant.id, change)
     if steps is None:
         raise NotFound(
             "There is no such change. Pass the `change` that flag_messages or move_messages returned "
@@ -28,11 +29,11 @@ async def undo_change(caller: Caller, change: str) -> Changed:
             # The owner may have changed some a moment ago, in a folder that is only polled.
             await jobs.ask(caller.db, mailbox, "refresh", {})
             await _plan(caller, mailbox, own, plan)
-    return await carry_out(caller, edits.UNDO + handles.tidy(change), plan)
+    return await carry_out(caller, changes.UNDO + handles.tidy(change), plan)
 
 
 async def _plan(caller: Caller, mailbox: Mailbox, steps: dict[int, Step], plan: Plan) -> None:
-    states = await caller.db.read(edits.states, caller.view, list(steps))
+    states = await caller.db.read(changes.states, caller.view, list(steps))
     moves: list[int] = []
     flags: dict[str, list[int]] = defaultdict(list)
     for key, step in steps.items():

@@ -17,10 +17,11 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
-from mailmcp.store import drafts, mailboxes
-from mailmcp.store.drafts import Draft
-from mailmcp.store.sql import Tx
-from mailmcp.store.wording import Wording
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.drafts import Draft
 
 # A call within this time of an equal one is a repeat. Later, the list may have been joined again.
 REPEAT_SECONDS = 86400

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from mailmcp.settings import Settings
-from mailmcp.store import backups, facts
-from mailmcp.store.database import Database, open_database
-from mailmcp.store.migrations import migrate
+from mailmcp.store.db import backups, key_values
+from mailmcp.store.db.database import Database, open_database
+from mailmcp.store.db.migrations import migrate
 from mailmcp.vault import Vault
 
 # Facts whose names start with "sealed." are encrypted. This one proves that the key fits.
@@ -33,8 +33,8 @@ async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
     db = open_database(settings)
     try:
         await migrate(db)
-        sealed = await db.read(facts.get, SEALED_ID) or await db.write_durably(
-            facts.put_first, SEALED_ID, vault.seal(secrets.token_hex(16))
+        sealed = await db.read(key_values.get, SEALED_ID) or await db.write_durably(
+            key_values.put_first, SEALED_ID, vault.seal(secrets.token_hex(16))
         )
         site = Installation(vault.unseal(sealed), settings, vault, db)
         await backups.enter_service(db)

@@ -8,9 +8,10 @@ from mailmcp.auth.errors import OAuthError
 from mailmcp.auth.oauth import Callback
 from mailmcp.errors import Invalid
 from mailmcp.remote.public import Network
-from mailmcp.store import audit, mailboxes
-from mailmcp.store.grants import DRAFT, ORGANIZE, READ, SEND, Access
-from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SEND, Access
+from mailmcp.store.history import audit
 from mailmcp.web import forms
 from mailmcp.web.visit import POLICY, Visit
 

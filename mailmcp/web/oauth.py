@@ -15,9 +15,9 @@ from mailmcp.auth import clients, oauth, outside, tokens
 from mailmcp.auth.errors import OAuthError
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Invalid, Refused, Unavailable
-from mailmcp.store.grants import SCOPES
+from mailmcp.store.auth.grants import SCOPES
+from mailmcp.store.auth.oauth import Client
 from mailmcp.store.installation import Installation
-from mailmcp.store.oauth import Client
 from mailmcp.web import forms
 
 # VS Code may register at every reconnection.

@@ -4,7 +4,10 @@ from starlette.responses import Response
 
 from mailmcp.auth import tokens
 from mailmcp.errors import NotFound
-from mailmcp.store import audit, folders, grants, mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.history import audit
+from mailmcp.store.mirror import folders
 from mailmcp.web.visit import Visit
 
 RECENT = 10

@@ -10,7 +10,7 @@ from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Conflict, MailError, NotFound, Refused, Unavailable
-from mailmcp.store.audit import VISITOR
+from mailmcp.store.history.audit import VISITOR
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
 from mailmcp.web.visit import Visit

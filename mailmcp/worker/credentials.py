@@ -9,11 +9,11 @@ from typing import TypeVar
 from mailmcp.errors import SignInRefused, Unavailable
 from mailmcp.remote import imap, oauth, smtp
 from mailmcp.remote.servers import Login, Protocol, Server
-from mailmcp.store import mailboxes
-from mailmcp.store.config import Credentials, MailboxConfig, OAuthClient
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
 from mailmcp.vault import Vault
 from mailmcp.worker.shift import Shift
 

@@ -12,10 +12,15 @@ from urllib.parse import urlsplit
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
 from mailmcp.remote import public, smtp, webhook
-from mailmcp.store import audit, draft_bytes, drafts, facts, grants, jobs, mailboxes
-from mailmcp.store.drafts import Draft
-from mailmcp.store.jobs import Job
-from mailmcp.store.sql import Tx
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
+from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox.drafts import Draft
+from mailmcp.store.worker import jobs
+from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import policy
 from mailmcp.worker.credentials import connect_smtp
 from mailmcp.worker.jobs import Later, backoff, record, run_due
@@ -208,7 +213,7 @@ async def _expire(shift: Shift, job: Job) -> None:
 async def _notify(shift: Shift, job: Job) -> None:
     """The note holds nothing of the mail: a webhook is often someone else's server."""
     draft = await shift.db.read(drafts.get, job.args["draft"])
-    sealed = await shift.db.read(facts.get, policy.WEBHOOK)
+    sealed = await shift.db.read(key_values.get, policy.WEBHOOK)
     if draft is None or sealed is None or draft.state != job.args["state"]:
         return
     what = "An unsubscribe request" if draft.wording.one_click else "A mail"

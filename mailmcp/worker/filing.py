@@ -9,12 +9,12 @@ from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid, Refused
 from mailmcp.remote.imap import Rejected
-from mailmcp.store import draft_bytes, drafts
-from mailmcp.store.drafts import Copy, Draft
-from mailmcp.store.jobs import Job
+from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import placements
-from mailmcp.store.sql import Tx
-from mailmcp.store.wording import digest
+from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox.draft_content import digest
+from mailmcp.store.outbox.drafts import Copy, Draft
+from mailmcp.store.worker.jobs import Job
 from mailmcp.worker.jobs import Later, backoff
 from mailmcp.worker.mirror.desk import Desk
 from mailmcp.worker.mirror.folder import Folder

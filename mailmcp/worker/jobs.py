@@ -8,11 +8,11 @@ from typing import Any
 
 from mailmcp import errors
 from mailmcp.errors import MailError, NotFound, SignInRefused, StorageUnavailable, Unavailable
-from mailmcp.store import jobs
-from mailmcp.store.database import Database
-from mailmcp.store.jobs import Job, Json, Lane
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.database import Database
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.worker import jobs
+from mailmcp.store.worker.jobs import Job, Json, Lane
 from mailmcp.worker.shift import LeaseLost, Shift
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from typing import Any
 from mailmcp.errors import MailError, SignInRefused, StorageUnavailable, Unavailable
 from mailmcp.remote.imap import Rejected, Throttled
 from mailmcp.remote.imap.download import Downloader
-from mailmcp.store import mailboxes
-from mailmcp.store.jobs import Job
-from mailmcp.store.sql import Tx
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import credentials, filing, jobs, originals
 from mailmcp.worker.mirror import flagging, moving
 from mailmcp.worker.mirror.desk import Desk

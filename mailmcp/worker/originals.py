@@ -2,10 +2,10 @@
 
 from mailmcp.errors import Invalid, NotFound, Unavailable
 from mailmcp.remote.imap import Fetched
-from mailmcp.store.database import Database
-from mailmcp.store.jobs import Job
-from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.database import Database
 from mailmcp.store.mirror import originals
+from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import jobs
 from mailmcp.worker.mirror.desk import Desk, Renumbered
 

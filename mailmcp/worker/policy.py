@@ -8,12 +8,17 @@ from typing import Any, Literal
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mime.compose.serialize import wire_address
-from mailmcp.store import audit, drafts, facts, grants, jobs, mailboxes
-from mailmcp.store.drafts import Draft
-from mailmcp.store.grants import Grant
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import Grant
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
+from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox.drafts import Draft
+from mailmcp.store.worker import jobs
 
 APPROVAL_SECONDS = 3 * 86400
 WEBHOOK = "sealed.webhook"  # the name of the fact
@@ -167,7 +172,7 @@ def page_of(site: Installation, draft: Draft) -> str:
 
 
 def tell_owner(tx: Tx, draft: Draft) -> Draft:
-    if facts.get(tx, WEBHOOK):
+    if key_values.get(tx, WEBHOOK):
         jobs.add(tx, draft.mailbox_id, "notify", {"draft": draft.handle, "state": draft.state}, lane="smtp")
     return draft
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store import leases
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.signals import Wakeup
+from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
-from mailmcp.store.jobs import Lane
-from mailmcp.store.leases import Lease
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.signals import Wakeup
-from mailmcp.store.sql import Tx
+from mailmcp.store.worker import leases
+from mailmcp.store.worker.jobs import Lane
+from mailmcp.store.worker.leases import Lease
 
 P = ParamSpec("P")
 T = TypeVar("T")

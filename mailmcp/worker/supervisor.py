@@ -10,9 +10,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store import jobs, leases, mailboxes
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.installation import Installation
-from mailmcp.store.leases import Lease
+from mailmcp.store.worker import jobs, leases
+from mailmcp.store.worker.leases import Lease
 from mailmcp.worker.shift import LeaseLost, Shift
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from mcp_types import ResourceTemplateReference
 
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
-from mailmcp.store import audit
-from mailmcp.store.grants import DRAFT, READ, SCOPES
+from mailmcp.store.auth.grants import DRAFT, READ, SCOPES
+from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
 from tests.world import ToolError
 

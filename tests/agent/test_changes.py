@@ -11,7 +11,8 @@ from mcp_types import ResourceTemplateReference
 
 from mailmcp.agent import feed
 from mailmcp.auth import tokens
-from mailmcp.store import changes, grants
+from mailmcp.store.auth import grants
+from mailmcp.store.history import events
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 from tests.world import ToolError, request
@@ -120,7 +121,7 @@ async def test_a_stream_is_tagged_unbuffered_and_ends_with_its_result_on_a_drain
             "notifications": wanted | {"resourceSubscriptions": [mine]},
             "_meta": {SUBSCRIPTION: "s1"},
         }
-        await world.db.write(changes.log, mailbox.id, [changes.Change("mailbox")] * 900)
+        await world.db.write(events.log, mailbox.id, [events.Change("mailbox")] * 900)
         assert (await anext(messages))["params"] == {"uri": mine, "_meta": {SUBSCRIPTION: "s1"}}
         world.replica.drain()
         *more, last = [message async for message in messages]
@@ -189,7 +190,7 @@ async def test_a_cursor_older_than_the_log_says_so(world, monkeypatch):
     cursor = (await agent.wait_for_changes())["cursor"]
     world.account.append(letter("Missed"))
     await agent.find("missed")
-    monkeypatch.setattr(changes, "KEPT_SECONDS", 0)
-    await world.db.write(changes.prune)
+    monkeypatch.setattr(events, "KEPT_SECONDS", 0)
+    await world.db.write(events.prune)
     with pytest.raises(ToolError, match="older than the 30 days"):
         await agent.wait_for_changes(cursor=cursor)

@@ -7,7 +7,7 @@ import pytest
 
 from mailmcp.agent import gate, server
 from mailmcp.agent.tools import TOOLS
-from mailmcp.store.grants import DRAFT, READ
+from mailmcp.store.auth.grants import DRAFT, READ
 from tests.world import VERSION, request
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from mailmcp.mail import reading
 from mailmcp.mail.caller import Caller
-from mailmcp.store.grants import Grant
+from mailmcp.store.auth.grants import Grant
 from mailmcp.store.tables.mirror import messages
 from mailmcp.worker import jobs
 from tests.servers.dovecot import letter

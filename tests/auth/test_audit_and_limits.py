@@ -8,10 +8,11 @@ from mailmcp.auth import limits
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, StorageUnavailable
-from mailmcp.store import audit, mailboxes
-from mailmcp.store.audit import Entry, Filter
-from mailmcp.store.config import MailboxConfig
-from mailmcp.store.grants import Grant
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.auth.grants import Grant
+from mailmcp.store.history import audit
+from mailmcp.store.history.audit import Entry, Filter
 
 
 async def down(*_):

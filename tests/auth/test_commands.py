@@ -10,9 +10,10 @@ import pytest
 from mailmcp.auth import owner, tokens
 from mailmcp.cli import connect
 from mailmcp.errors import Invalid
-from mailmcp.store import audit, mailboxes
-from mailmcp.store.audit import Entry
-from mailmcp.store.config import MailboxConfig
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.history import audit
+from mailmcp.store.history.audit import Entry
 from tests.conftest import ROOT
 from tests.terminal import Terminal
 

@@ -15,8 +15,8 @@ from mailmcp.auth.errors import BadToken
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Invalid, Unavailable
 from mailmcp.settings import load_settings
-from mailmcp.store import grants
-from mailmcp.store.grants import READ, SEND, Access
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import READ, SEND, Access
 from mailmcp.web.routes import routes
 from tests.servers.https import WebServer
 

@@ -8,8 +8,8 @@ from mailmcp.auth import scopes, tokens
 from mailmcp.auth.errors import BadToken
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.settings import new_key
-from mailmcp.store import grants
-from mailmcp.store.grants import ORGANIZE, READ, SCOPES, SEND
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import ORGANIZE, READ, SCOPES, SEND
 from mailmcp.vault import Vault
 
 

@@ -9,8 +9,8 @@ import pytest
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail import outbox
 from mailmcp.settings import Settings
-from mailmcp.store import backups
-from mailmcp.store.database import open_database
+from mailmcp.store.db import backups
+from mailmcp.store.db.database import open_database
 from mailmcp.store.installation import open_installation
 from tests.servers.dovecot import letter
 from tests.waiting import eventually

@@ -8,8 +8,9 @@ import pytest
 from sqlalchemy import update
 
 from mailmcp.cli.doctor import accounts, public_url
-from mailmcp.store import grants, mailboxes
-from mailmcp.store.mirror import positions
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.mirror import checkpoints
 from mailmcp.store.tables.mirror import placements
 from mailmcp.worker import jobs
 from tests.servers.dovecot import letter
@@ -73,15 +74,15 @@ async def test_a_mirror_that_a_catch_up_does_not_mend_is_a_failure(world, monkey
 
 async def test_a_folder_that_the_mirror_lacks_is_a_difference(site, account, smtp):
     mailbox = await add_mailbox(site, account, smtp)
-    await site.db.write(positions.add, mailbox.id, "INBOX", "inbox", True)
+    await site.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
     mirror = [each async for each in accounts.examine(site, mailbox)][-1]
     assert "in Archive, Drafts" in mirror.text
 
 
 async def test_tables_that_disagree_are_a_failure(cli, site, account, smtp):
     mailbox = await add_mailbox(site, account, smtp)
-    folder = await site.db.write(positions.add, mailbox.id, "INBOX", "inbox", True)
-    await site.db.write(positions.save, folder.id, messages=7)
+    folder = await site.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
+    await site.db.write(checkpoints.save, folder.id, messages=7)
     assert "folders with wrong counts" in (await doctor(cli, status=1))["database"]
 
 

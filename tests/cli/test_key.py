@@ -10,8 +10,10 @@ from mailmcp.auth import tokens
 from mailmcp.cli import key
 from mailmcp.errors import Conflict
 from mailmcp.settings import Settings, new_key
-from mailmcp.store import facts, keys, mailboxes
-from mailmcp.store.config import Identity, MailboxConfig
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Identity, MailboxConfig
+from mailmcp.store.auth import keys
+from mailmcp.store.db import key_values
 from mailmcp.store.installation import open_installation
 from mailmcp.vault import Vault, fingerprint
 from mailmcp.worker.supervisor import Supervisor
@@ -24,14 +26,14 @@ async def store_secrets(site):
     config = MailboxConfig(
         identities=[Identity(address="me@example.com")], imap="imaps://127.0.0.1", user="me"
     )
-    await site.db.write(facts.put, "sealed.webhook", site.vault.seal("a URL"))
+    await site.db.write(key_values.put, "sealed.webhook", site.vault.seal("a URL"))
     return await site.db.write(mailboxes.add, "me@example.com", config, site.vault.seal("a password"))
 
 
 async def secrets_under(secret_key, db):
     vault = Vault(lambda: [secret_key])
     (mailbox,) = await db.read(mailboxes.every)
-    return vault.unseal(mailbox.sealed), vault.unseal(await db.read(facts.get, "sealed.webhook"))
+    return vault.unseal(mailbox.sealed), vault.unseal(await db.read(key_values.get, "sealed.webhook"))
 
 
 @contextlib.asynccontextmanager

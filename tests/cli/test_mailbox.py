@@ -12,7 +12,7 @@ from mailmcp.cli import mailbox as commands
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
 from mailmcp.remote.discovery import Found
-from mailmcp.store import mailboxes
+from mailmcp.store.accounts import mailboxes
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal

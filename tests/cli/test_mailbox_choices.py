@@ -8,7 +8,7 @@ from mailmcp.cli.mailbox.choices import apply, folder_names
 from mailmcp.cli.mailbox.options import Options, Provider
 from mailmcp.errors import Invalid
 from mailmcp.remote.imap import Folder
-from mailmcp.store.config import Identity, MailboxConfig
+from mailmcp.store.accounts.config import Identity, MailboxConfig
 
 CONFIG = MailboxConfig(
     identities=[Identity(address="me@example.com", name="Me"), Identity(address="old@example.com")],

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from sqlalchemy import text
 
-from mailmcp.store.migrations import HEAD
+from mailmcp.store.db.migrations import HEAD
 
 
 @pytest.mark.both_databases

@@ -13,8 +13,8 @@ from sqlalchemy import select
 
 from mailmcp.errors import StorageUnavailable
 from mailmcp.remote.smtp import STEP_SECONDS
-from mailmcp.store import leases
 from mailmcp.store.tables.core import jobs
+from mailmcp.store.worker import leases
 from tests.servers.smtp import STEPS
 from tests.waiting import eventually
 

@@ -16,9 +16,10 @@ from typing import get_args
 from sqlalchemy import or_, select
 
 from mailmcp.auth import tokens
-from mailmcp.store import drafts, soundness
-from mailmcp.store.grants import SCOPES
-from mailmcp.store.sql import NOW
+from mailmcp.store.auth.grants import SCOPES
+from mailmcp.store.db import consistency
+from mailmcp.store.db.sql import NOW
+from mailmcp.store.outbox import drafts
 from mailmcp.store.tables.core import jobs
 from tests.cluster import Cluster
 from tests.faults.checks import Evidence, violations
@@ -145,7 +146,7 @@ async def _evidence(stage, load, planned, struck):
         on_server=on_server,
         in_mirror=in_mirror,
         jobs=[" ".join(job) for job in left],
-        audit=await db.read(soundness.audit),
+        audit=await db.read(consistency.audit),
         surprises=surprises,
         planned=planned,
         struck=struck,

@@ -13,7 +13,7 @@ import pytest
 from mailmcp.agent import feed, gate
 from mailmcp.mime.message.parts import MAX_DEPTH, MAX_PARTS
 from mailmcp.query.parser import MAX_LENGTH
-from mailmcp.store.grants import SCOPES
+from mailmcp.store.auth.grants import SCOPES
 from mailmcp.worker.originals import MAX_BYTES
 from tests.cluster import BareAgent, Cluster
 from tests.mails import file, multipart, nested, part

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mailmcp.mime.compose.serialize import Letter, compose
 from mailmcp.mime.message.content import Address, File
-from mailmcp.store.grants import DRAFT
+from mailmcp.store.auth.grants import DRAFT
 from tests.documents import docx, image, odf, paragraph, pdf, pptx, xlsx
 from tests.servers.dovecot import letter
 from tests.world import ToolError

@@ -5,8 +5,8 @@ import pytest
 
 from mailmcp.mime.compose.serialize import Letter, compose
 from mailmcp.mime.message.content import Address, File
-from mailmcp.store.config import Identity
-from mailmcp.store.grants import DRAFT
+from mailmcp.store.accounts.config import Identity
+from mailmcp.store.auth.grants import DRAFT
 from tests.servers.dovecot import letter
 from tests.world import ToolError
 

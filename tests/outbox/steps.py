@@ -7,7 +7,7 @@ from email.message import EmailMessage
 from sqlalchemy import update
 
 from mailmcp.mail import outbox
-from mailmcp.store import mailboxes
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.tables.core import jobs
 from mailmcp.store.tables.outbox import drafts
 

@@ -8,7 +8,10 @@ from sqlalchemy import func, select
 from mailmcp.errors import Conflict
 from mailmcp.mail import outbox, sending
 from mailmcp.remote import smtp
-from mailmcp.store import audit, drafts, grants, mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
+from mailmcp.store.history import audit
+from mailmcp.store.outbox import drafts
 from mailmcp.store.tables.outbox import draft_pieces
 from mailmcp.worker import delivery, supervisor
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, write

@@ -2,7 +2,8 @@
 
 import pytest
 
-from mailmcp.store import drafts, mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.outbox import drafts
 from mailmcp.worker import filing, jobs
 from tests.outbox.steps import edit, mails, send, text, with_files, write
 from tests.servers.dovecot import Dovecot, letter

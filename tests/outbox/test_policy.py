@@ -5,7 +5,7 @@ import pytest
 
 from mailmcp.errors import Conflict, Refused
 from mailmcp.mail import outbox
-from mailmcp.store import audit
+from mailmcp.store.history import audit
 from mailmcp.worker import policy
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, with_files, write
 from tests.servers.dovecot import letter

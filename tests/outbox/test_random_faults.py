@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from mailmcp.mail import sending
-from mailmcp.store import drafts
+from mailmcp.store.outbox import drafts
 from mailmcp.worker import jobs
 from tests.outbox.steps import edit, mails, send, write
 from tests.servers.faulty_imap import FaultyImap

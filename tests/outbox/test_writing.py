@@ -4,8 +4,8 @@ import json
 import pytest
 
 from mailmcp.mail import drafts, enclosures
-from mailmcp.store.config import Identity
-from mailmcp.store.grants import DRAFT, SEND
+from mailmcp.store.accounts.config import Identity
+from mailmcp.store.auth.grants import DRAFT, SEND
 from tests.mails import file, multipart, part
 from tests.outbox.steps import edit, files, mails, send, text, with_files, write
 from tests.servers.dovecot import letter

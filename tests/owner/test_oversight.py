@@ -3,8 +3,9 @@
 import pytest
 
 from mailmcp.auth import limits
-from mailmcp.store import audit, grants
-from mailmcp.store.grants import READ
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 

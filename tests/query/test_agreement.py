@@ -6,7 +6,7 @@ import re
 from mailmcp.mail import search
 from mailmcp.mail.caller import Caller
 from mailmcp.settings import Settings
-from mailmcp.store.grants import SCOPES, Grant
+from mailmcp.store.auth.grants import SCOPES, Grant
 from mailmcp.store.installation import open_installation
 from tests.servers.dovecot import letter
 from tests.world import World

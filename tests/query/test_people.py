@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mailmcp.store import contacts
+from mailmcp.store.search import contacts
 from tests.servers.dovecot import letter
 from tests.world import ToolError
 

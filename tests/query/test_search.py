@@ -8,9 +8,10 @@ from sqlalchemy import event, update
 
 from mailmcp.mime.message.content import Content
 from mailmcp.query import parser, tokens
-from mailmcp.store import index, mailboxes, search
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search import index, newest_first
 from mailmcp.store.tables.mirror import folders
-from mailmcp.store.views import View
 from tests import mails
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
@@ -232,7 +233,9 @@ async def test_all_mail_stands_in_for_an_archive_and_brings_back_no_drafts(world
 
     def found(tx, query):
         tx.execute(update(folders).where(folders.c.role == "archive").values(role="all"))
-        return [one.subject for one in search.page(tx, View([mailbox]), parser.parse(query), 20).messages]
+        return [
+            one.subject for one in newest_first.page(tx, View([mailbox]), parser.parse(query), 20).messages
+        ]
 
     assert await world.db.write(found, "") == ["INBOX", "archived"]
     assert await world.db.write(found, "in:archive") == ["archived"]
@@ -263,7 +266,7 @@ async def test_the_index_forgets_terms_that_today_s_tokeniser_would_not_make(wor
     other.append(letter("second", "confidential"))
     first, second = await world.connect(), await world.connect(other)
     agent = await world.agent()
-    [id] = await world.db.read(search.ids, View([first]), parser.parse("original"), 10)
+    [id] = await world.db.read(newest_first.ids, View([first]), parser.parse("original"), 10)
 
     await world.db.write(index.add, [(id, tokens.Document("_ olden", "", []))])
     assert [await subjects(agent, word) for word in ("original", "olden")] == [[], ["first"]]
@@ -286,7 +289,7 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
     def plans(tx, query):
         run = []
         event.listen(tx, "before_cursor_execute", lambda *call: run.append(call[2:4]))
-        assert search.page(tx, view, parser.parse(query), 21, texts=True).messages
+        assert newest_first.page(tx, view, parser.parse(query), 21, texts=True).messages
         assert len(run) == 3
         return "\n".join(row[-1] for sql, values in run[1:] for row in _explained(tx, sql, values))
 

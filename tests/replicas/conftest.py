@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mailmcp.store import leases, mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.worker import leases
 from tests.cluster import BareAgent, Cluster
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.postgres import Postgres

@@ -10,7 +10,8 @@ from functools import partial
 
 import pytest
 
-from mailmcp.store import changes, leases
+from mailmcp.store.history import events
+from mailmcp.store.worker import leases
 from tests.cluster import ROOT
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
@@ -186,7 +187,7 @@ async def test_a_frozen_replica_that_wakes_commits_and_sends_nothing(
     assert await holder() is heir
     assert await asyncio.to_thread(frozen.stop) == 0
     assert len(smtp.received) == smtp.reached["data"] == len(account.messages("Sent")) == 1
-    log = await site.db.read(changes.after, mailbox.id, mailbox.last_change, 1000)
+    log = await site.db.read(events.after, mailbox.id, mailbox.last_change, 1000)
     assert set(Counter(change.message for change in log if change.kind == "arrived").values()) == {1}
 
 

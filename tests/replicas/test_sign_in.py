@@ -8,7 +8,7 @@ from mcp import Client
 from mcp.client.oauth import BrowserAuth
 from playwright.async_api import async_playwright, expect
 
-from mailmcp.store import mailboxes
+from mailmcp.store.accounts import mailboxes
 from tests.web.browsing import PASSWORD
 from tests.world import Agent
 

@@ -6,7 +6,7 @@ import signal
 
 import httpx2
 
-from mailmcp.store import keys
+from mailmcp.store.auth import keys
 from tests.cluster import BareAgent, Cluster
 from tests.servers.dovecot import letter
 from tests.waiting import eventually

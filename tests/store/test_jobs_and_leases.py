@@ -5,9 +5,11 @@ import pytest
 from sqlalchemy import update
 
 from mailmcp.errors import Conflict, StorageUnavailable, Unavailable
-from mailmcp.store import changes, leases, mailboxes
-from mailmcp.store.config import Identity, MailboxConfig
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Identity, MailboxConfig
+from mailmcp.store.history import events
 from mailmcp.store.tables import core
+from mailmcp.store.worker import leases
 from mailmcp.worker import jobs
 from mailmcp.worker.shift import LeaseLost, Shift
 from mailmcp.worker.supervisor import Supervisor
@@ -79,10 +81,10 @@ async def test_a_replica_that_lost_its_lease_commits_nothing(site, db):
 
     shift = Shift(site, mailbox, lease)
     with pytest.raises(LeaseLost):
-        await shift.write(changes.log, mailbox.id, [changes.Change("mailbox")])
+        await shift.write(events.log, mailbox.id, [events.Change("mailbox")])
     with pytest.raises(LeaseLost):
         await shift.check()
-    assert await db.read(changes.latest) == {mailbox.id: 0}
+    assert await db.read(events.latest) == {mailbox.id: 0}
 
 
 async def test_an_answer_about_the_lease_from_before_a_freeze_allows_no_write(site, db, monkeypatch):
@@ -134,18 +136,18 @@ async def test_a_handover_lets_a_running_job_finish(db, supervise):
 
 async def test_concurrent_changes_are_numbered_without_gaps(db):
     mailbox = await add_mailbox(db)
-    pair = [changes.Change("arrived"), changes.Change("flagged")]
-    await asyncio.gather(*(db.write(changes.log, mailbox.id, pair) for _ in range(20)))
-    assert [change.number for change in await db.read(changes.after, mailbox.id, 0, 99)] == [*range(1, 41)]
+    pair = [events.Change("arrived"), events.Change("flagged")]
+    await asyncio.gather(*(db.write(events.log, mailbox.id, pair) for _ in range(20)))
+    assert [change.number for change in await db.read(events.after, mailbox.id, 0, 99)] == [*range(1, 41)]
 
 
 async def test_a_failed_write_leaves_nothing(db):
     mailbox = await add_mailbox(db)
 
     def half(tx):
-        changes.log(tx, mailbox.id, [changes.Change("arrived")])
+        events.log(tx, mailbox.id, [events.Change("arrived")])
         raise Conflict("no")
 
     with pytest.raises(Conflict):
         await db.write(half)
-    assert await db.read(changes.latest) == {mailbox.id: 0}
+    assert await db.read(events.latest) == {mailbox.id: 0}

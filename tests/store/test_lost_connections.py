@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import make_url, text
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store.database import PostgreSQL
+from mailmcp.store.db.database import PostgreSQL
 from tests.waiting import eventually
 
 TERMINATE = b"X\0\0\0\4"  # a client's goodbye

@@ -1,7 +1,8 @@
 import pytest
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store import leases, removal
+from mailmcp.store.accounts import removal
+from mailmcp.store.worker import leases
 from tests.servers.dovecot import letter
 from tests.world import synced
 

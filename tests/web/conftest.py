@@ -9,8 +9,8 @@ from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import Network
-from mailmcp.store import mailboxes
-from mailmcp.store.config import Identity, MailboxConfig
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Identity, MailboxConfig
 from mailmcp.web.routes import routes
 from tests.web.browsing import PASSWORD, Browser, Host
 

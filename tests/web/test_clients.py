@@ -4,7 +4,7 @@ import pytest
 
 from mailmcp.auth import redirects
 from mailmcp.remote.public import is_public
-from mailmcp.store import oauth
+from mailmcp.store.auth import oauth
 from mailmcp.web import oauth as endpoints
 from tests.web.browsing import CALLBACK, Browser, Host, words
 

@@ -8,8 +8,9 @@ from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
 from mailmcp.auth import oauth, tokens
 from mailmcp.auth.errors import BadToken
 from mailmcp.settings import new_key
-from mailmcp.store import audit, grants
-from mailmcp.store.grants import READ, SCOPES, SEND
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import READ, SCOPES, SEND
+from mailmcp.store.history import audit
 from mailmcp.vault import Vault
 from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words
 

@@ -7,8 +7,9 @@ from mailmcp.auth import owner, tokens
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.errors import BadToken
 from mailmcp.auth.limits import Limits
-from mailmcp.store import audit, mailboxes
-from mailmcp.store.grants import READ
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.history import audit
 from mailmcp.web.routes import routes
 from tests.web.browsing import MARKUP, PASSWORD, Browser, html, words
 

@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 from sqlalchemy import select
 
-from mailmcp.store import changes, contents, folders, mailboxes
-from mailmcp.store.config import Credentials, Identity, MailboxConfig
-from mailmcp.store.soundness import audit
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.db.consistency import audit
+from mailmcp.store.history import events
+from mailmcp.store.mirror import contents, folders
 from mailmcp.store.tables import mirror as tables
 from mailmcp.worker import jobs, mailbox
 from mailmcp.worker.mirror import sync
@@ -108,7 +110,7 @@ class Mirror:
     async def news(self, after=0):
         """(kind, subject) of each change that names a message."""
         subjects = {row.handle: subject for subject, row in (await self.messages()).items()}
-        log = await self.db.read(changes.after, self.id, after, 10_000)
+        log = await self.db.read(events.after, self.id, after, 10_000)
         return [(change.kind, subjects.get(change.message)) for change in log if change.message]
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from mailmcp.errors import SignInRefused, Unavailable
-from mailmcp.store import mailboxes
-from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig, OAuthClient
 from mailmcp.worker import credentials
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.waiting import eventually

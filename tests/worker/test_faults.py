@@ -7,8 +7,9 @@ import os
 import pytest
 
 from mailmcp.remote.imap import wire
-from mailmcp.store import index, mailboxes
-from mailmcp.store.config import Credentials
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials
+from mailmcp.store.search import index
 from mailmcp.worker import credentials, jobs, mailbox
 from mailmcp.worker.mirror import chores, parsing, sync
 from mailmcp.worker.mirror.sources import MISSING, UNREADABLE, Source, unreadable

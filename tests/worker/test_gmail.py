@@ -3,7 +3,7 @@
 import pytest
 
 from mailmcp.errors import Invalid
-from mailmcp.store import folders
+from mailmcp.store.mirror import folders
 from mailmcp.worker.mirror import chores, intake
 from tests.servers.dovecot import letter
 from tests.servers.gmail import ALL, SENT, TRASH

@@ -7,8 +7,8 @@ from email.policy import SMTP
 import pytest
 from sqlalchemy import select, text, update
 
-from mailmcp.store.mirror import digest, upkeep
-from mailmcp.store.soundness import audit
+from mailmcp.store.db.consistency import audit
+from mailmcp.store.mirror import maintenance, parsed_message
 from mailmcp.store.tables import mirror as tables
 from mailmcp.worker.mirror import compare, intake, sync
 from tests.servers.dovecot import letter
@@ -190,7 +190,7 @@ async def test_deleted_message_is_hidden_then_revived_or_purged(mirror_of, accou
     assert all(row.hidden_since for row in (await mirror.messages()).values())
     account.append(back, "Archive")
     await mirror.equals_server()
-    assert await mirror.db.write(upkeep.purge, mirror.id, 0, 10) == 0
+    assert await mirror.db.write(maintenance.purge, mirror.id, 0, 10) == 0
 
     await mirror.stop()
     long_ago = update(tables.messages).values(hidden_since=tables.messages.c.hidden_since - 31 * DAY)
@@ -318,8 +318,8 @@ async def test_better_release_reindexes_and_keeps_handles(mirror_of, account, fa
     before, files = (await mirror.messages())["a"], await mirror.rows(select(tables.attachments))
     await mirror.stop()
     step = 1000 if risen == "reader" else 1
-    monkeypatch.setattr(digest, "VERSION", digest.VERSION + step)
-    monkeypatch.setattr(digest, "READER_VERSION", digest.READER_VERSION + step // 1000 * 1000)
+    monkeypatch.setattr(parsed_message, "VERSION", parsed_message.VERSION + step)
+    monkeypatch.setattr(parsed_message, "READER_VERSION", parsed_message.READER_VERSION + step // 1000 * 1000)
     faulty.commands.clear()
     await mirror.start()
 

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import attachments
-from mailmcp.store.grants import READ
+from mailmcp.store.auth.grants import READ
 
 
 class ReadAttachment(Arguments):

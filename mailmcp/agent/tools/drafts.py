@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail import drafts, sending, unsubscribe
 from mailmcp.mail.enclosures import Given
-from mailmcp.store.grants import DRAFT, SEND
+from mailmcp.store.auth.grants import DRAFT, SEND
 
 
 def _as_files(given: Any) -> Any:

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import invites
-from mailmcp.store.grants import DRAFT
+from mailmcp.store.auth.grants import DRAFT
 
 _SPELLINGS = {
     "accepted": "accept",

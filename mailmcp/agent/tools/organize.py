@@ -4,7 +4,7 @@ from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail import organize, undo
-from mailmcp.store.grants import ORGANIZE
+from mailmcp.store.auth.grants import ORGANIZE
 
 
 class Selection(Arguments):

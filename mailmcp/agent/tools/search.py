@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import contacts, search
-from mailmcp.store.counts import By
-from mailmcp.store.grants import READ
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.search.counts import By
 
 
 def _any_case(typed: object) -> object:

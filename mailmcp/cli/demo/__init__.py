@@ -23,10 +23,10 @@ from mailmcp.cli.requests import mcp_request
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store import mailboxes
-from mailmcp.store.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation, open_installation
-from mailmcp.store.mailboxes import Mailbox
 
 if TYPE_CHECKING:
     from mailmcp.cli.demo.provider import Provider

@@ -13,7 +13,8 @@ from mailmcp.cli.doctor.findings import Finding, outcome
 from mailmcp.cli.terminal import AsJson, print_json, say
 from mailmcp.errors import Invalid, MailError, StorageUnavailable
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store import mailboxes, migrations, soundness
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.db import consistency, migrations
 from mailmcp.store.installation import Installation, open_installation
 from mailmcp.vault import WrongKey
 from mailmcp.worker import credentials
@@ -79,7 +80,7 @@ async def _examine(settings: Settings) -> AsyncIterator[Finding]:
 
 
 async def _database(site: Installation) -> str:
-    if faults := await site.db.read(soundness.audit):
+    if faults := await site.db.read(consistency.audit):
         raise Invalid(
             f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
         )

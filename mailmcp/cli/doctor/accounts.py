@@ -6,10 +6,10 @@ from contextlib import suppress
 from mailmcp.cli.doctor.findings import Finding, outcome
 from mailmcp.errors import MailError
 from mailmcp.remote import imap, smtp
-from mailmcp.store import leases
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.mirror import placements, positions
+from mailmcp.store.mirror import checkpoints, placements
+from mailmcp.store.worker import leases
 from mailmcp.worker import jobs
 from mailmcp.worker.credentials import server_of, signed_in
 from mailmcp.worker.mirror.listing import VIEWS
@@ -94,7 +94,7 @@ async def _differences(site: Installation, mailbox: Mailbox) -> Differences:
     connection = await signed_in(site, mailbox, "imap", imap.connect)
     try:
         listed = {each.name for each in await connection.list_folders() if each.role not in VIEWS}
-        known = await site.db.read(positions.of, mailbox.id)
+        known = await site.db.read(checkpoints.of, mailbox.id)
         if known:
             differences |= {(name, 0) for name in listed - {folder.name for folder in known}}
         # On Gmail, a label that is left out hides its mail in every other folder too.

@@ -12,7 +12,7 @@ from mailmcp.cli.doctor.findings import Finding, outcome
 from mailmcp.cli.requests import VERSION, mcp_request
 from mailmcp.errors import MailError
 from mailmcp.remote.servers import said, verifying_context
-from mailmcp.store import grants
+from mailmcp.store.auth import grants
 from mailmcp.store.installation import Installation
 
 SECONDS = 20.0

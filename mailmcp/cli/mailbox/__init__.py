@@ -14,12 +14,13 @@ from mailmcp.mime.message.content import Address
 from mailmcp.remote import presets
 from mailmcp.remote.discovery import Found, discover
 from mailmcp.remote.servers import Server
-from mailmcp.store import audit, mailboxes, removal
-from mailmcp.store.config import Credentials, Identity, MailboxConfig, OAuthClient
+from mailmcp.store.accounts import mailboxes, removal
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig, OAuthClient
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.mirror import positions
-from mailmcp.store.sql import Tx
+from mailmcp.store.mirror import checkpoints
 from mailmcp.worker import credentials
 from mailmcp.worker.mirror.folder import DOUBTED
 
@@ -136,9 +137,9 @@ async def change(
         )
         if _account(config) != _account(old):
             # Two servers or accounts can have one UIDVALIDITY, and other mail under the same UIDs.
-            for folder in positions.of(tx, mailbox.id):
+            for folder in checkpoints.of(tx, mailbox.id):
                 if folder.validity:
-                    positions.save(tx, folder.id, validity=DOUBTED)
+                    checkpoints.save(tx, folder.id, validity=DOUBTED)
         audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
 
     await site.db.write_durably(save)

@@ -15,8 +15,8 @@ from mailmcp.query.dates import duration, moment
 from mailmcp.remote import imap, presets
 from mailmcp.remote.servers import Protocol, Server, verifying_context
 from mailmcp.settings import split_list
-from mailmcp.store.config import Identity, MailboxConfig, OAuthClient
-from mailmcp.store.folders import ROLE_WORDS
+from mailmcp.store.accounts.config import Identity, MailboxConfig, OAuthClient
+from mailmcp.store.mirror.folders import ROLE_WORDS
 from mailmcp.worker.mirror.listing import VIEWS
 
 LONGEST_LINE = 300

@@ -11,9 +11,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from mailmcp.cli.mailbox import report
 from mailmcp.cli.terminal import say
 from mailmcp.errors import NotFound, Unavailable
-from mailmcp.store import leases, mailboxes
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
-from mailmcp.store.mailboxes import Mailbox
+from mailmcp.store.worker import leases
 from mailmcp.worker.supervisor import Supervisor
 
 POLL_SECONDS = 0.5

@@ -6,12 +6,14 @@ from typing import Any
 
 from mailmcp.cli.terminal import print_table, say
 from mailmcp.remote.servers import Protocol
-from mailmcp.store import folders, leases, mailboxes, messages
-from mailmcp.store.config import Identity, MailboxConfig
-from mailmcp.store.folders import Folder
-from mailmcp.store.mailboxes import Mailbox
-from mailmcp.store.sql import Tx
-from mailmcp.store.views import View
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Identity, MailboxConfig
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import folders, messages
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.worker import leases
 from mailmcp.worker.credentials import server_of
 
 NOT_RUNNING = "No server is keeping the mirror current. Start one with `mailmcp serve`."

@@ -12,7 +12,7 @@ from mailmcp.cli.mailbox.options import Options
 from mailmcp.cli.terminal import can_ask, prompt, say, warn
 from mailmcp.errors import Invalid, MailError, SignInRefused
 from mailmcp.remote import imap, oauth, presets, smtp
-from mailmcp.store.config import Credentials, MailboxConfig, OAuthClient
+from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
 from mailmcp.worker.credentials import app_of, login_of, server_of
 
 LONGEST_PASSWORD = 4096

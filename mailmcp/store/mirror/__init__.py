@@ -1,1 +1,1 @@
-"""Writing the mirror. Only a mailbox's one worker does, so nothing here races with itself."""
+"""The local copy of each mailbox. Only a mailbox's one worker writes it; callers read it through a view."""

@@ -1,205 +1,124 @@
-"""Stores a batch of downloaded messages: a fixed number of statements, however many there are."""
+"""Reads single messages and threads from the mirror, always through a view."""
 
-import random
-import time
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import BindParameter, Row, Select, bindparam, func, select
 
 from mailmcp import handles
-from mailmcp.store import drafts, index
-from mailmcp.store.changes import Kind
-from mailmcp.store.mirror import placements, positions, threads
-from mailmcp.store.mirror.digest import Digest
-from mailmcp.store.mirror.placements import Marks, Placement, State
-from mailmcp.store.sql import Tx, in_batches, upsert
-from mailmcp.store.tables.core import mailboxes
-from mailmcp.store.tables.mirror import attachments, contents, messages
-
-LATEST_DATE = 2**33 - 1
-# Under the date, an id has 20 bits that order the mail of one second, then 10 that tell mailboxes apart.
-ORDERS = 2**19
-MAILBOXES = 2**10
+from mailmcp.mime.message.content import Content
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror.contents import unpack
+from mailmcp.store.mirror.views import View, visible
+from mailmcp.store.tables.mirror import attachments, contents, folders, merged_threads, messages, placements
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One UID as the server showed it."""
-
-    uid: int
-    identity: str
-    marks: Marks
-    arrived: int | None
-    size: int
-    provider_thread: str
-    digest: Digest | None = None  # None where the mirror has the message already
-
-
-@dataclass(frozen=True)
-class Known:
+class Message:
     id: int
+    handle: str
+    mailbox_id: int
     thread: str
+    date: int
+    unread: bool
+    flagged: bool
     version: int
+    content: Content
+    folders: list[str]  # the names of those that the view includes
+    attachments: dict[str, str]  # part to handle
 
 
-_KNOWN = select(messages.c.identity, messages.c.id, messages.c.thread, messages.c.version).where(
-    messages.c.mailbox_id == bindparam("mailbox"), messages.c.identity.in_(bindparam("names", expanding=True))
+_m = messages.c
+_MESSAGES = select(
+    _m.id, _m.handle, _m.mailbox_id, _m.thread, _m.date, _m.unread, _m.flagged, _m.version, contents.c.packed
+).join_from(messages, contents)
+_BY_HANDLE = _MESSAGES.where(_m.handle == bindparam("handle"))
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
+_BY_IDS = _MESSAGES.where(_m.id.in_(_IDS)).order_by(_m.id.desc())
+_MERGED_INTO = select(merged_threads.c.thread).where(merged_threads.c.old == bindparam("old"))
+_MEMBERS = (
+    select(_m.id, _m.mailbox_id, placements.c.folder_id, folders.c.role)
+    .select_from(messages.join(placements).join(folders))
+    .where(_m.thread == bindparam("thread"))
+    .order_by(_m.id.desc())
 )
-_TAKEN = select(messages.c.id).where(messages.c.id.in_(bindparam("ids", expanding=True)))
-_UPDATE = update(messages).where(messages.c.id == bindparam("message"))
+_PLACES = (
+    select(placements.c.message_id, folders.c.id, folders.c.name)
+    .join_from(placements, folders)
+    .where(placements.c.message_id.in_(_IDS))
+    .order_by(folders.c.id)
+)
+_PARTS = select(attachments).where(attachments.c.message_id.in_(_IDS))
 
 
-def known(tx: Tx, mailbox_id: int, identities: Collection[str]) -> dict[str, Known]:
-    rows = tx.execute(_KNOWN, {"mailbox": mailbox_id, "names": list(identities)})
-    return {name: Known(id, thread, version) for name, id, thread, version in rows}
+def get(tx: Tx, view: View, handle: str) -> Message | None:
+    found = _load(tx, view, _BY_HANDLE, handle=handles.tidy(handle))
+    return found[0] if found else None
 
 
-def identities(tx: Tx, folder_id: int, uids: Collection[int]) -> list[str]:
-    ids = {each.message_id for each in placements.of_uids(tx, folder_id, uids).values()}
-    query = select(messages.c.identity)
-    return [name for batch in in_batches(ids) for name in tx.scalars(query.where(messages.c.id.in_(batch)))]
-
-
-def store(
-    tx: Tx, mailbox_id: int, folder_id: int, entries: Sequence[Entry], *, news: bool, shared: bool
-) -> set[int]:
-    """Stores and places messages, and logs them: one by one if they are `news`, else as a batch.
-
-    Returns the messages that were in other folders already. Whether they were copied or moved shows only
-    when those folders have been looked at, so logging them is left to the caller.
-    """
-    stored = known(tx, mailbox_id, {entry.identity for entry in entries})
-    read = {entry.identity: entry for entry in reversed(entries) if entry.digest}
-    born = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
-    _refresh(tx, mailbox_id, [(stored[name], entry) for name, entry in read.items() if name in stored])
-    ids = {name: each.id for name, each in stored.items()} | born
-    placed = [Placement(folder_id, entry.uid, ids[entry.identity], entry.marks) for entry in entries]
-    new = set(born.values())
-    edits = placements.put(tx, placed, shared=shared, born=new)
-
-    kinds: dict[int, Kind] = dict.fromkeys(new if news else (), "arrived")
-    gained = set()
-    for id, (before, after) in edits.items():
-        if id in new or before == after:
-            continue
-        if not before.folders or not after.folders:
-            kinds[id] = "moved" if after.folders else "removed"
-        elif before.folders == after.folders:
-            kinds[id] = "flagged"
-        else:
-            gained.add(id)
-    placements.log(tx, mailbox_id, edits, kinds)
-    if entries and not news:
-        positions.announce(tx, mailbox_id, folder_id)
-    return gained
-
-
-def reindex(tx: Tx, digests: Sequence[tuple[int, Digest]]) -> None:
-    """Replaces the search terms of messages whose content is unchanged."""
-    tx.execute(_UPDATE, [{"message": id, "version": digest.version} for id, digest in digests])
-    index.add(tx, [(id, digest.document) for id, digest in digests])
-
-
-def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str, int]:
-    if not entries:
-        return {}
-    entries.sort(key=lambda entry: entry.uid)
-    # In ascending order, rows fill SQLite's pages and FTS5 writes one segment.
-    by_id = dict(sorted(zip(_new_ids(tx, mailbox_id, entries, news), entries, strict=True)))
-    digests = {id: entry.digest for id, entry in by_id.items() if entry.digest}
-    keys = [(threads.keys(digests[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
-    rows = []
-    for (id, entry), thread in zip(by_id.items(), threads.assign(tx, mailbox_id, keys), strict=True):
-        state = State.of([Placement(0, entry.uid, id, entry.marks)])
-        rows.append(
-            {"id": id, "handle": handles.mint("msg"), "mailbox_id": mailbox_id, "identity": entry.identity}
-            | {"thread": thread, "date": id >> 30, "size": entry.size}
-            | {"unread": state.unread, "flagged": state.flagged, "answered": state.answered}
-            | _columns(digests[id])
-        )
-    tx.execute(insert(messages), rows)
-    _add_contents(tx, digests)
-    drafts.note_bounces(
-        tx, mailbox_id, [each for digest in digests.values() for each in digest.content.bounces]
-    )
-    return {entry.identity: id for id, entry in by_id.items()}
-
-
-def _refresh(tx: Tx, mailbox_id: int, pairs: list[tuple[Known, Entry]]) -> None:
-    """Gives messages a better reading. Their handles stay, and those of the attachments that remain."""
-    better = [(old, new, new.digest) for old, new in pairs if new.digest and new.digest.version > old.version]
-    if not better:
-        return
-    threads.assign(
-        tx,
-        mailbox_id,
-        [(threads.keys(digest.content, new.provider_thread), old.thread) for old, new, digest in better],
-    )
-    digests = {old.id: digest for old, _, digest in better}
-    tx.execute(_UPDATE, [{"message": id, **_columns(digest)} for id, digest in digests.items()])
-    tx.execute(delete(contents).where(contents.c.message_id.in_(digests)))
-    parts = {(id, file.part) for id, digest in digests.items() for file in digest.content.attachments}
-    key = (attachments.c.message_id, attachments.c.part)
-    had = {(id, part) for id, part in tx.execute(select(*key).where(key[0].in_(digests)))}
-    for batch in in_batches(had - parts, 500):
-        tx.execute(delete(attachments).where(tuple_(*key).in_(batch)))
-    _add_contents(tx, digests)
-
-
-def _add_contents(tx: Tx, digests: dict[int, Digest]) -> None:
-    tx.execute(insert(contents), [{"message_id": id, "packed": each.packed} for id, each in digests.items()])
-    files = [
-        {"message_id": id, "part": file.part, "handle": handles.mint("att")}
-        for id, each in digests.items()
-        for file in each.content.attachments
+def with_attachment(tx: Tx, view: View, handle: str) -> tuple[Message, str] | None:
+    """The message that holds an attachment, and the attachment's part."""
+    handle = handles.tidy(handle)
+    found = _load(tx, view, _MESSAGES.join(attachments).where(attachments.c.handle == handle))
+    parts = [
+        (message, part) for message in found for part, own in message.attachments.items() if own == handle
     ]
-    if files:
-        tx.execute(upsert(tx, attachments).on_conflict_do_nothing(), files)
-    index.add(tx, [(id, each.document) for id, each in digests.items()])
+    return parts[0] if parts else None
 
 
-def _columns(digest: Digest) -> dict[str, Any]:
-    content = digest.content
-    return {
-        "sender_name": content.sender.name if content.sender else "",
-        "sender_address": content.sender.address.lower() if content.sender else "",
-        "subject": content.subject,
-        "list_id": content.list_id,
-        "has_attachments": bool(content.attachments),
-        "automatic": content.automatic,
-        "version": digest.version,
-    }
+def current_thread(tx: Tx, view: View, handle: str) -> tuple[str, int] | None:
+    """The handle that a thread has after any merges, and its mailbox, if the view includes any of it."""
+    handle = handles.tidy(handle)
+    handle = tx.scalar(_MERGED_INTO, {"old": handle}) or handle
+    members = _members(tx, view, handle)
+    return (handle, members[0].mailbox_id) if members else None
 
 
-def _date(entry: Entry) -> int:
-    """The Date header, but no later than the arrival: a forged date must not stay on top."""
-    arrived = entry.arrived or int(time.time())
-    written = entry.digest.content.date if entry.digest else None
-    return max(0, min(written or arrived, arrived, LATEST_DATE))
+def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
+    """The handles that were merged into each of these threads."""
+    former = defaultdict(list)
+    for row in tx.execute(select(merged_threads).where(merged_threads.c.thread.in_(threads))):
+        former[row.thread].append(row.old)
+    return former
 
 
-def _new_ids(tx: Tx, mailbox_id: int, entries: Sequence[Entry], news: bool) -> list[int]:
-    """Within one second, old mail sorts by UID, and new mail after it in the order that it was seen."""
-    if news:
-        last = tx.execute(select(mailboxes.c.last_change).where(mailboxes.c.id == mailbox_id)).scalar_one()
-        orders = [ORDERS + (last + at) % ORDERS for at in range(len(entries))]
-    else:
-        orders = [entry.uid % ORDERS for entry in entries]
-    ids = [
-        _date(entry) << 30 | order * MAILBOXES | mailbox_id % MAILBOXES
-        for entry, order in zip(entries, orders, strict=True)
+def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
+    """Newest first. Unsent drafts are no part of a conversation, unless they are all there is."""
+    members = _members(tx, view, thread)
+    ids = list(dict.fromkeys(member.id for member in members))
+    drafts = {member.id for member in members if member.role == "drafts"}
+    return [number for number in ids if number not in drafts] or ids
+
+
+def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
+    return _load(tx, view, _BY_IDS, ids=ids)
+
+
+def counts(tx: Tx, view: View) -> dict[int, int]:
+    """How many messages the view includes in each mailbox."""
+    query = select(_m.mailbox_id, func.count()).where(visible(view)).group_by(_m.mailbox_id)
+    return dict(tx.execute(query).all())
+
+
+def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:
+    return [
+        row for row in tx.execute(_MEMBERS, {"thread": thread}) if view.sees(row.mailbox_id, row.folder_id)
     ]
-    unsure, chosen = list(range(len(ids))), set()
-    while unsure:
-        chosen |= set(tx.scalars(_TAKEN, {"ids": [ids[at] for at in unsure]}))
-        clashing = []
-        for at in unsure:
-            if ids[at] in chosen:
-                ids[at] = ids[at] // MAILBOXES * MAILBOXES + random.randrange(MAILBOXES)
-                clashing.append(at)
-            else:
-                chosen.add(ids[at])
-        unsure = clashing
-    return ids
+
+
+def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:
+    allowed = view.mailbox_ids
+    rows = [row for row in tx.execute(query, parameters) if row.mailbox_id in allowed]
+    loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}) for row in rows}  # type: ignore[call-arg]
+    if not loaded:
+        return []
+    for message_id, folder_id, name in tx.execute(_PLACES, {"ids": list(loaded)}):
+        if view.sees_folder(folder_id) and name not in loaded[message_id].folders:
+            loaded[message_id].folders.append(name)
+    if with_files := [message.id for message in loaded.values() if message.content.attachments]:
+        for row in tx.execute(_PARTS, {"ids": with_files}):
+            loaded[row.message_id].attachments[row.part] = row.handle
+    # A message is visible exactly when one of its placements is.
+    return [message for message in loaded.values() if message.folders]

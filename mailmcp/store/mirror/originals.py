@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import delete, insert, select
 
-from mailmcp.store.sql import Tx, in_batches
+from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.tables.mirror import originals
 
 CACHE_BYTES = 256 * 2**20

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
-from mailmcp.store import changes
-from mailmcp.store.changes import Change, Kind
-from mailmcp.store.sql import Tx, in_batches
+from mailmcp.store.db.sql import Tx, in_batches
+from mailmcp.store.history import events
+from mailmcp.store.history.events import Change, Kind
 from mailmcp.store.tables.mirror import folders, labels, messages, placements
 
 
@@ -163,7 +163,7 @@ def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> Non
         for batch in in_batches(sorted(kinds))
         for id, handle, thread in sorted(tx.execute(_HANDLES, {"ids": batch}))
     ]
-    changes.log(tx, mailbox_id, entries)
+    events.log(tx, mailbox_id, entries)
 
 
 def invalidate(tx: Tx, folder_id: int) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, func, insert, select, update
 
 from mailmcp import handles
 from mailmcp.mime.message.content import Content
-from mailmcp.store.sql import Tx, in_batches
+from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.tables.mirror import merged_threads, messages, thread_keys
 
 MAX_PARENTS = 20  # the nearest; the root counts as well

@@ -1,6 +1,6 @@
 """The schema, a module per subject. A test holds the migrations equal to it."""
 
-from mailmcp.store.tables import auth, core, edits, index, mirror, outbox
+from mailmcp.store.tables import auth, changes, core, index, mirror, outbox
 from mailmcp.store.tables.core import metadata
 
 __all__ = ["auth", "core", "edits", "index", "metadata", "mirror", "outbox"]

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from mailmcp.remote.imap import Rejected
-from mailmcp.store.mirror import digest, messages, upkeep
+from mailmcp.store.mirror import ingest, maintenance, parsed_message
 from mailmcp.worker.mirror import parsing
 from mailmcp.worker.mirror.intake import BATCH, Intake
 from mailmcp.worker.mirror.session import Session
@@ -24,7 +24,7 @@ class Chores:
         self.intake = intake
         self._round_at = time.monotonic() + ROUND_SECONDS
         self._purging = True
-        self._version = digest.VERSION  # messages read before this are read again
+        self._version = parsed_message.VERSION  # messages read before this are read again
         self._below: int | None = NEWEST  # how far that has come; None when it is done
         self._counted = 0
         self._paused_until = -math.inf
@@ -38,7 +38,9 @@ class Chores:
             self.intake.downloaders.clear()
         if self._purging:
             await session.drain()
-            purged = await session.shift.write(upkeep.purge, session.mailbox_id, session.config.since, BATCH)
+            purged = await session.shift.write(
+                maintenance.purge, session.mailbox_id, session.config.since, BATCH
+            )
             self._purging = purged == BATCH
         elif self._below is not None and await self.may_download():
             await self._reindex(self._below)
@@ -51,17 +53,22 @@ class Chores:
         session = self.session
         if session.imap.gmail and time.monotonic() >= self._paused_until:
             more, self._counted = session.imap.received - self._counted, session.imap.received
-            if await session.shift.write(upkeep.count_traffic, session.mailbox_id, more) >= GMAIL_DAILY_BYTES:
+            if (
+                await session.shift.write(maintenance.count_traffic, session.mailbox_id, more)
+                >= GMAIL_DAILY_BYTES
+            ):
                 self._paused_until = time.monotonic() + QUOTA_SECONDS
         return time.monotonic() >= self._paused_until
 
     async def _reindex(self, below: int) -> None:
         shift = self.session.shift
-        found = await shift.db.read(upkeep.outdated, self.session.mailbox_id, self._version, below, BATCH)
-        if same_text := [id for id, version in found.items() if version >= digest.READER_VERSION]:
-            stored = await shift.db.read(upkeep.packed, same_text)
+        found = await shift.db.read(
+            maintenance.outdated, self.session.mailbox_id, self._version, below, BATCH
+        )
+        if same_text := [id for id, version in found.items() if version >= parsed_message.READER_VERSION]:
+            stored = await shift.db.read(maintenance.packed, same_text)
             digests = await parsing.digests([Source(data, {}, packed=True) for data in stored.values()])
-            await shift.write(messages.reindex, list(zip(stored, digests, strict=True)))
+            await shift.write(ingest.reindex, list(zip(stored, digests, strict=True)))
         with suppress(Rejected):  # The folder has just gone, as the next poll will see.
             await self.intake.reread(found.keys() - same_text)
         self._below = min(found) if len(found) == BATCH else None

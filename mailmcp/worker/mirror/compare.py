@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 from mailmcp.remote.imap import Fetched
 from mailmcp.remote.imap.download import Downloader, identity
-from mailmcp.store import drafts
-from mailmcp.store.mirror import messages, placements
+from mailmcp.store.mirror import ingest, placements
 from mailmcp.store.mirror.placements import Marks
+from mailmcp.store.outbox import drafts
 from mailmcp.worker.mirror.folder import DOUBTED, Folder
 from mailmcp.worker.mirror.session import Session
 
@@ -82,7 +82,7 @@ async def probe(session: Session, folder: Folder, below: int) -> list[bool]:
     placed = await db.read(placements.of_uids, folder.id, newest)
     described = await Downloader().describe(session.imap, [uid for uid in placed if uid > 0])
     names = {each.uid: identity(each) for each in described}
-    known = await db.read(messages.known, session.mailbox_id, list(names.values()))
+    known = await db.read(ingest.known, session.mailbox_id, list(names.values()))
     return [name in known and known[name].id == placed[uid].message_id for uid, name in names.items()]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mailmcp.errors import Invalid, Unavailable
 from mailmcp.remote.imap import Rejected
 from mailmcp.remote.imap.connection import keyword
-from mailmcp.store.jobs import Job, Json
 from mailmcp.store.mirror.placements import Placement, State
+from mailmcp.store.worker.jobs import Job, Json
 from mailmcp.worker.mirror import compare
 from mailmcp.worker.mirror.desk import Desk
 from mailmcp.worker.mirror.folder import Folder

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from mailmcp.remote.imap import Status
-from mailmcp.store.mirror.positions import Position
+from mailmcp.store.mirror.checkpoints import Position
 
 DOUBTED = -1  # a UIDVALIDITY that no server has, so that the folder is matched again
 LONGEST_REST = 6 * 3600.0

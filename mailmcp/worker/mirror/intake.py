@@ -12,9 +12,9 @@ from functools import partial
 from mailmcp.errors import MailError
 from mailmcp.remote.imap import Fetched
 from mailmcp.remote.imap.download import LARGE, Download, Downloader, identity
-from mailmcp.store.mirror import digest, messages, placements, positions, upkeep
-from mailmcp.store.mirror.messages import Entry
-from mailmcp.store.sql import Tx
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import checkpoints, ingest, maintenance, parsed_message, placements
+from mailmcp.store.mirror.ingest import Entry
 from mailmcp.worker.mirror import parsing
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.mirror.session import Session
@@ -87,7 +87,7 @@ class Intake:
             uids = placements.window(tx, folder.id, below, 1000)
             dropped = placements.drop(tx, self.session.mailbox_id, folder.id, uids)
             if erase:
-                upkeep.expire(tx, dropped)
+                maintenance.expire(tx, dropped)
             return dropped
 
         while await self.session.shift.write(some):
@@ -101,7 +101,7 @@ class Intake:
         described = await downloader.describe(session.imap, uids)
         entries = {each.uid: entry for each in described if (entry := self._entry(folder, each))}
         names = [entry.identity for entry in entries.values()]
-        known = await session.shift.db.read(messages.known, session.mailbox_id, names)
+        known = await session.shift.db.read(ingest.known, session.mailbox_id, names)
 
         wanted: dict[str, Fetched] = {}
         room = BATCH_BYTES
@@ -110,7 +110,7 @@ class Intake:
                 uids = uids[: uids.index(each.uid)]
                 break
             name = entries[each.uid].identity if each.uid in entries else None
-            if name and (name not in known or known[name].version < digest.READER_VERSION):
+            if name and (name not in known or known[name].version < parsed_message.READER_VERSION):
                 wanted.setdefault(name, each)
                 # A large message leaves its attachments behind, but costs a round trip of its own.
                 room -= min(each.size or LARGE, max(LARGE, (each.size or 0) // 16))
@@ -176,9 +176,9 @@ class Intake:
 
         def write(tx: Tx) -> set[int]:
             if floor:
-                positions.save(tx, folder.id, floor=floor)
+                checkpoints.save(tx, folder.id, floor=floor)
             shared = session.imap.gmail
-            return messages.store(tx, session.mailbox_id, folder.id, entries, news=news, shared=shared)
+            return ingest.store(tx, session.mailbox_id, folder.id, entries, news=news, shared=shared)
 
         gained = await session.shift.write(write)
         if news and folder.role != "all":

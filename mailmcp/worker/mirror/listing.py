@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mailmcp.remote import imap
-from mailmcp.store import mailboxes
-from mailmcp.store.mirror import positions
-from mailmcp.store.sql import Tx
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import checkpoints
 from mailmcp.worker.mirror import compare
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.mirror.intake import Intake
@@ -28,7 +28,7 @@ async def relist(session: Session, intake: Intake) -> None:
     shift, mailbox_id = session.shift, session.mailbox_id
     listed = {each.name: each for each in await session.imap.list_folders() if each.role not in VIEWS}
     if not session.folders:
-        stored = await shift.db.read(positions.of, mailbox_id)
+        stored = await shift.db.read(checkpoints.of, mailbox_id)
         session.set_folders([Folder(**vars(position)) for position in stored])
     folders = {folder.name: folder for folder in session.folders.values()}
     if {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
@@ -41,19 +41,19 @@ async def relist(session: Session, intake: Intake) -> None:
     for name, each in listed.items():
         mirrored = _is_mirrored(session, each)
         if (folder := folders.get(name)) is None:
-            added = await shift.write(positions.add, mailbox_id, name, each.role or None, mirrored)
+            added = await shift.write(checkpoints.add, mailbox_id, name, each.role or None, mirrored)
             folder = folders[name] = Folder(**vars(added), newborn=not first_time)
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
-            await shift.write(positions.save, folder.id, validity=0, floor=0, on_server=0)
+            await shift.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
             await intake.clear(folder, erase=True)
             folder.validity = folder.floor = 0
         if any(getattr(folder, key) != value for key, value in values.items()):
-            await shift.write(positions.redefine, mailbox_id, folder.id, **values)
+            await shift.write(checkpoints.redefine, mailbox_id, folder.id, **values)
             vars(folder).update(values, dirty=True)
     for folder in lost:
         await intake.clear(folder)
-        await shift.write(positions.remove, mailbox_id, folder.id)
+        await shift.write(checkpoints.remove, mailbox_id, folder.id)
     session.set_folders(list(folders.values()))
 
 

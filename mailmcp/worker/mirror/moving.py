@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from mailmcp.errors import Invalid, NotFound
-from mailmcp.store.jobs import Job, Json
 from mailmcp.store.mirror.placements import Placement
+from mailmcp.store.worker.jobs import Job, Json
 from mailmcp.worker.mirror.desk import Desk, Placed
 from mailmcp.worker.mirror.outcome import Outcome
 

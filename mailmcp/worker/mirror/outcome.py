@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Self
 
 from mailmcp.remote.imap import Rejected
-from mailmcp.store import jobs
-from mailmcp.store.jobs import Job, Json
 from mailmcp.store.mirror.placements import Placement, State
+from mailmcp.store.worker import jobs
+from mailmcp.store.worker.jobs import Job, Json
 from mailmcp.worker.mirror.desk import Desk, Placed, Renumbered
 
 GONE = "It is no longer in a mirrored folder. Call search_messages to find it."

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from mailmcp.store.mirror.digest import Digest
+from mailmcp.store.mirror.parsed_message import Digest
 from mailmcp.worker.mirror.sources import Source, digest_of, serve, unreadable
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 
 from mailmcp.errors import Refused
 from mailmcp.remote.imap import Connection, Fetched, Status
-from mailmcp.store.mirror import placements, positions
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import checkpoints, placements
 from mailmcp.store.mirror.placements import Marks
-from mailmcp.store.sql import Tx
 from mailmcp.worker.mirror.folder import Folder
 from mailmcp.worker.shift import Shift
 
@@ -83,7 +83,7 @@ class Session:
 
     async def save(self, folder: Folder, **values: int) -> None:
         if changed := {name: value for name, value in values.items() if getattr(folder, name) != value}:
-            await self.shift.write(positions.save, folder.id, **changed)
+            await self.shift.write(checkpoints.save, folder.id, **changed)
             vars(folder).update(changed)
 
     def marks(self, folder: Folder, message: Fetched) -> Marks | None:
@@ -117,7 +117,7 @@ class Session:
         def write(tx: Tx) -> None:
             if renumbered:
                 placements.invalidate(tx, folder.id)
-            positions.save(tx, folder.id, **values)
+            checkpoints.save(tx, folder.id, **values)
 
         await self.shift.write(write)
         vars(folder).update(values)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from mailmcp.mime.message.content import Content, Notice
 from mailmcp.mime.message.reader import read_message
-from mailmcp.store.contents import unpack
-from mailmcp.store.mirror.digest import Digest, digest
+from mailmcp.store.mirror.contents import unpack
+from mailmcp.store.mirror.parsed_message import Digest, digest
 
 log = logging.getLogger(__name__)
 

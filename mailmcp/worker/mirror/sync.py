@@ -8,8 +8,8 @@ from functools import partial
 
 from mailmcp.errors import Unavailable
 from mailmcp.remote.imap import Rejected
-from mailmcp.store import mailboxes
-from mailmcp.store.mirror import messages, placements, upkeep
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.mirror import ingest, maintenance, placements
 from mailmcp.worker.mirror import compare
 from mailmcp.worker.mirror.chores import Chores
 from mailmcp.worker.mirror.folder import Folder
@@ -84,7 +84,7 @@ class Sync:
         session, everything = self.session, self.session.with_role("all")
         if uids and session.imap.gmail and everything and everything.mirrored and not everything.complete:
             # Archived mail is only in All Mail, which the backfill may not reach for days.
-            names = await session.shift.db.read(messages.identities, folder.id, uids)
+            names = await session.shift.db.read(ingest.identities, folder.id, uids)
             await self._on(everything, partial(self._seek, names))
             await self.take_in(everything)
         self.intake.gained -= await compare.drop(session, folder, uids)
@@ -191,7 +191,7 @@ class Sync:
                 f"The provider shows only the newest {YAHOO_VIEW:,} messages of a folder. "
                 "At Yahoo, the host export.imap.mail.yahoo.com shows more."
             )
-        if not unfilled and (count := await session.shift.db.read(upkeep.textless, session.mailbox_id)):
+        if not unfilled and (count := await session.shift.db.read(maintenance.textless, session.mailbox_id)):
             problems.append(
                 f"The server did not give the text of {count:,} message(s). mailmcp asks again hourly."
             )

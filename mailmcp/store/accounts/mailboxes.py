@@ -1,0 +1,109 @@
+"""Connected accounts."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+from sqlalchemy import Row, delete, insert, select, update
+
+from mailmcp import handles
+from mailmcp.errors import Conflict
+from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.db.signals import signal
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit, events
+from mailmcp.store.search import index
+from mailmcp.store.tables.core import leases, mailboxes
+
+State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
+
+_ALL = select(mailboxes).order_by(mailboxes.c.id)
+# Every request reads every mailbox. Keyed by the stored text, a parsed one cannot be stale.
+_parsed_config = lru_cache(256)(MailboxConfig.model_validate_json)
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    id: int
+    handle: str
+    address: str  # in lower case
+    config: MailboxConfig
+    sealed: str = field(repr=False)  # its `Credentials`, as JSON
+    revision: int  # rises with each edit by the owner, which restarts the worker
+    state: State
+    problem: str
+    send_problem: str
+    synced: bool
+    last_change: int
+
+    def is_named(self, typed: str) -> bool:
+        return typed.strip().casefold() in (self.handle, self.address, self.config.name.casefold() or None)
+
+
+def _mailbox(row: Row[*tuple[Any, ...]]) -> Mailbox:
+    return Mailbox(**{**row._asdict(), "config": _parsed_config(row.config)})
+
+
+def every(tx: Tx) -> list[Mailbox]:
+    return [_mailbox(row) for row in tx.execute(_ALL)]
+
+
+def get(tx: Tx, mailbox_id: int, *, lock: bool = False) -> Mailbox | None:
+    """With `lock`, other writers of this mailbox wait until the transaction ends."""
+    query = _ALL.where(mailboxes.c.id == mailbox_id)
+    row = tx.execute(query.with_for_update(key_share=True) if lock else query).first()
+    return None if row is None else _mailbox(row)
+
+
+def add(tx: Tx, address: str, config: MailboxConfig, sealed: str) -> Mailbox:
+    address = address.lower()
+    if tx.scalar(select(mailboxes.c.id).where(mailboxes.c.address == address)):
+        raise Conflict(f"{address} is already connected. Change it with `mailmcp mailbox set`.")
+    values = {"handle": handles.mint("mbx"), "address": address, "config": config.model_dump_json()}
+    row = tx.execute(insert(mailboxes).values(sealed=sealed, **values).returning(mailboxes)).one()
+    tx.execute(insert(leases).values(mailbox_id=row.id))
+    signal(tx, "mailboxes")
+    return _mailbox(row)
+
+
+def edit(tx: Tx, mailbox_id: int, config: MailboxConfig, sealed: str | None = None) -> None:
+    """The owner's edit. With new credentials, a mailbox that needed sign-in tries again."""
+    values: dict[str, Any] = {"config": config.model_dump_json(), "revision": mailboxes.c.revision + 1}
+    values["send_problem"] = ""
+    if sealed is not None:
+        values |= {"sealed": sealed, "state": "syncing", "problem": ""}
+    _update(tx, mailbox_id, **values)
+    events.log(tx, mailbox_id, [events.Change("mailbox")])
+    signal(tx, "mailboxes")
+
+
+def reseal(tx: Tx, mailbox_id: int, sealed: str) -> None:
+    """Replace the credentials without restarting the worker."""
+    _update(tx, mailbox_id, sealed=sealed)
+
+
+def set_state(tx: Tx, mailbox_id: int, state: State, problem: str = "", synced: bool | None = None) -> None:
+    old = get(tx, mailbox_id)
+    if old is None:
+        return
+    synced = old.synced if synced is None else synced
+    if (old.state, old.problem, old.synced) != (state, problem, synced):
+        _update(tx, mailbox_id, state=state, problem=problem, synced=synced)
+        events.log(tx, mailbox_id, [events.Change("mailbox")])
+
+
+def set_send_problem(tx: Tx, mailbox_id: int, problem: str) -> None:
+    _update(tx, mailbox_id, send_problem=problem)
+    events.log(tx, mailbox_id, [events.Change("mailbox")])
+
+
+def remove(tx: Tx, mailbox_id: int) -> None:
+    if mailbox := get(tx, mailbox_id):
+        audit.erase_mailbox(tx, mailbox.address, mailbox.handle)
+    index.erase_mailbox(tx, mailbox_id)
+    tx.execute(delete(mailboxes).where(mailboxes.c.id == mailbox_id))
+    signal(tx, "mailboxes")
+
+
+def _update(tx: Tx, mailbox_id: int, **values: Any) -> None:
+    tx.execute(update(mailboxes).where(mailboxes.c.id == mailbox_id).values(**values))

@@ -1,0 +1,1 @@
+"""Grants, OAuth state, the owner's sessions, rate counters and keys."""

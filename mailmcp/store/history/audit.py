@@ -1,0 +1,96 @@
+"""The log of who did what. It holds names and handles, never mail or secrets."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, insert, select
+
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.tables.auth import audit
+
+OWNER = "owner"
+SERVER = "mailmcp"
+VISITOR = "visitor"
+
+KEEP_DAYS = 90
+MOST_CALLS = 500_000
+LONGEST_FIELD = 200
+PRUNED_AT_ONCE = 20_000
+
+
+class Entry(NamedTuple):
+    at: float
+    who: str
+    action: str
+    mailbox: str = ""
+    target: str = ""
+    outcome: str = "ok"
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Filter:
+    who: str = ""
+    action: str = ""  # any part of it: "send" finds send_draft
+    mailboxes: Collection[str] = ()
+    target: str = ""
+    failed: bool = False
+    since: float | None = None
+    until: float | None = None
+
+
+def write(tx: Tx, who: str, action: str, *, mailbox: str = "", target: str = "", outcome: str = "ok") -> None:
+    """Log a decision in the transaction that makes it. `mailbox` is an address."""
+    add(tx, [Entry(time.time(), who, action, mailbox, target, outcome)], lasting=True)
+
+
+def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
+    rows = [
+        dict(zip(Entry._fields, map(_storable, entry), strict=True), lasting=lasting) for entry in entries
+    ]
+    tx.execute(insert(audit), rows)
+
+
+def _storable(value: object) -> object:
+    """A target is whatever the caller typed, and PostgreSQL refuses NUL and lone surrogates."""
+    if not isinstance(value, str):
+        return value
+    text = value[:LONGEST_FIELD]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def newest(tx: Tx, limit: int, wanted: Filter | None = None) -> list[Entry]:
+    wanted = wanted or Filter()
+    query = select(*[audit.c[name] for name in Entry._fields])
+    if wanted.who:
+        query = query.where(audit.c.who.istartswith(_storable(wanted.who), autoescape=True))
+    if wanted.action:
+        query = query.where(audit.c.action.icontains(_storable(wanted.action), autoescape=True))
+    if wanted.mailboxes:
+        query = query.where(audit.c.mailbox.in_(wanted.mailboxes))
+    if wanted.target:
+        query = query.where(audit.c.target.icontains(_storable(wanted.target), autoescape=True))
+    if wanted.failed:
+        query = query.where(audit.c.outcome != "ok")
+    if wanted.since is not None:
+        query = query.where(audit.c.at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(audit.c.at < wanted.until)
+    rows = tx.execute(query.order_by(audit.c.at.desc(), audit.c.id.desc()).limit(limit))
+    return [Entry(*row) for row in rows]
+
+
+def prune(tx: Tx) -> bool:
+    """Delete a bounded part of what is past retention, and tell whether more may be left."""
+    last = tx.scalar(select(func.max(audit.c.id))) or 0
+    too_old = audit.c.at < time.time() - KEEP_DAYS * 86400
+    too_many = (audit.c.id <= last - MOST_CALLS) & ~audit.c.lasting
+    parts = [select(audit.c.id).where(past).limit(PRUNED_AT_ONCE) for past in (too_old, too_many)]
+    deleted = [tx.execute(delete(audit).where(audit.c.id.in_(part))).rowcount for part in parts]
+    return PRUNED_AT_ONCE in deleted
+
+
+def erase_mailbox(tx: Tx, *names: str) -> None:
+    tx.execute(delete(audit).where(audit.c.mailbox.in_(names)))

@@ -1,0 +1,64 @@
+"""Each mailbox's numbered log. The number comes from the mailbox's row, so its order is commit order."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from mailmcp.store.db.signals import signal
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.tables.core import changes, mailboxes
+
+# "mailbox" is news about no single message: its state, its folders, or a batch of old mail mirrored.
+Kind = Literal["arrived", "flagged", "moved", "removed", "draft", "bounced", "mailbox"]
+KEPT_SECONDS = 30 * 86400
+
+_LATEST = select(mailboxes.c.id, mailboxes.c.last_change)
+_ADVANCE = (
+    update(mailboxes)
+    .where(mailboxes.c.id == bindparam("mailbox"))
+    .values(last_change=mailboxes.c.last_change + bindparam("count"))
+    .returning(mailboxes.c.last_change)
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    message: str | None = None
+    thread: str | None = None
+    draft: str | None = None
+    # Where the message was or is. A grant that is limited to folders hears only of those.
+    folder_ids: Sequence[int] = field(default_factory=list)
+    number: int = 0
+
+
+def log(tx: Tx, mailbox_id: int, entries: Sequence[Change]) -> None:
+    if not entries:
+        return
+    last = tx.execute(_ADVANCE, {"mailbox": mailbox_id, "count": len(entries)}).scalar_one()
+    shared = {"mailbox_id": mailbox_id, "at": time.time()}
+    rows = [
+        {**vars(entry), **shared, "number": number, "folder_ids": list(entry.folder_ids)}
+        for number, entry in enumerate(entries, last - len(entries) + 1)
+    ]
+    tx.execute(insert(changes), rows)
+    signal(tx, "changes")
+
+
+def after(tx: Tx, mailbox_id: int, number: int, limit: int) -> list[Change]:
+    c = changes.c
+    query = select(c.kind, c.message, c.thread, c.draft, c.folder_ids, c.number)
+    query = query.where(c.mailbox_id == mailbox_id, c.number > number).order_by(c.number).limit(limit)
+    return [Change(*row) for row in tx.execute(query)]
+
+
+def latest(tx: Tx) -> dict[int, int]:
+    """The last number of every mailbox."""
+    return {row.id: row.last_change for row in tx.execute(_LATEST)}
+
+
+def prune(tx: Tx) -> None:
+    tx.execute(delete(changes).where(changes.c.at < time.time() - KEPT_SECONDS))

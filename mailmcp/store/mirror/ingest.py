@@ -1,0 +1,206 @@
+"""Stores a batch of downloaded messages: a fixed number of statements, however many there are."""
+
+import random
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, delete, insert, select, tuple_, update
+
+from mailmcp import handles
+from mailmcp.store.db.sql import Tx, in_batches, upsert
+from mailmcp.store.history.events import Kind
+from mailmcp.store.mirror import checkpoints, placements, threads
+from mailmcp.store.mirror.parsed_message import Digest
+from mailmcp.store.mirror.placements import Marks, Placement, State
+from mailmcp.store.outbox import drafts
+from mailmcp.store.search import index
+from mailmcp.store.tables.core import mailboxes
+from mailmcp.store.tables.mirror import attachments, contents, messages
+
+LATEST_DATE = 2**33 - 1
+# Under the date, an id has 20 bits that order the mail of one second, then 10 that tell mailboxes apart.
+ORDERS = 2**19
+MAILBOXES = 2**10
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One UID as the server showed it."""
+
+    uid: int
+    identity: str
+    marks: Marks
+    arrived: int | None
+    size: int
+    provider_thread: str
+    digest: Digest | None = None  # None where the mirror has the message already
+
+
+@dataclass(frozen=True)
+class Known:
+    id: int
+    thread: str
+    version: int
+
+
+_KNOWN = select(messages.c.identity, messages.c.id, messages.c.thread, messages.c.version).where(
+    messages.c.mailbox_id == bindparam("mailbox"), messages.c.identity.in_(bindparam("names", expanding=True))
+)
+_TAKEN = select(messages.c.id).where(messages.c.id.in_(bindparam("ids", expanding=True)))
+_UPDATE = update(messages).where(messages.c.id == bindparam("message"))
+
+
+def known(tx: Tx, mailbox_id: int, identities: Collection[str]) -> dict[str, Known]:
+    rows = tx.execute(_KNOWN, {"mailbox": mailbox_id, "names": list(identities)})
+    return {name: Known(id, thread, version) for name, id, thread, version in rows}
+
+
+def identities(tx: Tx, folder_id: int, uids: Collection[int]) -> list[str]:
+    ids = {each.message_id for each in placements.of_uids(tx, folder_id, uids).values()}
+    query = select(messages.c.identity)
+    return [name for batch in in_batches(ids) for name in tx.scalars(query.where(messages.c.id.in_(batch)))]
+
+
+def store(
+    tx: Tx, mailbox_id: int, folder_id: int, entries: Sequence[Entry], *, news: bool, shared: bool
+) -> set[int]:
+    """Stores and places messages, and logs them: one by one if they are `news`, else as a batch.
+
+    Returns the messages that were in other folders already. Whether they were copied or moved shows only
+    when those folders have been looked at, so logging them is left to the caller.
+    """
+    stored = known(tx, mailbox_id, {entry.identity for entry in entries})
+    read = {entry.identity: entry for entry in reversed(entries) if entry.digest}
+    born = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
+    _refresh(tx, mailbox_id, [(stored[name], entry) for name, entry in read.items() if name in stored])
+    ids = {name: each.id for name, each in stored.items()} | born
+    placed = [Placement(folder_id, entry.uid, ids[entry.identity], entry.marks) for entry in entries]
+    new = set(born.values())
+    edits = placements.put(tx, placed, shared=shared, born=new)
+
+    kinds: dict[int, Kind] = dict.fromkeys(new if news else (), "arrived")
+    gained = set()
+    for id, (before, after) in edits.items():
+        if id in new or before == after:
+            continue
+        if not before.folders or not after.folders:
+            kinds[id] = "moved" if after.folders else "removed"
+        elif before.folders == after.folders:
+            kinds[id] = "flagged"
+        else:
+            gained.add(id)
+    placements.log(tx, mailbox_id, edits, kinds)
+    if entries and not news:
+        checkpoints.announce(tx, mailbox_id, folder_id)
+    return gained
+
+
+def reindex(tx: Tx, digests: Sequence[tuple[int, Digest]]) -> None:
+    """Replaces the search terms of messages whose content is unchanged."""
+    tx.execute(_UPDATE, [{"message": id, "version": digest.version} for id, digest in digests])
+    index.add(tx, [(id, digest.document) for id, digest in digests])
+
+
+def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str, int]:
+    if not entries:
+        return {}
+    entries.sort(key=lambda entry: entry.uid)
+    # In ascending order, rows fill SQLite's pages and FTS5 writes one segment.
+    by_id = dict(sorted(zip(_new_ids(tx, mailbox_id, entries, news), entries, strict=True)))
+    digests = {id: entry.digest for id, entry in by_id.items() if entry.digest}
+    keys = [(threads.keys(digests[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
+    rows = []
+    for (id, entry), thread in zip(by_id.items(), threads.assign(tx, mailbox_id, keys), strict=True):
+        state = State.of([Placement(0, entry.uid, id, entry.marks)])
+        rows.append(
+            {"id": id, "handle": handles.mint("msg"), "mailbox_id": mailbox_id, "identity": entry.identity}
+            | {"thread": thread, "date": id >> 30, "size": entry.size}
+            | {"unread": state.unread, "flagged": state.flagged, "answered": state.answered}
+            | _columns(digests[id])
+        )
+    tx.execute(insert(messages), rows)
+    _add_contents(tx, digests)
+    drafts.note_bounces(
+        tx, mailbox_id, [each for digest in digests.values() for each in digest.content.bounces]
+    )
+    return {entry.identity: id for id, entry in by_id.items()}
+
+
+def _refresh(tx: Tx, mailbox_id: int, pairs: list[tuple[Known, Entry]]) -> None:
+    """Gives messages a better reading. Their handles stay, and those of the attachments that remain."""
+    better = [(old, new, new.digest) for old, new in pairs if new.digest and new.digest.version > old.version]
+    if not better:
+        return
+    threads.assign(
+        tx,
+        mailbox_id,
+        [(threads.keys(digest.content, new.provider_thread), old.thread) for old, new, digest in better],
+    )
+    digests = {old.id: digest for old, _, digest in better}
+    tx.execute(_UPDATE, [{"message": id, **_columns(digest)} for id, digest in digests.items()])
+    tx.execute(delete(contents).where(contents.c.message_id.in_(digests)))
+    parts = {(id, file.part) for id, digest in digests.items() for file in digest.content.attachments}
+    key = (attachments.c.message_id, attachments.c.part)
+    had = {(id, part) for id, part in tx.execute(select(*key).where(key[0].in_(digests)))}
+    for batch in in_batches(had - parts, 500):
+        tx.execute(delete(attachments).where(tuple_(*key).in_(batch)))
+    _add_contents(tx, digests)
+
+
+def _add_contents(tx: Tx, digests: dict[int, Digest]) -> None:
+    tx.execute(insert(contents), [{"message_id": id, "packed": each.packed} for id, each in digests.items()])
+    files = [
+        {"message_id": id, "part": file.part, "handle": handles.mint("att")}
+        for id, each in digests.items()
+        for file in each.content.attachments
+    ]
+    if files:
+        tx.execute(upsert(tx, attachments).on_conflict_do_nothing(), files)
+    index.add(tx, [(id, each.document) for id, each in digests.items()])
+
+
+def _columns(digest: Digest) -> dict[str, Any]:
+    content = digest.content
+    return {
+        "sender_name": content.sender.name if content.sender else "",
+        "sender_address": content.sender.address.lower() if content.sender else "",
+        "subject": content.subject,
+        "list_id": content.list_id,
+        "has_attachments": bool(content.attachments),
+        "automatic": content.automatic,
+        "version": digest.version,
+    }
+
+
+def _date(entry: Entry) -> int:
+    """The Date header, but no later than the arrival: a forged date must not stay on top."""
+    arrived = entry.arrived or int(time.time())
+    written = entry.digest.content.date if entry.digest else None
+    return max(0, min(written or arrived, arrived, LATEST_DATE))
+
+
+def _new_ids(tx: Tx, mailbox_id: int, entries: Sequence[Entry], news: bool) -> list[int]:
+    """Within one second, old mail sorts by UID, and new mail after it in the order that it was seen."""
+    if news:
+        last = tx.execute(select(mailboxes.c.last_change).where(mailboxes.c.id == mailbox_id)).scalar_one()
+        orders = [ORDERS + (last + at) % ORDERS for at in range(len(entries))]
+    else:
+        orders = [entry.uid % ORDERS for entry in entries]
+    ids = [
+        _date(entry) << 30 | order * MAILBOXES | mailbox_id % MAILBOXES
+        for entry, order in zip(entries, orders, strict=True)
+    ]
+    unsure, chosen = list(range(len(ids))), set()
+    while unsure:
+        chosen |= set(tx.scalars(_TAKEN, {"ids": [ids[at] for at in unsure]}))
+        clashing = []
+        for at in unsure:
+            if ids[at] in chosen:
+                ids[at] = ids[at] // MAILBOXES * MAILBOXES + random.randrange(MAILBOXES)
+                clashing.append(at)
+            else:
+                chosen.add(ids[at])
+        unsure = clashing
+    return ids

@@ -1,0 +1,65 @@
+"""What the worker tidies in its spare time, and its record of a provider's download quota."""
+
+import time
+from collections.abc import Collection
+
+from sqlalchemy import delete, func, literal_column, select, update
+
+from mailmcp.store.db.sql import Tx, upsert
+from mailmcp.store.search import index
+from mailmcp.store.tables.mirror import contents, messages, traffic
+
+HIDDEN_SECONDS = 30 * 86400
+
+# Not a parameter, or the partial index on this condition could not be used.
+_TEXTLESS = messages.c.version == literal_column("0")
+
+
+def outdated(tx: Tx, mailbox_id: int, version: int, below: int, limit: int) -> dict[int, int]:
+    """The newest messages under the id `below` that were read before `version`, with their own version."""
+    c = messages.c
+    older = _TEXTLESS if version == 1 else c.version < version
+    query = select(c.id, c.version).where(c.mailbox_id == mailbox_id, c.id < below, older)
+    return {row.id: row.version for row in tx.execute(query.order_by(c.id.desc()).limit(limit))}
+
+
+def packed(tx: Tx, message_ids: Collection[int]) -> dict[int, bytes]:
+    rows = tx.execute(select(contents).where(contents.c.message_id.in_(message_ids)))
+    return {row.message_id: row.packed for row in rows}
+
+
+def textless(tx: Tx, mailbox_id: int) -> int:
+    """How many visible messages the server has not given the text of."""
+    c = messages.c
+    query = select(func.count()).where(c.mailbox_id == mailbox_id, _TEXTLESS, c.hidden_since.is_(None))
+    return tx.execute(query).scalar_one()
+
+
+def expire(tx: Tx, message_ids: Collection[int]) -> None:
+    """Lets the next purge take those of these messages that are hidden."""
+    hidden = update(messages).where(messages.c.id.in_(message_ids), messages.c.hidden_since.is_not(None))
+    tx.execute(hidden.values(hidden_since=0))
+
+
+def purge(tx: Tx, mailbox_id: int, since: int, limit: int) -> int:
+    """Erases some hidden messages, and says how many: those hidden for long, or older than `since`."""
+    c = messages.c
+    done_with = (c.hidden_since < time.time() - HIDDEN_SECONDS) | (c.date < since)
+    old = select(c.id).where(c.mailbox_id == mailbox_id, c.hidden_since.is_not(None), done_with)
+    if ids := tx.scalars(old.limit(limit)).all():
+        index.remove(tx, ids)
+        tx.execute(delete(messages).where(c.id.in_(ids)))
+    return len(ids)
+
+
+def count_traffic(tx: Tx, mailbox_id: int, more: int) -> int:
+    """Adds to this hour's bytes, and returns those of the last day."""
+    hour, mine = int(time.time() // 3600), traffic.c.mailbox_id == mailbox_id
+    tx.execute(delete(traffic).where(mine, traffic.c.hour < hour - 24))
+    row = upsert(tx, traffic).values(mailbox_id=mailbox_id, hour=hour, bytes=more)
+    tx.execute(
+        row.on_conflict_do_update(
+            index_elements=["mailbox_id", "hour"], set_={"bytes": traffic.c.bytes + more}
+        )
+    )
+    return int(tx.execute(select(func.sum(traffic.c.bytes)).where(mine)).scalar_one())

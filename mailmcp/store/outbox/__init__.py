@@ -1,0 +1,1 @@
+"""Drafts: their state, content and bytes."""

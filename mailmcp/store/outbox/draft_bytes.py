@@ -1,0 +1,65 @@
+"""The large parts of a draft: its files, and the whole mail once it is frozen.
+
+They are stored in pieces, because a database driver holds several copies of each value that it passes.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+
+from sqlalchemy import ColumnElement, delete, insert, select
+
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.outbox.draft_content import Enclosure
+from mailmcp.store.tables.outbox import draft_pieces
+
+PIECE = 512 * 1024
+FROZEN = "frozen"  # the name of the whole mail; a file's name is its digest
+
+_c = draft_pieces.c
+
+
+def files(tx: Tx, draft_id: int) -> dict[str, bytes]:
+    """By digest."""
+    return _read(tx, draft_id, _c.name != FROZEN)
+
+
+def keep_files(tx: Tx, draft_id: int, wanted: Sequence[Enclosure], data: Mapping[str, bytes]) -> None:
+    """Hold exactly the wanted files. `data` has those that are not stored yet."""
+    own = _c.draft_id == draft_id
+    digests = {file.digest for file in wanted}
+    tx.execute(delete(draft_pieces).where(own, _c.name.not_in([FROZEN, *digests])))
+    if digests:
+        for digest in digests - set(tx.scalars(select(_c.name).where(own))):
+            _write(tx, draft_id, digest, data[digest])
+
+
+def frozen(tx: Tx, draft_id: int) -> bytes | None:
+    return _read(tx, draft_id, _c.name == FROZEN).get(FROZEN)
+
+
+def freeze(tx: Tx, draft_id: int, raw: bytes) -> None:
+    thaw(tx, draft_id)
+    _write(tx, draft_id, FROZEN, raw)
+
+
+def thaw(tx: Tx, draft_id: int) -> None:
+    tx.execute(delete(draft_pieces).where(_c.draft_id == draft_id, _c.name == FROZEN))
+
+
+def _write(tx: Tx, draft_id: int, name: str, data: bytes) -> None:
+    whole = memoryview(data)
+    starts = range(0, len(data) or 1, PIECE)
+    rows = [
+        {"draft_id": draft_id, "name": name, "start": at, "data": whole[at : at + PIECE]} for at in starts
+    ]
+    tx.execute(insert(draft_pieces), rows)
+
+
+def _read(tx: Tx, draft_id: int, which: ColumnElement[bool]) -> dict[str, bytes]:
+    """One statement, so that it never mixes the pieces of two revisions."""
+    found: dict[str, BytesIO] = defaultdict(BytesIO)
+    query = select(_c.name, _c.data).where(_c.draft_id == draft_id, which).order_by(_c.name, _c.start)
+    for name, data in tx.execute(query):
+        found[name].write(data)
+    return {name: joined.getvalue() for name, joined in found.items()}

@@ -1,0 +1,80 @@
+"""How many messages match a query, in all and by group."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, func, literal_column, select
+
+from mailmcp.query.tree import Node
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search import newest_first
+from mailmcp.store.search.conditions import Conditions
+from mailmcp.store.tables.mirror import messages, placements
+
+By = Literal["sender", "domain", "list", "folder", "month"]
+
+# Every time zone's months begin on a quarter hour.
+QUARTER = 900
+
+
+@dataclass
+class Counts:
+    searched: list[Folder]
+    total: int = 0
+    unread: int = 0
+    group_totals: Counter[str] = field(default_factory=Counter)
+    group_unread: Counter[str] = field(default_factory=Counter)
+
+
+def count(tx: Tx, view: View, query: Node, by: By | None, zone: tzinfo) -> Counts:
+    conditions = Conditions(tx, view, query)
+    counts = Counts(conditions.searched)
+    sums = (func.count(), func.count().filter(messages.c.unread))
+    if by is None or by == "folder":
+        counts.total, counts.unread = tx.execute(newest_first.matched(conditions, *sums)).one()
+    if by == "folder":
+        _by_folder(conditions, counts)
+    elif by:
+        column, name_of = _grouping(by, zone)
+        for value, total, unread in tx.execute(
+            newest_first.matched(conditions, column, *sums).group_by(column)
+        ):
+            counts.total += total
+            counts.unread += unread
+            if name := name_of(value):
+                counts.group_totals[name] += total
+                counts.group_unread[name] += unread
+    return counts
+
+
+def _grouping(by: By, zone: tzinfo) -> tuple[ColumnElement[Any], Callable[[Any], str]]:
+    """SQL groups finely and Python finishes, as the databases differ on case and know no common zones."""
+    if by == "month":
+        quarter = messages.c.date.op("/")(literal_column(str(QUARTER)))
+        return quarter, lambda number: datetime.fromtimestamp(number * QUARTER, zone).isoformat()[:7]
+    if by == "list":
+        return messages.c.list_id, str.lower
+    if by == "domain":
+        return messages.c.sender_address, lambda address: address.rpartition("@")[2].lower()
+    return messages.c.sender_address, str.lower
+
+
+def _by_folder(conditions: Conditions, counts: Counts) -> None:
+    """A message counts once in each folder that holds it."""
+    names = {folder.id: folder.name for folder in conditions.searched}
+    placed = (
+        newest_first.matched(conditions, placements.c.folder_id, messages.c.id, messages.c.unread)
+        .join(placements, placements.c.message_id == messages.c.id)
+        .where(placements.c.folder_id.in_(names))
+        .distinct()
+        .subquery()
+    )
+    sums = select(placed.c.folder_id, func.count(), func.count().filter(placed.c.unread))
+    for folder_id, total, unread in conditions.tx.execute(sums.group_by(placed.c.folder_id)):
+        counts.group_totals[names[folder_id]] += total
+        counts.group_unread[names[folder_id]] += unread

@@ -1,0 +1,84 @@
+"""The words of a query as SQL.
+
+Each database's index finds the messages that hold all the terms, and the stored terms then show whether a
+phrase stands in order. Terms reach the database only as parameters.
+"""
+
+import zlib
+from typing import Any
+
+from sqlalchemy import Boolean, ColumnElement, Select, Text, and_, cast, func, literal, or_, select, true
+from sqlalchemy.dialects.postgresql import TSQUERY
+
+from mailmcp.query.tree import And, Node, Or, Words, leaves
+from mailmcp.store.db.sql import Tx, is_sqlite
+from mailmcp.store.tables.index import documents, words
+
+
+def only_words(node: Node) -> bool:
+    """Whether the index can answer this part of a query by itself."""
+    if isinstance(node, And | Or):
+        return bool(node.parts) and all(map(only_words, node.parts))
+    return isinstance(node, Words)
+
+
+def matches(tx: Tx, node: Node) -> Select[Any]:
+    """The ids of the messages that match, as the column `id`."""
+    stored = documents.alias()
+    if is_sqlite(tx):
+        found = select(words.c.rowid.label("id")).where(words.c.words.bool_op("MATCH")(_fts5(node)))
+        if has_phrase(node):
+            in_order = select(stored.c.message_id).where(stored.c.message_id == words.c.rowid)
+            found = found.where(in_order.where(holds(tx, node, stored.c.terms)).exists())
+        return found
+    indexed = func.term_vector(stored.c.terms).bool_op("@@")(cast(literal(_tsquery(node), Text), TSQUERY))
+    in_place = holds(tx, node, stored.c.terms) if has_phrase(node) else true()
+    # OFFSET keeps the planner from folding this into the outer query, where it may skip the index.
+    return select(stored.c.message_id.label("id")).where(indexed, in_place).offset(0)
+
+
+def holds(tx: Tx, node: Node, terms: ColumnElement[Any]) -> ColumnElement[bool]:
+    """The same answer as `matches`, from one message's stored terms."""
+    if isinstance(node, And | Or):
+        return (and_ if isinstance(node, And) else or_)(*(holds(tx, part, terms) for part in node.parts))
+    assert isinstance(node, Words)
+    phrase = f" {' '.join(node.terms)}{'' if node.prefix else ' '}"
+    if not is_sqlite(tx):
+        return func.strpos(terms, phrase) > 0
+    if "holds" not in tx.info:
+        tx.connection.create_function("holds", 2, _holds)
+        tx.info["holds"] = True
+    return func.holds(terms, phrase.encode(), type_=Boolean)
+
+
+def is_ordered(tx: Tx, node: Node) -> bool:
+    """Whether the index can give the newest matches without reading all. GIN never can."""
+    return is_sqlite(tx) and not any(isinstance(leaf, Words) and leaf.prefix for leaf, _ in leaves(node))
+
+
+def has_phrase(node: Node) -> bool:
+    return any(isinstance(leaf, Words) and len(leaf.terms) > 1 for leaf, _ in leaves(node))
+
+
+def _holds(stored: bytes, phrase: bytes) -> bool:
+    return phrase in zlib.decompress(stored)
+
+
+def _fts5(node: Node) -> str:
+    return _expression(node, '"{}"', "*", " AND ", " OR ")
+
+
+def _tsquery(node: Node) -> str:
+    return _expression(node, "'{}'", ":*", " & ", " | ")
+
+
+def _expression(node: Node, quoted: str, star: str, both: str, either: str) -> str:
+    """No term holds a quote, a backslash or a space, so quoting needs no escapes."""
+    if isinstance(node, And | Or):
+        parts = [_expression(part, quoted, star, both, either) for part in node.parts]
+        return f"({(both if isinstance(node, And) else either).join(parts)})"
+    assert isinstance(node, Words)
+    terms = [quoted.format(term) for term in node.terms]
+    if node.prefix:
+        terms[-1] += star
+    return f"({both.join(dict.fromkeys(terms))})"

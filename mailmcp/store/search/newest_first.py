@@ -1,0 +1,172 @@
+"""Finding messages, newest first.
+
+Ids are in date order, so a page is a scan that stops early. The work here is choosing what to scan, which
+neither database's planner can do without knowing how common a word is.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    tuple_,
+)
+
+from mailmcp.query import tree
+from mailmcp.query.tree import And, Bound, Is, Node
+from mailmcp.store.db.sql import Tx, is_sqlite
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search import full_text
+from mailmcp.store.search.conditions import Conditions, any_row, first_id
+from mailmcp.store.tables.index import documents
+from mailmcp.store.tables.mirror import contents, messages, placements
+
+NEWEST = 2**63 - 1
+
+# How many of the newest messages are tried for each wanted result, before an unordered index is asked.
+WINDOWS = (5, 25)
+
+
+@dataclass(frozen=True)
+class Found:
+    folders: list[str]
+    id: int
+    handle: str
+    mailbox_id: int
+    thread: str
+    date: int
+    sender_name: str
+    sender_address: str
+    subject: str
+    unread: bool
+    flagged: bool
+    has_attachments: bool
+    opening: str | None
+    packed: bytes | None  # its content, where asked for
+
+
+@dataclass(frozen=True)
+class Page:
+    messages: list[Found]
+    searched: list[Folder]
+
+
+def _details(packed: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    own = [messages.c[name] for name in Found.__dataclass_fields__ if name in messages.c]
+    opening = select(documents.c.opening).where(documents.c.message_id == messages.c.id)
+    folder_ids = select(func.aggregate_strings(cast(placements.c.folder_id, Text), " "))
+    placed = folder_ids.where(placements.c.message_id == messages.c.id)
+    return (
+        select(*own, opening.scalar_subquery(), packed, placed.scalar_subquery())
+        .where(messages.c.id.in_(bindparam("ids", expanding=True)))
+        .order_by(messages.c.id.desc())
+    )
+
+
+_DETAILS = _details(cast(None, Text))
+_WITH_CONTENT = _details(
+    select(contents.c.packed).where(contents.c.message_id == messages.c.id).scalar_subquery()
+)
+
+
+def page(tx: Tx, view: View, query: Node, limit: int, before: int = NEWEST, *, texts: bool = False) -> Page:
+    conditions = Conditions(tx, view, query)
+    wanted = _newest(conditions, limit, before)
+    names = {str(folder.id): folder.name for folder in conditions.folders}
+    found = []
+    for *row, placed in tx.execute(_WITH_CONTENT if texts else _DETAILS, {"ids": wanted}) if wanted else ():
+        seen = sorted({names[id] for id in (placed or "").split() if id in names})
+        found.append(Found(seen, *row))
+    return Page(found, conditions.searched)
+
+
+def ids(tx: Tx, view: View, query: Node, limit: int) -> list[int]:
+    """The newest `limit` messages that match."""
+    return _newest(Conditions(tx, view, query), limit, NEWEST)
+
+
+def matched(conditions: Conditions, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    """Every message that matches, in no order."""
+    words, others = _split(conditions.parts)
+    parts = [words, *others] if words else others
+    return select(*columns).select_from(messages).where(conditions.in_reach(), *map(conditions.of, parts))
+
+
+def _split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
+    words = tuple(filter(full_text.only_words, parts))
+    return And(words) if words else None, [part for part in parts if not full_text.only_words(part)]
+
+
+def _newest(conditions: Conditions, limit: int, before: int) -> list[int]:
+    tx = conditions.tx
+    words, others = _split(conditions.parts)
+    bounds = [part for part in others if isinstance(part, Bound)]
+    start = max([0, *(first_id(bound.value) for bound in bounds if bound.kind == "after")])
+    before = min([before, *(first_id(bound.value) for bound in bounds if bound.kind == "before")])
+    passes = and_(*map(conditions.of, others), conditions.in_reach())
+
+    def scan(source: Select[Any] | None) -> list[int]:
+        """The ids of `source`, or else of all messages, that pass."""
+        key: ColumnElement[Any] = messages.c.id
+        if source is None:
+            found = select(key).where(passes)
+        else:
+            if not is_sqlite(tx):
+                # Sorted here, the matches are checked only until the page is full.
+                source = source.order_by(source.selected_columns.id.desc())
+            key = source.subquery().c.id
+            # Given a join, both planners may read all messages in order, hoping to meet the matches early.
+            found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
+        return list(tx.scalars(found.where(key >= start, key < before).order_by(key.desc()).limit(limit)))
+
+    if words is None:
+        return scan(_narrowest(conditions, others))
+    if not full_text.is_ordered(tx, words) and limit <= 200:
+        # The index would read every match of a common word, when the newest mail already fills the page.
+        for window in WINDOWS:
+            found = scan(_recent(tx, words, before, window * limit))
+            if len(found) == limit:
+                return found
+            if len(found) * WINDOWS[-1] < limit * window:
+                break
+    return scan(full_text.matches(tx, words))
+
+
+def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
+    newest = select(documents.c.message_id, documents.c.terms).where(documents.c.message_id < before)
+    recent = newest.order_by(documents.c.message_id.desc()).limit(count).subquery()
+    return select(recent.c.message_id.label("id")).where(full_text.holds(tx, words, recent.c.terms))
+
+
+def _narrowest(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
+    """The messages with a flag or in a folder that the query requires, as they may be few and old."""
+    required = [part for part in parts if isinstance(part, tree.Folder)]
+    among = conditions.named(required[0]) if required else conditions.folders
+    unread = sum(folder.unread for folder in conditions.folders)
+    for flag, few in [("flagged", True), ("unread", unread <= sum(folder.messages for folder in among))]:
+        if few and Is(flag) in parts:
+            # SQLite uses a partial index only for a condition spelled like its own, without "= 1".
+            return select(messages.alias().c.id).where(literal_column(flag))
+    if among == conditions.folders:
+        return None
+    folder_ids = [folder.id for folder in among]
+    if len(folder_ids) > 1 and not is_sqlite(conditions.tx):
+        return None  # PostgreSQL would sort all their messages first
+    # With DISTINCT, SQLite would read the whole folder before the first row.
+    one, twin = placements.alias(), placements.alias()
+    repeated = any_row(
+        twin.c.uid,
+        twin.c.message_id == one.c.message_id,
+        twin.c.folder_id.in_(folder_ids),
+        tuple_(twin.c.folder_id, twin.c.uid) < tuple_(one.c.folder_id, one.c.uid),
+    )
+    return select(one.c.message_id.label("id")).where(one.c.folder_id.in_(folder_ids), ~repeated)

@@ -1,0 +1,1 @@
+"""The workers' job queue and leases."""

@@ -1,0 +1,92 @@
+"""Which replica works on which mailbox. A new holder's higher epoch fences off the old one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, delete, func, insert, select, update
+
+from mailmcp.store.db.signals import signal
+from mailmcp.store.db.sql import NOW, Tx
+from mailmcp.store.tables.core import leases, mailboxes, replicas
+
+SECONDS = 10
+# A write to the provider starts only with this much of the lease left.
+MARGIN_SECONDS = 2
+
+_LEFT = select(leases.c.expires - NOW).where(
+    leases.c.mailbox_id == bindparam("mailbox"), leases.c.epoch == bindparam("epoch")
+)
+# The lock makes a takeover wait for the transaction, but not a renewal.
+_FENCE = _LEFT.with_for_update(read=True, key_share=True)
+_MINE = leases.c.holder == bindparam("me")
+_EXTEND = update(leases).where(_MINE).values(expires=NOW + SECONDS)
+_HELD = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases).where(_MINE)
+_TOTAL = select(func.count()).select_from(leases)
+_REPORT = update(replicas).where(replicas.c.name == bindparam("me")).values(expires=NOW + SECONDS)
+_ALIVE = select(func.count()).where(replicas.c.expires > NOW)
+
+
+@dataclass(frozen=True)
+class Lease:
+    mailbox_id: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Holdings:
+    revisions: dict[Lease, int]  # of each held mailbox's configuration
+    fair_share: int
+
+
+def renew(tx: Tx, holder: str, *, take: bool, fingerprints: Sequence[str] = ()) -> Holdings:
+    """Extend this replica's leases and, with `take`, pick up free ones until it has its share."""
+    me = {"me": holder}
+    report = {"fingerprints": " ".join(fingerprints)}
+    if not take:
+        tx.execute(delete(replicas).where(replicas.c.name == holder))
+    elif not tx.execute(_REPORT, me | report).rowcount:
+        tx.execute(insert(replicas).values(name=holder, expires=NOW + SECONDS, **report))
+    held = tx.execute(_EXTEND, me).rowcount
+    share = math.ceil(tx.execute(_TOTAL).scalar_one() / max(replicas_alive(tx), 1))
+    if take and held < share:
+        free = select(leases.c.mailbox_id).where(leases.c.expires < NOW).limit(share - held)
+        for mailbox_id in tx.scalars(free.with_for_update(skip_locked=True)).all():
+            lease = update(leases).where(leases.c.mailbox_id == mailbox_id)
+            tx.execute(lease.values(holder=holder, epoch=leases.c.epoch + 1, expires=NOW + SECONDS))
+    return Holdings({Lease(id, epoch): revision for id, epoch, revision in tx.execute(_HELD, me)}, share)
+
+
+def replicas_alive(tx: Tx) -> int:
+    return tx.execute(_ALIVE).scalar_one()
+
+
+def release(tx: Tx, lease: Lease) -> None:
+    mine = update(leases).where(leases.c.mailbox_id == lease.mailbox_id, leases.c.epoch == lease.epoch)
+    tx.execute(mine.values(holder="", epoch=lease.epoch + 1, expires=0))
+    signal(tx, "mailboxes")
+
+
+def suspend(tx: Tx, mailbox_id: int) -> None:
+    """Fence off the mailbox's worker, and let no other start for the length of a lease."""
+    this = leases.c.mailbox_id == mailbox_id
+    # Waits for the worker's transaction under way.
+    tx.execute(select(leases.c.epoch).where(this).with_for_update())
+    tx.execute(update(leases).where(this).values(holder="", epoch=leases.c.epoch + 1, expires=NOW + SECONDS))
+
+
+def seconds_left(tx: Tx, lease: Lease, *, fence: bool = False) -> float | None:
+    """None once the lease has gone to another replica."""
+    query = _FENCE if fence else _LEFT
+    left: float | None = tx.scalar(query, {"mailbox": lease.mailbox_id, "epoch": lease.epoch})
+    return left
+
+
+def holders(tx: Tx) -> dict[int, str]:
+    """The replica that works on each mailbox now."""
+    live = select(leases.c.mailbox_id, leases.c.holder).where(leases.c.expires > NOW)
+    return {row.mailbox_id: row.holder for row in tx.execute(live)}
+
+
+def prune(tx: Tx) -> None:
+    tx.execute(delete(replicas).where(replicas.c.expires < NOW - 3600))
