@@ -191,4 +191,4 @@ async def world(site, account, smtp):
     """Fill `world.account`, then `await world.connect()`, then `agent = await world.agent()`."""
     async with World(site, account, smtp).running() as world:
         yield world
-    assert await site.db.read(consistency.audit) == []
+    assert await site.db.read(consistency.check) == []

@@ -14,7 +14,7 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.changes import concerns
 from mailmcp.store.auth import grants
 from mailmcp.store.history import events
-from mailmcp.store.history.events import Change
+from mailmcp.store.history.events import Event
 from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import folders, messages
 
@@ -112,7 +112,7 @@ class Feed:
             threads = list({change.thread for change in batch if change.thread})
             by_handle = threads and any(isinstance(key, str) for key in listeners)
             former = await db.read(messages.former_threads, threads) if by_handle else {}
-            touched: dict[int | str | None, list[Change]] = defaultdict(list)
+            touched: dict[int | str | None, list[Event]] = defaultdict(list)
             for change in batch:
                 for key in _keys(change, listeners, former):
                     touched[key].append(change)
@@ -163,7 +163,7 @@ class Feed:
 
 
 def _keys(
-    change: Change, listened: dict[int | str | None, set[tuple[Stream, str]]], former: dict[str, list[str]]
+    change: Event, listened: dict[int | str | None, set[tuple[Stream, str]]], former: dict[str, list[str]]
 ) -> list[int | str | None]:
     """The things in its mailbox that a change alters."""
     if change.draft:

@@ -9,7 +9,7 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.results import Result
 from mailmcp.store.auth import grants
 from mailmcp.store.history import events
-from mailmcp.store.history.events import Change
+from mailmcp.store.history.events import Event
 from mailmcp.store.mirror.views import View
 from mailmcp.store.outbox import drafts
 
@@ -31,7 +31,7 @@ class Changes(Result):
     cursor: str
 
 
-def concerns(view: View, change: Change) -> bool:
+def concerns(view: View, change: Event) -> bool:
     """Whether a change to a message happened in a folder that the view includes."""
     return view.folder_ids is None or not view.folder_ids.isdisjoint(change.folder_ids)
 
@@ -62,7 +62,7 @@ async def wait_for_changes(
                 await wakeup.sleep(min(left, POLL_SECONDS))
 
 
-async def _news(caller: Caller, batch: list[Change]) -> list[ChangeInfo]:
+async def _news(caller: Caller, batch: list[Event]) -> list[ChangeInfo]:
     if not batch:
         return []
     if not await caller.db.read(grants.live, caller.grant.id):

@@ -16,7 +16,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import changes
-from mailmcp.store.history.changes import Edit
+from mailmcp.store.history.changes import Change
 from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
 
@@ -90,7 +90,7 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
     )
 
 
-def _begin(tx: Tx, grant_id: str, digest: str, plan: Plan) -> Edit:
+def _begin(tx: Tx, grant_id: str, digest: str, plan: Plan) -> Change:
     """What a call changed may no longer match its query, so a repeat counts that towards `expect` too."""
     edit = changes.begin(tx, grant_id, digest)
     if not edit.repeated or plan.expect is None:
@@ -107,7 +107,7 @@ def _begin(tx: Tx, grant_id: str, digest: str, plan: Plan) -> Edit:
     )
 
 
-def _note(edit: Edit, batch: Batch, tx: Tx, job_id: int) -> None:
+def _note(edit: Change, batch: Batch, tx: Tx, job_id: int) -> None:
     if batch.trashed:
         # Under the mailbox's lock, so that calls on several replicas cannot pass the cap together.
         mailboxes.get(tx, batch.mailbox.id, lock=True)

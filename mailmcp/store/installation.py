@@ -12,7 +12,7 @@ from mailmcp.store.db.database import Database, open_database
 from mailmcp.store.db.migrations import migrate
 from mailmcp.vault import Vault
 
-# Facts whose names start with "sealed." are encrypted. This one proves that the key fits.
+# Values whose names start with "sealed." are encrypted. This one proves that the key fits.
 SEALED_ID = "sealed.id"
 
 

@@ -121,7 +121,7 @@ async def test_a_stream_is_tagged_unbuffered_and_ends_with_its_result_on_a_drain
             "notifications": wanted | {"resourceSubscriptions": [mine]},
             "_meta": {SUBSCRIPTION: "s1"},
         }
-        await world.db.write(events.log, mailbox.id, [events.Change("mailbox")] * 900)
+        await world.db.write(events.log, mailbox.id, [events.Event("mailbox")] * 900)
         assert (await anext(messages))["params"] == {"uri": mine, "_meta": {SUBSCRIPTION: "s1"}}
         world.replica.drain()
         *more, last = [message async for message in messages]

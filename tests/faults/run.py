@@ -146,7 +146,7 @@ async def _evidence(stage, load, planned, struck):
         on_server=on_server,
         in_mirror=in_mirror,
         jobs=[" ".join(job) for job in left],
-        audit=await db.read(consistency.audit),
+        audit=await db.read(consistency.check),
         surprises=surprises,
         planned=planned,
         struck=struck,

@@ -106,4 +106,4 @@ async def test_a_full_disk_is_named_loses_nothing_and_needs_no_restart(
     with contextlib.closing(sqlite3.connect(tmp_path / "mailmcp.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     async with cluster.site() as site:
-        assert await site.db.read(consistency.audit) == []
+        assert await site.db.read(consistency.check) == []

@@ -81,7 +81,7 @@ async def test_a_replica_that_lost_its_lease_commits_nothing(site, db):
 
     shift = Shift(site, mailbox, lease)
     with pytest.raises(LeaseLost):
-        await shift.write(events.log, mailbox.id, [events.Change("mailbox")])
+        await shift.write(events.log, mailbox.id, [events.Event("mailbox")])
     with pytest.raises(LeaseLost):
         await shift.check()
     assert await db.read(events.latest) == {mailbox.id: 0}
@@ -136,7 +136,7 @@ async def test_a_handover_lets_a_running_job_finish(db, supervise):
 
 async def test_concurrent_changes_are_numbered_without_gaps(db):
     mailbox = await add_mailbox(db)
-    pair = [events.Change("arrived"), events.Change("flagged")]
+    pair = [events.Event("arrived"), events.Event("flagged")]
     await asyncio.gather(*(db.write(events.log, mailbox.id, pair) for _ in range(20)))
     assert [change.number for change in await db.read(events.after, mailbox.id, 0, 99)] == [*range(1, 41)]
 
@@ -145,7 +145,7 @@ async def test_a_failed_write_leaves_nothing(db):
     mailbox = await add_mailbox(db)
 
     def half(tx):
-        events.log(tx, mailbox.id, [events.Change("arrived")])
+        events.log(tx, mailbox.id, [events.Event("arrived")])
         raise Conflict("no")
 
     with pytest.raises(Conflict):

@@ -80,7 +80,7 @@ async def _examine(settings: Settings) -> AsyncIterator[Finding]:
 
 
 async def _database(site: Installation) -> str:
-    if faults := await site.db.read(consistency.audit):
+    if faults := await site.db.read(consistency.check):
         raise Invalid(
             f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
         )

@@ -10,7 +10,7 @@ from mailmcp.mime.message.body import Body
 from mailmcp.mime.message.content import Address, Notice
 from mailmcp.mime.message.headers import Headers, decode_words
 from mailmcp.mime.safety.invisible_characters import smuggles
-from mailmcp.mime.safety.lookalikes import imitated_by_link, imitated_by_name, site
+from mailmcp.mime.safety.lookalikes import imitated_by_link, imitated_by_name, registrable_domain
 
 # Hidden words that the visible text does not have. Newsletters hide a few in buttons and menus.
 _NEWSLETTER_WORDS = 6
@@ -72,5 +72,5 @@ def _hides_text(page: Page, newsletter: bool) -> bool:
 
 def _host(shown: str) -> str:
     host = shown.rpartition("@")[2]
-    host = host if re.fullmatch(r"[\d.]+", host) else site(host)
+    host = host if re.fullmatch(r"[\d.]+", host) else registrable_domain(host)
     return host if re.fullmatch(r"[\w.-]{1,80}", host) else "another address"

@@ -73,7 +73,7 @@ def edit(tx: Tx, mailbox_id: int, config: MailboxConfig, sealed: str | None = No
     if sealed is not None:
         values |= {"sealed": sealed, "state": "syncing", "problem": ""}
     _update(tx, mailbox_id, **values)
-    events.log(tx, mailbox_id, [events.Change("mailbox")])
+    events.log(tx, mailbox_id, [events.Event("mailbox")])
     signal(tx, "mailboxes")
 
 
@@ -89,12 +89,12 @@ def set_state(tx: Tx, mailbox_id: int, state: State, problem: str = "", synced: 
     synced = old.synced if synced is None else synced
     if (old.state, old.problem, old.synced) != (state, problem, synced):
         _update(tx, mailbox_id, state=state, problem=problem, synced=synced)
-        events.log(tx, mailbox_id, [events.Change("mailbox")])
+        events.log(tx, mailbox_id, [events.Event("mailbox")])
 
 
 def set_send_problem(tx: Tx, mailbox_id: int, problem: str) -> None:
     _update(tx, mailbox_id, send_problem=problem)
-    events.log(tx, mailbox_id, [events.Change("mailbox")])
+    events.log(tx, mailbox_id, [events.Event("mailbox")])
 
 
 def remove(tx: Tx, mailbox_id: int) -> None:

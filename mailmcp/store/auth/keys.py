@@ -4,11 +4,11 @@ from sqlalchemy import select, update
 
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
-from mailmcp.store.tables.core import facts, mailboxes, replicas
+from mailmcp.store.tables.core import key_values, mailboxes, replicas
 from mailmcp.vault import Vault
 
 _CREDENTIALS = select(mailboxes.c.id, mailboxes.c.sealed).order_by(mailboxes.c.id)
-_FACTS = select(facts.c.name, facts.c.value).where(facts.c.name.startswith("sealed."))
+_FACTS = select(key_values.c.name, key_values.c.value).where(key_values.c.name.startswith("sealed."))
 
 
 def held(tx: Tx) -> dict[str, list[str]]:
@@ -31,7 +31,9 @@ def reseal(tx: Tx, vault: Vault) -> int:
     for name, sealed in tx.execute(_FACTS.with_for_update()).all():
         if not vault.is_current(sealed):
             tx.execute(
-                update(facts).where(facts.c.name == name).values(value=vault.seal(vault.unseal(sealed)))
+                update(key_values)
+                .where(key_values.c.name == name)
+                .values(value=vault.seal(vault.unseal(sealed)))
             )
             count += 1
     return count

@@ -12,7 +12,7 @@ from mailmcp.errors import Invalid, StorageUnavailable
 from mailmcp.store.db.database import Database
 from mailmcp.store.db.sql import Tx, upsert
 from mailmcp.store.outbox import drafts
-from mailmcp.store.tables.core import changes, in_service, leases, mailboxes, replicas
+from mailmcp.store.tables.core import events, in_service, leases, mailboxes, replicas
 
 # More changes than a mailbox can have had since any backup.
 CHANGES_SKIPPED = 2**32
@@ -38,7 +38,7 @@ def _enter_service(tx: Tx) -> None:
         tx.execute(delete(replicas))
         tx.execute(update(leases).values(holder="", epoch=leases.c.epoch + 1, expires=0))
         # Agents hold cursors from after the backup. Were those numbers used again, they would miss changes.
-        tx.execute(delete(changes))
+        tx.execute(delete(events))
         tx.execute(update(mailboxes).values(last_change=mailboxes.c.last_change + CHANGES_SKIPPED))
 
 

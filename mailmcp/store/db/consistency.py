@@ -9,11 +9,11 @@ from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
 from mailmcp.store.search import index
 from mailmcp.store.tables import outbox
-from mailmcp.store.tables.core import changes, mailboxes
+from mailmcp.store.tables.core import events, mailboxes
 from mailmcp.store.tables.mirror import contents, folders, labels, merged_threads, messages, placements
 
 
-def audit(tx: Tx) -> list[str]:
+def check(tx: Tx) -> list[str]:
     """What is wrong, in words; nothing, for a sound store. A check is one statement, so workers may run."""
     counts = ((tx.execute(query).scalar_one(), what) for what, query in _checks())
     return [f"{count} {what}" for count, what in counts if count] + index.drift(tx)
@@ -50,7 +50,7 @@ def _checks() -> Iterator[tuple[str, Select[int]]]:
     yield "messages without content", _count(messages, ~exists().where(contents.c.message_id == m.id))
     yield "drafts that wait for no job", _count(outbox.drafts, drafts.stranded())
 
-    c = changes.c
+    c = events.c
     last = mailboxes.c.last_change
     logs = (
         select(c.mailbox_id)

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, delete, exists, func, insert, select
 from mailmcp import handles
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.mirror.views import View, visible
-from mailmcp.store.tables.changes import edits
+from mailmcp.store.tables.changes import changes
 from mailmcp.store.tables.core import jobs
 from mailmcp.store.tables.mirror import labels, messages, placements
 
@@ -28,7 +28,7 @@ class State(TypedDict):
 
 
 @dataclass(frozen=True)
-class Edit:
+class Change:
     handle: str
     grant_id: str
     digest: str
@@ -45,12 +45,12 @@ class Step:
     after: State
 
 
-_undoing = edits.alias()
+_undoing = changes.alias()
 _EARLIER = (
-    select(edits.c.handle)
-    .where(edits.c.digest == bindparam("digest"), edits.c.grant_id == bindparam("grant"))
-    .where(edits.c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + edits.c.handle))
-    .order_by(edits.c.at.desc())
+    select(changes.c.handle)
+    .where(changes.c.digest == bindparam("digest"), changes.c.grant_id == bindparam("grant"))
+    .where(changes.c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + changes.c.handle))
+    .order_by(changes.c.at.desc())
     .limit(1)
 )
 _PLACED = (
@@ -60,25 +60,25 @@ _PLACED = (
 )
 
 
-def begin(tx: Tx, grant_id: str, digest: str) -> Edit:
+def begin(tx: Tx, grant_id: str, digest: str) -> Change:
     earlier = tx.scalar(
         _EARLIER, {"digest": digest, "grant": grant_id, "since": time.time() - REPEAT_SECONDS}
     )
-    return Edit(earlier or handles.mint("chg"), grant_id, digest, repeated=bool(earlier))
+    return Change(earlier or handles.mint("chg"), grant_id, digest, repeated=bool(earlier))
 
 
-def note(tx: Tx, edit: Edit, job_id: int | None, trashed: int = 0) -> None:
+def note(tx: Tx, edit: Change, job_id: int | None, trashed: int = 0) -> None:
     row = {"handle": edit.handle, "grant_id": edit.grant_id, "digest": edit.digest, "at": time.time()}
-    tx.execute(insert(edits), {**row, "job_id": job_id, "trashed": trashed})
+    tx.execute(insert(changes), {**row, "job_id": job_id, "trashed": trashed})
 
 
 def steps(tx: Tx, grant_id: str, handle: str) -> dict[int, Step] | None:
     """By message id; None if this grant made no such edit."""
     query = select(jobs.c.mailbox_id, jobs.c.kind, jobs.c.state, jobs.c.result).select_from(
-        edits.outerjoin(jobs)
+        changes.outerjoin(jobs)
     )
-    mine = query.where(edits.c.handle == handles.tidy(handle), edits.c.grant_id == grant_id)
-    rows = tx.execute(mine.order_by(edits.c.id)).all()
+    mine = query.where(changes.c.handle == handles.tidy(handle), changes.c.grant_id == grant_id)
+    rows = tx.execute(mine.order_by(changes.c.id)).all()
     if not rows:
         return None
     return {
@@ -90,8 +90,10 @@ def steps(tx: Tx, grant_id: str, handle: str) -> dict[int, Step] | None:
 
 
 def trashed_today(tx: Tx, mailbox_id: int) -> int:
-    query = select(func.sum(edits.c.trashed)).join_from(edits, jobs).where(jobs.c.mailbox_id == mailbox_id)
-    return tx.scalar(query.where(edits.c.at > time.time() - 86400)) or 0
+    query = (
+        select(func.sum(changes.c.trashed)).join_from(changes, jobs).where(jobs.c.mailbox_id == mailbox_id)
+    )
+    return tx.scalar(query.where(changes.c.at > time.time() - 86400)) or 0
 
 
 def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
@@ -126,4 +128,4 @@ def states(tx: Tx, view: View, ids: Collection[int]) -> dict[int, State]:
 
 
 def prune(tx: Tx) -> None:
-    tx.execute(delete(edits).where(edits.c.at < time.time() - KEPT_SECONDS))
+    tx.execute(delete(changes).where(changes.c.at < time.time() - KEPT_SECONDS))

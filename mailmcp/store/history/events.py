@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.tables.core import changes, mailboxes
+from mailmcp.store.tables.core import events, mailboxes
 
 # "mailbox" is news about no single message: its state, its folders, or a batch of old mail mirrored.
 Kind = Literal["arrived", "flagged", "moved", "removed", "draft", "bounced", "mailbox"]
@@ -25,7 +25,7 @@ _ADVANCE = (
 
 
 @dataclass(frozen=True)
-class Change:
+class Event:
     kind: Kind
     message: str | None = None
     thread: str | None = None
@@ -35,7 +35,7 @@ class Change:
     number: int = 0
 
 
-def log(tx: Tx, mailbox_id: int, entries: Sequence[Change]) -> None:
+def log(tx: Tx, mailbox_id: int, entries: Sequence[Event]) -> None:
     if not entries:
         return
     last = tx.execute(_ADVANCE, {"mailbox": mailbox_id, "count": len(entries)}).scalar_one()
@@ -44,15 +44,15 @@ def log(tx: Tx, mailbox_id: int, entries: Sequence[Change]) -> None:
         {**vars(entry), **shared, "number": number, "folder_ids": list(entry.folder_ids)}
         for number, entry in enumerate(entries, last - len(entries) + 1)
     ]
-    tx.execute(insert(changes), rows)
+    tx.execute(insert(events), rows)
     signal(tx, "changes")
 
 
-def after(tx: Tx, mailbox_id: int, number: int, limit: int) -> list[Change]:
-    c = changes.c
+def after(tx: Tx, mailbox_id: int, number: int, limit: int) -> list[Event]:
+    c = events.c
     query = select(c.kind, c.message, c.thread, c.draft, c.folder_ids, c.number)
     query = query.where(c.mailbox_id == mailbox_id, c.number > number).order_by(c.number).limit(limit)
-    return [Change(*row) for row in tx.execute(query)]
+    return [Event(*row) for row in tx.execute(query)]
 
 
 def latest(tx: Tx) -> dict[int, int]:
@@ -61,4 +61,4 @@ def latest(tx: Tx) -> dict[int, int]:
 
 
 def prune(tx: Tx) -> None:
-    tx.execute(delete(changes).where(changes.c.at < time.time() - KEPT_SECONDS))
+    tx.execute(delete(events).where(events.c.at < time.time() - KEPT_SECONDS))

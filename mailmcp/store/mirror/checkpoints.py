@@ -55,4 +55,4 @@ def remove(tx: Tx, mailbox_id: int, folder_id: int) -> None:
 
 
 def announce(tx: Tx, mailbox_id: int, folder_id: int) -> None:
-    events.log(tx, mailbox_id, [events.Change("mailbox", folder_ids=[folder_id])])
+    events.log(tx, mailbox_id, [events.Event("mailbox", folder_ids=[folder_id])])

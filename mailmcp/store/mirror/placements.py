@@ -14,7 +14,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.history import events
-from mailmcp.store.history.events import Change, Kind
+from mailmcp.store.history.events import Event, Kind
 from mailmcp.store.tables.mirror import folders, labels, messages, placements
 
 
@@ -159,7 +159,7 @@ def log_moved(tx: Tx, mailbox_id: int, message_ids: Collection[int]) -> None:
 
 def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> None:
     entries = [
-        Change(kinds[id], handle, thread, folder_ids=sorted({*edits[id][0].folders, *edits[id][1].folders}))
+        Event(kinds[id], handle, thread, folder_ids=sorted({*edits[id][0].folders, *edits[id][1].folders}))
         for batch in in_batches(sorted(kinds))
         for id, handle, thread in sorted(tx.execute(_HANDLES, {"ids": batch}))
     ]

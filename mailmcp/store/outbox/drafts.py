@@ -285,7 +285,7 @@ def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:
         if bounce.recipient.lower() not in known and len(known) < MAX_BOUNCES:
             entry = {"recipient": bounce.recipient[:254], "reason": bounce.reason[:200]}
             note(tx, draft, bounces=[*draft.bounces, entry])
-            events.log(tx, mailbox_id, [events.Change("bounced", draft=handle)])
+            events.log(tx, mailbox_id, [events.Event("bounced", draft=handle)])
 
 
 def hold_unsent(tx: Tx) -> int:
@@ -340,7 +340,7 @@ def _set_timer(tx: Tx, draft: Draft) -> Draft:
 
 
 def _announce(tx: Tx, draft: Draft) -> None:
-    events.log(tx, draft.mailbox_id, [events.Change("draft", draft=draft.handle)])
+    events.log(tx, draft.mailbox_id, [events.Event("draft", draft=draft.handle)])
 
 
 def _stored(values: Mapping[str, Any]) -> dict[str, Any]:

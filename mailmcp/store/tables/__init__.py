@@ -3,4 +3,4 @@
 from mailmcp.store.tables import auth, changes, core, index, mirror, outbox
 from mailmcp.store.tables.core import metadata
 
-__all__ = ["auth", "core", "edits", "index", "metadata", "mirror", "outbox"]
+__all__ = ["auth", "changes", "core", "index", "metadata", "mirror", "outbox"]

@@ -4,9 +4,9 @@ from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
 
 from mailmcp.store.tables.core import Id, metadata
 
-# A row for each job of an edit. The job's result holds every message's state before and after, so the
-# record is complete even if the caller went away.
-edits = Table(
+# A row for each job of a change. The job's result holds every message's state before and after, so the
+# record is complete even if the caller went away. The stored name is "edits", which older replicas use.
+changes = Table(
     "edits",
     metadata,
     Column("id", Id, primary_key=True),

@@ -36,7 +36,8 @@ def mailbox_column(*, primary_key: bool = False) -> Column[Any]:
 
 
 # Single values that belong to the whole installation.
-facts = Table(
+# The stored name is "facts", which older replicas use.
+key_values = Table(
     "facts",
     metadata,
     Column("name", Text, primary_key=True),
@@ -100,7 +101,8 @@ jobs = Table(
     sqlite_autoincrement=True,
 )
 
-changes = Table(
+# The stored name is "changes", which older replicas use.
+events = Table(
     "changes",
     metadata,
     mailbox_column(primary_key=True),

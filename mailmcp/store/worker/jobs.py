@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, delete, exists, insert, or_, select, update
 
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
-from mailmcp.store.tables.changes import edits
+from mailmcp.store.tables.changes import changes
 from mailmcp.store.tables.core import jobs
 
 # Each lane runs one job at a time, so that a slow delivery holds up no IMAP work.
@@ -114,5 +114,5 @@ def resume(tx: Tx, mailbox_id: int, lanes: Collection[Lane] = ("imap", "smtp")) 
 
 
 def prune(tx: Tx) -> None:
-    undoable = exists().where(edits.c.job_id == jobs.c.id)
+    undoable = exists().where(changes.c.job_id == jobs.c.id)
     tx.execute(delete(jobs).where(jobs.c.deadline < NOW - KEPT_SECONDS, jobs.c.state != "running", ~undoable))
