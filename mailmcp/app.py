@@ -28,7 +28,7 @@ from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
 from mailmcp.store.worker import jobs, leases
-from mailmcp.web.hosts import KnownHosts
+from mailmcp.web.host_header import KnownHosts
 from mailmcp.web.routes import routes
 from mailmcp.worker import delivery, mailbox
 from mailmcp.worker.supervisor import DRAIN_SECONDS, Supervisor

@@ -11,7 +11,7 @@ from mcp.shared.subscriptions import ResourcesListChanged, ResourceUpdated, Serv
 from mailmcp.agent import resources
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.changes import concerns
+from mailmcp.mail.events import concerns
 from mailmcp.store.auth import grants
 from mailmcp.store.history import events
 from mailmcp.store.history.events import Event

@@ -11,8 +11,9 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notifica
 from mailmcp.agent import resources
 from mailmcp.agent.feed import Feed, Stream, Subject
 from mailmcp.errors import Invalid, NotFound, Refused
-from mailmcp.mail import drafts, reading
+from mailmcp.mail import reading
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.drafts import editing
 
 URIS_PER_STREAM = 500
 # After a notification, so that a burst of changes arrives as few.
@@ -70,6 +71,6 @@ async def _subject(caller: Caller, uri: str) -> Subject:
         message = await reading.find_message(caller, name.handle)
         return message.mailbox_id, message.handle
     if name.kind == "draft":
-        draft = await drafts.find_draft(caller, name.handle)
+        draft = await editing.find_draft(caller, name.handle)
         return draft.mailbox_id, draft.handle
     raise Invalid("An attachment never changes.")

@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 import mcp_types as types
 
 from mailmcp.errors import NotFound
-from mailmcp.mail import attachments, drafts, mailboxes, reading, search
+from mailmcp.mail import attachments, mailboxes, reading, search
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.drafts import editing
 from mailmcp.mail.results import Result
 from mailmcp.store.auth.grants import DRAFT, READ
 from mailmcp.store.mirror import views
@@ -93,7 +94,7 @@ async def _page(caller: Caller, name: Name) -> Result:
     if name.kind == "message":
         return await reading.read_message(caller, name.handle)
     if name.kind == "draft":
-        return await drafts.get_draft(caller, name.handle)
+        return await editing.get_draft(caller, name.handle)
     mailbox = caller.mailbox(name.handle)
     if name.kind == "folder":
         return await search.newest_in(caller, await caller.folder(mailbox, name.folder))

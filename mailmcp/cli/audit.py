@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.site import find_mailbox, with_site
+from mailmcp.cli.installation import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.query import dates
 from mailmcp.store.history import audit

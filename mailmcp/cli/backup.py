@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.site import with_site
+from mailmcp.cli.installation import with_site
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.store.db import backups

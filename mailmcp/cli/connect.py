@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 from mailmcp.auth import owner
-from mailmcp.cli.site import with_site
+from mailmcp.cli.installation import with_site
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import LOOPBACK, Settings

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from mailmcp.cli.site import with_site
+from mailmcp.cli.installation import with_site
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.settings import new_key

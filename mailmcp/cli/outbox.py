@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.site import with_site
+from mailmcp.cli.installation import with_site
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
 from mailmcp.mail import outbox

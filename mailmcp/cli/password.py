@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mailmcp.auth import owner
-from mailmcp.cli.site import with_site
+from mailmcp.cli.installation import with_site
 from mailmcp.cli.terminal import can_ask, say
 from mailmcp.errors import Invalid
 from mailmcp.store.installation import Installation

@@ -5,8 +5,8 @@ from mcp.server.stdio import stdio_server
 from mailmcp.agent.server import Context, Methods
 from mailmcp.app import Replica
 from mailmcp.auth import scopes, tokens
+from mailmcp.cli.installation import find_mailbox, with_site
 from mailmcp.cli.running import start_logging
-from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.token import Mailboxes, Scopes
 from mailmcp.errors import Refused
 from mailmcp.mail.caller import Caller

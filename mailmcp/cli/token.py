@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mailmcp.auth import outside, scopes, tokens
-from mailmcp.cli.site import find_mailbox, with_site
+from mailmcp.cli.installation import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.errors import Conflict, Invalid, NotFound
 from mailmcp.query import dates

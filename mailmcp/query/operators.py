@@ -5,8 +5,8 @@ from datetime import datetime, tzinfo
 from difflib import get_close_matches
 
 from mailmcp.errors import Invalid
-from mailmcp.query import dates, folding, tokens
-from mailmcp.query.tree import Bound, Folder, Is, Label, Me, Node, Not, Words
+from mailmcp.query import dates, tokens, words
+from mailmcp.query.tree import Bound, InFolder, Is, Label, Me, Node, Not, Words
 
 PEOPLE = ("from", "to", "cc", "bcc")
 FIELDS = (*PEOPLE, "subject", "list", "filename")
@@ -56,7 +56,7 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
     if operator in FIELDS:
         return _in_field(operator, value)
     if operator == "in":
-        return Folder(value)
+        return InFolder(value)
     if operator == "label":
         return Label(value)
     if operator == "is":
@@ -79,14 +79,14 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
 
 def words(text: str, field: str = "") -> Words | None:
     """The phrase that a text makes, or None if it is all punctuation."""
-    terms = folding.terms(text)
+    terms = words.terms(text)
     if not terms:
         return None
     prefix = text.endswith("*")
-    folded = " ".join(folding.fold(text).split())
-    if folding.UNSPACED.match(folded[-1]):
+    folded = " ".join(words.fold(text).split())
+    if words.UNSPACED.match(folded[-1]):
         # In the mail the run may go on, and then its last character is the start of a pair.
-        if len(folded) > 1 and folding.UNSPACED.match(folded[-2]):
+        if len(folded) > 1 and words.UNSPACED.match(folded[-2]):
             terms.pop()
         else:
             prefix = True

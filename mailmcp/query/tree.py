@@ -22,7 +22,7 @@ class Me:
 
 
 @dataclass(frozen=True)
-class Folder:
+class InFolder:
     name: str  # or a role, or ANYWHERE
 
 
@@ -59,7 +59,7 @@ class Or:
     parts: tuple["Node", ...]
 
 
-Node = Words | Me | Folder | Label | Is | Bound | Not | And | Or
+Node = Words | Me | InFolder | Label | Is | Bound | Not | And | Or
 
 ANYWHERE = "anywhere"
 EVERYTHING = And(())

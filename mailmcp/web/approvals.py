@@ -8,18 +8,18 @@ from starlette.responses import Response
 from mailmcp import handles
 from mailmcp.errors import Conflict, Invalid, MailError, NotFound, Refused
 from mailmcp.mail import outbox
+from mailmcp.web.page_request import POLICY, PageRequest
 from mailmcp.web.pages import status_of
-from mailmcp.web.visit import POLICY, Visit
 
 MOST_SHOWN = 50
 
 
-async def show_all(visit: Visit) -> Response:
+async def show_all(visit: PageRequest) -> Response:
     approved = visit.request.query_params.get("approved", "")[:4]
     return await _list(visit, int(approved) if approved.isdecimal() else 0, [])
 
 
-async def _list(visit: Visit, approved: int, problems: list[str]) -> Response:
+async def _list(visit: PageRequest, approved: int, problems: list[str]) -> Response:
     entries = await outbox.waiting(visit.site)
     held = [entry for entry in entries if entry.state == "awaiting_approval"]
     mails = []
@@ -37,7 +37,7 @@ async def _list(visit: Visit, approved: int, problems: list[str]) -> Response:
     )
 
 
-async def approve_ticked(visit: Visit) -> Response:
+async def approve_ticked(visit: PageRequest) -> Response:
     ticked = visit.form.getlist("mail")[:MOST_SHOWN]
     if not ticked:
         return await _list(visit, 0, ["Nothing was ticked. Tick each mail that may go."])
@@ -53,15 +53,15 @@ async def approve_ticked(visit: Visit) -> Response:
     return visit.redirect(f"/approvals?approved={len(ticked)}")
 
 
-def _draft(visit: Visit) -> str:
+def _draft(visit: PageRequest) -> str:
     return handles.tidy(visit.request.path_params["draft"])
 
 
-async def show(visit: Visit, status: int = 200, problem: str = "") -> Response:
+async def show(visit: PageRequest, status: int = 200, problem: str = "") -> Response:
     return visit.page("approval", status, mail=await outbox.show(visit.site, _draft(visit)), problem=problem)
 
 
-async def decide(visit: Visit) -> Response:
+async def decide(visit: PageRequest) -> Response:
     site, draft = visit.site, _draft(visit)
     try:
         match visit.form.get("answer"):
@@ -78,7 +78,7 @@ async def decide(visit: Visit) -> Response:
     return visit.redirect(f"/approvals/{draft}")
 
 
-async def _retry(visit: Visit, draft: str) -> None:
+async def _retry(visit: PageRequest, draft: str) -> None:
     mail = await outbox.show(visit.site, draft)
     if mail.code != visit.form.get("code"):
         raise Conflict("The mail has changed since this page was opened. Look at it again.")
@@ -87,7 +87,7 @@ async def _retry(visit: Visit, draft: str) -> None:
     await outbox.retry(visit.site, draft)
 
 
-async def download(visit: Visit) -> Response:
+async def download(visit: PageRequest) -> Response:
     """An agent made the file, so the browser saves it and never shows it as a page of ours."""
     file = await outbox.file(visit.site, _draft(visit), visit.request.path_params["part"])
     headers = {

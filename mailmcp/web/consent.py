@@ -13,7 +13,7 @@ from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SEND, Access
 from mailmcp.store.history import audit
 from mailmcp.web import forms
-from mailmcp.web.visit import POLICY, Visit
+from mailmcp.web.page_request import POLICY, PageRequest
 
 ABILITIES = {
     READ: ("Read", "Search and read mail, files and contacts."),
@@ -23,7 +23,7 @@ ABILITIES = {
 }
 
 
-async def authorize(network: Network, visit: Visit) -> Response:
+async def authorize(network: Network, visit: PageRequest) -> Response:
     site = visit.site
     params = forms.single_valued(visit.request.query_params)
     # Until the address is known to be the client's, an error is only shown, and goes nowhere.
@@ -72,7 +72,7 @@ def _chosen(form: QueryParams, every: list[Mailbox]) -> Access:
 
 
 def _form(
-    visit: Visit, callback: Callback, every: list[Mailbox], ticked: QueryParams, problem: str = ""
+    visit: PageRequest, callback: Callback, every: list[Mailbox], ticked: QueryParams, problem: str = ""
 ) -> Response:
     response = visit.page(
         "consent",
@@ -89,7 +89,7 @@ def _form(
     return response
 
 
-async def _leave(visit: Visit, callback: Callback, url: str) -> Response:
+async def _leave(visit: PageRequest, callback: Callback, url: str) -> Response:
     # Cookies ignore ports. A client on our own host name would be handed the session, and could approve mail.
     if callback.redirect.host == visit.request.url.hostname:
         await visit.sign_out()

@@ -8,13 +8,13 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.history import audit
 from mailmcp.store.mirror import folders
-from mailmcp.web.visit import Visit
+from mailmcp.web.page_request import PageRequest
 
 RECENT = 10
 PAGE = 200
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     db = visit.site.db
     every = await db.read(mailboxes.every)
     return visit.page(
@@ -27,13 +27,13 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def activity(visit: Visit) -> Response:
+async def activity(visit: PageRequest) -> Response:
     failed = "failed" in visit.request.query_params
     entries = await visit.site.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
     return visit.page("activity", entries=entries, failed=failed)
 
 
-async def revoke(visit: Visit) -> Response:
+async def revoke(visit: PageRequest) -> Response:
     grant_id = visit.form.get("grant", "")
     if not grant_id.isalnum():
         raise NotFound("There is no such agent. Open the overview again.")

@@ -13,9 +13,9 @@ from mailmcp.errors import Conflict, MailError, NotFound, Refused, Unavailable
 from mailmcp.store.history.audit import VISITOR
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
-from mailmcp.web.visit import Visit
+from mailmcp.web.page_request import PageRequest
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[PageRequest], Awaitable[Response]]
 
 STATUSES = {NotFound: 404, Conflict: 409, Refused: 403, Unavailable: 503}
 # Few people type a password, or start to connect an agent, twice a second.
@@ -30,7 +30,7 @@ class Pages:
 
     def route(self, method: str, path: str, page: Page, *, open_to_all: bool = False) -> Route:
         async def respond(request: Request) -> Response:
-            visit = Visit(self._site, request)
+            visit = PageRequest(self._site, request)
             try:
                 response = await self._turned_away(visit, path, open_to_all) or await page(visit)
             except MailError as error:
@@ -39,7 +39,7 @@ class Pages:
 
         return Route(path, respond, methods=[method])
 
-    async def _turned_away(self, visit: Visit, path: str, open_to_all: bool) -> Response | None:
+    async def _turned_away(self, visit: PageRequest, path: str, open_to_all: bool) -> Response | None:
         request = visit.request
         visit.signed_in = await owner.is_signed_in(self._site.db, visit.secret)
         if not visit.signed_in:

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 from mailmcp.errors import SignInRefused, Unavailable
-from mailmcp.remote import imap, oauth, smtp
+from mailmcp.remote import imap, smtp
+from mailmcp.remote.providers import oauth
 from mailmcp.remote.servers import Login, Protocol, Server
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient

@@ -11,7 +11,7 @@ import pytest
 from mailmcp.cli import mailbox as commands
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
-from mailmcp.remote.discovery import Found
+from mailmcp.remote.providers.discovery import Found
 from mailmcp.store.accounts import mailboxes
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.provider_oauth import CLIENT_ID

@@ -7,7 +7,7 @@ import trustme
 from mailmcp.cli.mailbox.choices import apply, folder_names
 from mailmcp.cli.mailbox.options import Options, Provider
 from mailmcp.errors import Invalid
-from mailmcp.remote.imap import Folder
+from mailmcp.remote.imap import ListedFolder
 from mailmcp.store.accounts.config import Identity, MailboxConfig
 
 CONFIG = MailboxConfig(
@@ -59,7 +59,7 @@ def test_a_signature_may_come_from_a_file_saved_on_windows():
 
 def test_folders_to_leave_out_are_found_as_people_type_them():
     roles = {"INBOX": "inbox", "Bulk": "junk", "Büro": "", "Family/Ann": "", "Starred": "flagged"}
-    there = [Folder(name, role, "/", b"") for name, role in roles.items()]
+    there = [ListedFolder(name, role, "/", b"") for name, role in roles.items()]
     assert folder_names([" Spam", "bu\u0308ro", "family/"], there) == ["Bulk", "Büro", "Family"]
     for typed in ("Starred", "Bulk, Büro"):
         with pytest.raises(Invalid, match="among: INBOX, Bulk, Büro, Family/Ann, Family"):

@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy import func, select
 
 from mailmcp.errors import Conflict
-from mailmcp.mail import outbox, sending
+from mailmcp.mail import outbox
+from mailmcp.mail.drafts import sending
 from mailmcp.remote import smtp
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants

@@ -142,7 +142,7 @@ async def test_a_refusal_to_file_is_not_a_failed_send_and_only_the_filing_is_ret
 
 
 async def test_a_mail_does_not_go_while_the_owner_could_still_send_its_copy(world, proxy, monkeypatch):
-    monkeypatch.setattr("mailmcp.mail.sending.OUTCOME_SECONDS", 0)
+    monkeypatch.setattr("mailmcp.mail.drafts.sending.OUTCOME_SECONDS", 0)
     agent = await world.agent()
     draft = await write(agent)
     proxy.answer("^UID STORE", "TAG NO Not now")

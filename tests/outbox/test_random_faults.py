@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 
-from mailmcp.mail import sending
+from mailmcp.mail.drafts import sending
 from mailmcp.store.outbox import drafts
 from mailmcp.worker import jobs
 from tests.outbox.steps import edit, mails, send, write

@@ -5,7 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from mailmcp.mail import outbox, unsubscribe
+from mailmcp.mail import outbox
+from mailmcp.mail.drafts import unsubscribe
 from mailmcp.remote import public
 from tests.outbox.steps import (
     approve,

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from mailmcp.mail import drafts, enclosures
+from mailmcp.mail.drafts import attachments, editing
 from mailmcp.store.accounts.config import Identity
 from mailmcp.store.auth.grants import DRAFT, SEND
 from tests.mails import file, multipart, part
@@ -131,12 +131,12 @@ async def test_an_update_replaces_what_it_names_and_repeating_it_changes_nothing
 
 
 async def test_bad_input_gets_its_cause_and_saves_nothing(world, agent, monkeypatch):
-    monkeypatch.setattr(enclosures, "MAX_BYTES", 1000)
+    monkeypatch.setattr(attachments, "MAX_BYTES", 1000)
     cases = [
         ({"to": ["ann"]}, "not an address"),
         ({"bcc": ["a@example.org\r\nRCPT TO:<b@example.org>"]}, "line break"),
         ({"subject": "a\r\nBcc: b@example.org"}, "one line"),
-        ({"body": "x" * (drafts.MAX_BODY + 1)}, "Attach the rest"),
+        ({"body": "x" * (editing.MAX_BODY + 1)}, "Attach the rest"),
         ({"to": [f"person{n}@example.org" for n in range(600)]}, "Give fewer"),
         ({"from": "ceo@example.org"}, "identities: user"),
         ({"mode": "reply"}, "go together"),
@@ -168,7 +168,7 @@ async def test_characters_that_the_owner_could_not_see_are_not_sent(agent):
 
 @pytest.mark.both_databases
 async def test_long_bodies_and_lists_come_in_pages(agent, monkeypatch):
-    monkeypatch.setattr(drafts, "PAGE", 2)
+    monkeypatch.setattr(editing, "PAGE", 2)
     body = '"quoted"\n' * 9000
     pages = [await write(agent, body=body)]
     while cursor := pages[-1].get("next_cursor"):

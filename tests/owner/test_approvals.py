@@ -5,7 +5,7 @@ import pytest
 from mailmcp.auth import owner
 from mailmcp.remote import public
 from mailmcp.remote.smtp import DATA_SECONDS
-from mailmcp.web.visit import visible
+from mailmcp.web.page_request import visible
 from tests.outbox.steps import pass_time
 from tests.outbox.test_scenarios import newsletter
 from tests.servers.dovecot import letter

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mailmcp.errors import Invalid
 from mailmcp.query import parser
 from mailmcp.query.operators import OPERATORS
-from mailmcp.query.tree import EVERYTHING, And, Bound, Folder, Is, Me, Node, Not, Or, Words
+from mailmcp.query.tree import EVERYTHING, And, Bound, InFolder, Is, Me, Node, Not, Or, Words
 
 KYIV = ZoneInfo("Europe/Kyiv")
 NOW = datetime(2026, 3, 11, 15, 0, tzinfo=KYIV)
@@ -32,7 +32,7 @@ def word(text, prefix=False):
         ("(a b) OR c", Or((And((word("a"), word("b"))), word("c")))),
         ("from:me", Me("from")),
         ("subject:plan", Words(("_subject_plan",))),
-        ('in:"Two Words" is:read', And((Folder("Two Words"), Not(Is("unread"))))),
+        ('in:"Two Words" is:read', And((InFolder("Two Words"), Not(Is("unread"))))),
         ("larger:1.5M", Bound("larger", 1_572_864)),
         ("after:2026/01/31", Bound("after", int(datetime(2026, 1, 31, tzinfo=KYIV).timestamp()))),
         ("older_than:2m", Bound("before", int(NOW.timestamp()) - 60 * 86_400)),

@@ -8,8 +8,9 @@ import dns.rrset
 import pytest
 
 from mailmcp.errors import NotFound
-from mailmcp.remote import presets, public
-from mailmcp.remote.discovery import discover
+from mailmcp.remote import public
+from mailmcp.remote.providers import presets
+from mailmcp.remote.providers.discovery import discover
 from mailmcp.remote.servers import Server
 
 CONFIG = b"""<clientConfig version="1.1"><emailProvider id="example.test">

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 
-from mailmcp.remote.oauth import App
+from mailmcp.remote.providers.oauth import App
 from tests.servers.https import WebServer
 
 CLIENT_ID = "the-owners-client"

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
-from mailmcp.mail import drafts, sending, unsubscribe
-from mailmcp.mail.enclosures import Given
+from mailmcp.mail.drafts import editing, sending, unsubscribe
+from mailmcp.mail.drafts.attachments import Given
 from mailmcp.store.auth.grants import DRAFT, SEND
 
 
@@ -100,11 +100,11 @@ class Unsubscribe(Arguments):
 
 
 TOOLS = [
-    Tool(drafts.create_draft, DRAFT, CreateDraft, idempotent=False),
-    Tool(drafts.update_draft, DRAFT, UpdateDraft, destructive=True),
-    Tool(drafts.get_draft, DRAFT, GetDraft, read_only=True),
-    Tool(drafts.list_drafts, DRAFT, ListDrafts, read_only=True),
-    Tool(drafts.discard_draft, DRAFT, DiscardDraft, destructive=True),
+    Tool(editing.create_draft, DRAFT, CreateDraft, idempotent=False),
+    Tool(editing.update_draft, DRAFT, UpdateDraft, destructive=True),
+    Tool(editing.get_draft, DRAFT, GetDraft, read_only=True),
+    Tool(editing.list_drafts, DRAFT, ListDrafts, read_only=True),
+    Tool(editing.discard_draft, DRAFT, DiscardDraft, destructive=True),
     Tool(sending.send_draft, SEND, SendDraft, destructive=True, open_world=True),
     Tool(unsubscribe.unsubscribe, SEND, Unsubscribe, destructive=True, open_world=True),
 ]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Tool
-from mailmcp.mail import invites
+from mailmcp.mail.drafts import invites
 from mailmcp.store.auth.grants import DRAFT
 
 _SPELLINGS = {

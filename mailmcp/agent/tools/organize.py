@@ -3,18 +3,18 @@
 from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
-from mailmcp.mail import organize, undo
+from mailmcp.mail.organize import actions, undo
 from mailmcp.store.auth.grants import ORGANIZE
 
 
 class Selection(Arguments):
-    messages: Strings = Field(None, max_length=organize.MOST_HANDLES, description="msg_ handles")
+    messages: Strings = Field(None, max_length=actions.MOST_HANDLES, description="msg_ handles")
     mailbox: str | None = None
     query: str | None = Field(None, description="Instead of messages: all that match")
     expect: int | None = Field(
         None,
         ge=0,
-        le=organize.MOST_MATCHES,
+        le=actions.MOST_MATCHES,
         description="Required with query: the count you saw. If more match, nothing changes",
     )
 
@@ -54,8 +54,8 @@ class CreateFolder(Arguments):
 
 
 TOOLS = [
-    Tool(organize.flag_messages, ORGANIZE, FlagMessages),
-    Tool(organize.move_messages, ORGANIZE, MoveMessages, destructive=True),
+    Tool(actions.flag_messages, ORGANIZE, FlagMessages),
+    Tool(actions.move_messages, ORGANIZE, MoveMessages, destructive=True),
     Tool(undo.undo_change, ORGANIZE, UndoChange),
-    Tool(organize.create_folder, ORGANIZE, CreateFolder),
+    Tool(actions.create_folder, ORGANIZE, CreateFolder),
 ]

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Tool
-from mailmcp.mail import changes, mailboxes, reading
+from mailmcp.mail import events, mailboxes, reading
 from mailmcp.store.auth.grants import READ
 
 
@@ -43,7 +43,7 @@ class WaitForChanges(Arguments):
 
     mailbox: str | None = None
     cursor: str | None = None
-    seconds: float = Field(25, ge=0, description=f"Longest wait, at most {changes.LONGEST_WAIT}")
+    seconds: float = Field(25, ge=0, description=f"Longest wait, at most {events.LONGEST_WAIT}")
 
 
 TOOLS = [
@@ -51,5 +51,5 @@ TOOLS = [
     Tool(mailboxes.list_folders, READ, ListFolders, read_only=True),
     Tool(reading.read_message, READ, ReadMessage, read_only=True),
     Tool(reading.read_thread, READ, ReadThread, read_only=True),
-    Tool(changes.wait_for_changes, READ, WaitForChanges, read_only=True),
+    Tool(events.wait_for_changes, READ, WaitForChanges, read_only=True),
 ]

@@ -18,8 +18,8 @@ import uvloop
 from mailmcp.app import Replica
 from mailmcp.auth import owner, tokens
 from mailmcp.cli import running
-from mailmcp.cli.demo import letters
-from mailmcp.cli.requests import mcp_request
+from mailmcp.cli.demo import sample_mail
+from mailmcp.cli.mcp_request import mcp_request
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
@@ -100,14 +100,14 @@ async def _serve(
 async def _connect(site: Installation, provider: "Provider") -> Mailbox:
     config = MailboxConfig(
         name="demo",
-        identities=[Identity(address=letters.ADDRESS, name=letters.NAME)],
+        identities=[Identity(address=sample_mail.ADDRESS, name=sample_mail.NAME)],
         imap=provider.imap.url("imap"),
         smtp=provider.smtp.url("smtp"),
         user=provider.login.user,
         ca_pem=provider.imap.ca_pem,
     )
     sealed = site.vault.seal(Credentials(password=provider.login.password).model_dump_json())
-    return await site.db.write(mailboxes.add, letters.ADDRESS, config, sealed)
+    return await site.db.write(mailboxes.add, sample_mail.ADDRESS, config, sealed)
 
 
 async def _greet(site: Installation, mailbox: Mailbox, guide: str) -> None:
@@ -122,7 +122,7 @@ def _guide(settings: Settings, token: str, password: str, variables: dict[str, s
     server = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
     assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     return GUIDE.format(
-        address=letters.ADDRESS,
+        address=sample_mail.ADDRESS,
         url=url,
         curl=_curl(url, token),
         config=json.dumps({"mcpServers": {"mail": server}}, indent=2),

@@ -16,7 +16,7 @@ from pymap.backend.dict import DictBackend
 from pymap.imap import IMAPServer
 from pysasl.hashing import Cleartext
 
-from mailmcp.cli.demo import letters
+from mailmcp.cli.demo import sample_mail
 from mailmcp.remote import imap
 from mailmcp.remote.servers import Login, Server
 
@@ -30,7 +30,7 @@ class Provider:
     smtp: Server
 
     def __init__(self, on_mail: Callable[[list[str]], None]) -> None:
-        self.login = Login(letters.ADDRESS, secrets.token_urlsafe())
+        self.login = Login(sample_mail.ADDRESS, secrets.token_urlsafe())
         self._on_mail = on_mail
         authority = trustme.CA()
         self._ca_pem = authority.cert_pem.bytes().decode()
@@ -45,15 +45,15 @@ class Provider:
         self.imap = Server(HOST, imap_port, "tls", self._ca_pem)
         self.smtp = Server(HOST, smtp_port, "starttls", self._ca_pem)
         connection = await imap.connect(self.imap, self.login)
-        for folder in letters.FOLDERS:
+        for folder in sample_mail.FOLDERS:
             await connection.create(folder)
-        for filed in letters.mailbox(datetime.now(UTC)):
+        for filed in sample_mail.mailbox(datetime.now(UTC)):
             await connection.append(filed.folder, filed.message.as_bytes(), filed.flags)
         await connection.logout()
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
         """aiosmtpd's hook. Mail to the demo's own address arrives, so that there is news to wait for."""
-        if letters.ADDRESS in map(str.lower, envelope.rcpt_tos):
+        if sample_mail.ADDRESS in map(str.lower, envelope.rcpt_tos):
             connection = await imap.connect(self.imap, self.login)
             await connection.append("INBOX", envelope.original_content or b"")
             await connection.logout()

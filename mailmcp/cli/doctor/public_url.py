@@ -9,7 +9,7 @@ import httpx2
 
 from mailmcp.auth import tokens
 from mailmcp.cli.doctor.findings import Finding, outcome
-from mailmcp.cli.requests import VERSION, mcp_request
+from mailmcp.cli.mcp_request import VERSION, mcp_request
 from mailmcp.errors import MailError
 from mailmcp.remote.servers import said, verifying_context
 from mailmcp.store.auth import grants

@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
+from mailmcp.cli.installation import find_mailbox, with_site
 from mailmcp.cli.mailbox import choices, report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
-from mailmcp.cli.site import find_mailbox, with_site
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mime.message.content import Address
-from mailmcp.remote import presets
-from mailmcp.remote.discovery import Found, discover
+from mailmcp.remote.providers import presets
+from mailmcp.remote.providers.discovery import Found, discover
 from mailmcp.remote.servers import Server
 from mailmcp.store.accounts import mailboxes, removal
 from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig, OAuthClient

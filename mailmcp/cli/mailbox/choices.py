@@ -12,7 +12,8 @@ from mailmcp.errors import Invalid
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
 from mailmcp.query.dates import duration, moment
-from mailmcp.remote import imap, presets
+from mailmcp.remote import imap
+from mailmcp.remote.providers import presets
 from mailmcp.remote.servers import Protocol, Server, verifying_context
 from mailmcp.settings import split_list
 from mailmcp.store.accounts.config import Identity, MailboxConfig, OAuthClient

@@ -11,7 +11,8 @@ from mailmcp.cli.mailbox import choices
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.cli.terminal import can_ask, prompt, say, warn
 from mailmcp.errors import Invalid, MailError, SignInRefused
-from mailmcp.remote import imap, oauth, presets, smtp
+from mailmcp.remote import imap, smtp
+from mailmcp.remote.providers import oauth, presets
 from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
 from mailmcp.worker.credentials import app_of, login_of, server_of
 

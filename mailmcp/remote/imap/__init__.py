@@ -1,7 +1,7 @@
 """IMAP, behind one adapter. Nothing outside this package imports aioimaplib or sees the wire."""
 
 from mailmcp.remote.imap.connection import Connection
-from mailmcp.remote.imap.folders import Folder
+from mailmcp.remote.imap.folders import ListedFolder
 from mailmcp.remote.imap.responses import Fetched, Status
 from mailmcp.remote.imap.signin import check_login, connect
 from mailmcp.remote.imap.wire import Rejected, Throttled

@@ -12,7 +12,7 @@ from email.utils import format_datetime
 
 from mailmcp.errors import Invalid, Unavailable
 from mailmcp.remote.imap import folders, responses
-from mailmcp.remote.imap.folders import Folder, encode_name, quote
+from mailmcp.remote.imap.folders import ListedFolder, encode_name, quote
 from mailmcp.remote.imap.framing import Response
 from mailmcp.remote.imap.responses import Fetched, Status, uid_set
 from mailmcp.remote.imap.wire import Confirm, Rejected, Wire, throttling
@@ -31,7 +31,7 @@ class Connection:
         self.selected: str | None = None  # the open folder
         self._writable: Status | None = None  # its counters, if it was opened for writing
         self._wire = wire
-        self._folders: dict[str, Folder] = {}
+        self._folders: dict[str, ListedFolder] = {}
 
     @property
     def closed(self) -> bool:
@@ -51,7 +51,7 @@ class Connection:
                 await self._wire.run("LOGOUT")
         self.close()
 
-    async def list_folders(self) -> list[Folder]:
+    async def list_folders(self) -> list[ListedFolder]:
         # Roles are read whether or not SPECIAL-USE is advertised: Zoho and Gmail just send them.
         old = "XLIST" in self.capabilities and "SPECIAL-USE" not in self.capabilities and not self.gmail
         # On Gmail, an unmarked Archive or Trash is a plain label that some mail program made.
@@ -237,7 +237,7 @@ class Connection:
         if "UIDPLUS" in self.capabilities:
             await self._run("UID EXPUNGE", chunk)
 
-    async def _prefix(self, existing: list[Folder]) -> str:
+    async def _prefix(self, existing: list[ListedFolder]) -> str:
         """What the server puts before the names of the user's own folders, such as "INBOX."."""
         with suppress(Rejected, *responses.UNREADABLE):
             # Asked even where it is not advertised: a refusal costs nothing, and a guess may be wrong.

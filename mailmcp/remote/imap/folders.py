@@ -55,7 +55,7 @@ _NAMES = {
 
 
 @dataclass(frozen=True)
-class Folder:
+class ListedFolder:
     name: str
     role: str  # or ""
     separator: str  # "" on a server without hierarchy
@@ -90,24 +90,24 @@ def status_name(response: Response) -> bytes:
     return _name(response, match[1] if match else b"")
 
 
-def listed(responses: Iterable[Response], *, guess_roles: bool = True) -> list[Folder]:
+def listed(responses: Iterable[Response], *, guess_roles: bool = True) -> list[ListedFolder]:
     """The folders that can be opened, inbox first. No two share a role."""
-    folders = {"INBOX": Folder("INBOX", "inbox", "", b"INBOX")}
+    folders = {"INBOX": ListedFolder("INBOX", "inbox", "", b"INBOX")}
     for response in responses:
         if not (match := _LIST.match(response.lines[0])):
             continue
         attributes = match[1].decode(errors="replace").lower().split()
         separator, wire_name = (match[2] or b"").decode(errors="replace"), _name(response, match[3])
         if wire_name.upper() == b"INBOX":
-            folders["INBOX"] = Folder("INBOX", "inbox", separator, b"INBOX")
+            folders["INBOX"] = ListedFolder("INBOX", "inbox", separator, b"INBOX")
         elif _ASKABLE.fullmatch(wire_name) and not {"\\noselect", "\\nonexistent"} & set(attributes):
             role = next((_ATTRIBUTES[each] for each in attributes if each in _ATTRIBUTES), "")
             name = decode_name(wire_name)
-            folders[name] = Folder(name, role, separator, wire_name)
+            folders[name] = ListedFolder(name, role, separator, wire_name)
     return _with_roles(list(folders.values()), guess_roles)
 
 
-def full_name(typed: str, folders: list[Folder], prefix: str) -> str:
+def full_name(typed: str, folders: list[ListedFolder], prefix: str) -> str:
     """The server's name for a new folder. A caller may write "/" between levels on any server."""
     separator = next((folder.separator for folder in folders if folder.separator), "")
     levels = [level.strip() for level in typed.split("/") if level.strip()]
@@ -127,7 +127,7 @@ def _name(response: Response, written: bytes) -> bytes:
     return written.partition(b" (")[0].strip()
 
 
-def _with_roles(folders: list[Folder], guess_roles: bool) -> list[Folder]:
+def _with_roles(folders: list[ListedFolder], guess_roles: bool) -> list[ListedFolder]:
     holders = {folder.role: folder.name for folder in reversed(folders)}
     top_level = {
         folder.name.removeprefix("INBOX" + folder.separator).casefold(): folder.name

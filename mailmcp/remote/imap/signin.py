@@ -7,7 +7,7 @@ import re
 from mailmcp.errors import SignInRefused, Unavailable
 from mailmcp.remote.imap import responses
 from mailmcp.remote.imap.connection import Connection
-from mailmcp.remote.imap.folders import Folder, quote
+from mailmcp.remote.imap.folders import ListedFolder, quote
 from mailmcp.remote.imap.wire import Rejected, Reply, Wire, throttling
 from mailmcp.remote.servers import Login, Server, unreachable
 
@@ -38,7 +38,7 @@ async def connect(server: Server, login: Login) -> Connection:
     return Connection(wire, capabilities)
 
 
-async def check_login(server: Server, login: Login) -> dict[Folder, int]:
+async def check_login(server: Server, login: Login) -> dict[ListedFolder, int]:
     """Signs in, lists the folders and opens the inbox, since some accounts pass only the first step.
 
     Returns the number of messages in each folder.

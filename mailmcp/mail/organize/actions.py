@@ -7,7 +7,7 @@ from mailmcp import handles
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.mail import search
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
+from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
 from mailmcp.mail.results import Result
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import in_batches

@@ -12,8 +12,9 @@ import dns.asyncresolver
 import dns.exception
 
 from mailmcp.errors import Invalid, MailError, NotFound
-from mailmcp.remote import presets, public
-from mailmcp.remote.presets import Preset
+from mailmcp.remote import public
+from mailmcp.remote.providers import presets
+from mailmcp.remote.providers.presets import Preset
 from mailmcp.remote.servers import Protocol, Server, host_name
 
 SECONDS = 5

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.draft_pages import Status, status
-from mailmcp.mail.drafts import closed, find_draft, locked, stale, wait_until
+from mailmcp.mail.drafts.editing import closed, find_draft, locked, stale, wait_until
+from mailmcp.mail.drafts.results import Status, status
 from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.query import dates
 from mailmcp.store.auth import grants

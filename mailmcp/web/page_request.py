@@ -49,7 +49,7 @@ _templates.filters |= {"with_commands": _with_commands, "visible": visible, "sco
 
 
 @dataclass
-class Visit:
+class PageRequest:
     site: Installation
     request: Request
     # The cookie's value. Before sign-in it is only a random one, to which the form is tied.

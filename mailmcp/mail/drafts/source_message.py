@@ -4,11 +4,11 @@ import asyncio
 from datetime import datetime
 
 from mailmcp.errors import Invalid
-from mailmcp.mail import replies
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.enclosures import Gathering
+from mailmcp.mail.drafts import replies
+from mailmcp.mail.drafts.attachments import Gathering
+from mailmcp.mail.drafts.replies import Fields
 from mailmcp.mail.reading import THREAD_PAGE
-from mailmcp.mail.replies import Fields
 from mailmcp.mime.message.reader import read_message
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.mirror import folders, messages

@@ -5,11 +5,12 @@ import re
 from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid
-from mailmcp.mail import drafts, replies, search
+from mailmcp.mail import search
 from mailmcp.mail.attachments import file_of
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.draft_pages import DraftPage, draft_page
-from mailmcp.mail.enclosures import Gathering
+from mailmcp.mail.drafts import editing, replies
+from mailmcp.mail.drafts.attachments import Gathering
+from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.calendar import invitations
 from mailmcp.mime.message.content import Address, Invite
@@ -76,7 +77,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
         source=own.id,
         answers=found.id,
     )
-    draft = await caller.db.write(drafts.add, own.id, caller.grant, wording, gathering.data)
+    draft = await caller.db.write(editing.add, own.id, caller.grant, wording, gathering.data)
     return draft_page(caller, draft)
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from mailmcp import handles
 from mailmcp.errors import NotFound
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.editing import BATCH, EMPTIED, Batch, Changed, Plan, carry_out
+from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import in_batches
 from mailmcp.store.history import changes

@@ -7,12 +7,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import Field
 
 from mailmcp.errors import Invalid, Refused
-from mailmcp.mail import drafts as writing
-from mailmcp.mail import replies, sending
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.draft_pages import DraftPage, draft_page
+from mailmcp.mail.drafts import editing as writing
+from mailmcp.mail.drafts import replies, sending
+from mailmcp.mail.drafts.replies import Fields
+from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
-from mailmcp.mail.replies import Fields
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Content

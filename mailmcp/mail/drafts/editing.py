@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
-from mailmcp.mail import enclosures, origins, replies
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.draft_pages import DraftPage, Drafts, draft_page, summary
-from mailmcp.mail.enclosures import Gathering, Given
+from mailmcp.mail.drafts import attachments, replies, source_message
+from mailmcp.mail.drafts.attachments import Gathering, Given
+from mailmcp.mail.drafts.replies import Fields, signed_by
+from mailmcp.mail.drafts.results import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.reading import find_message
-from mailmcp.mail.replies import Fields, signed_by
 from mailmcp.mail.results import PAGE_CHARS, fitting
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
@@ -65,8 +65,8 @@ async def create_draft(
         # Some hosts make the model fill in every argument, which must not blank a reply's subject.
         asked = {name: value for name, value in asked.items() if value or name in ("cc", "bcc")}
         gathering.draw_on(parent)
-        copy = await origins.owners_copy(caller, own, parent, gathering) if mode == "adopt" else None
-        fields = await origins.fields_from(caller, own, parent, mode, gathering)
+        copy = await source_message.owners_copy(caller, own, parent, gathering) if mode == "adopt" else None
+        fields = await source_message.fields_from(caller, own, parent, mode, gathering)
         if "to" in asked and "cc" in fields:
             fields["cc"] = replies.without(fields["cc"], asked["to"])
     files = fields.get("files", [])
@@ -264,7 +264,7 @@ def _sender(own: Mailbox, typed: str) -> Fields:
 
 def _changed(old: Wording, asked: Fields) -> Wording:
     new = old.model_copy(update=asked | ({"signature": ""} if old.adopted else {}))
-    enclosures.check(new.files)
+    attachments.check(new.files)
     names = [person.name + person.address for person in (*new.to, *new.cc, *new.bcc)]
     names += [file.name + file.type for file in new.files]
     if len(json.dumps(names, ensure_ascii=False)) + 24 * len(names) + 50 * len(new.files) > MAX_LISTED:

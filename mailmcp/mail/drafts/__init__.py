@@ -1,0 +1,1 @@
+"""Writing mail: drafts, replies, forwards, and the request to send."""

@@ -1,0 +1,1 @@
+"""Flagging and moving mail, making folders, and undoing."""

@@ -1,0 +1,1 @@
+"""What is particular to each mail provider: presets, discovery and sign-in."""
