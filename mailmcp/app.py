@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -23,6 +24,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
+from mailmcp.outbox import delivery, filing
 from mailmcp.settings import split_list
 from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
@@ -30,12 +32,12 @@ from mailmcp.store.outbox import drafts
 from mailmcp.store.worker import jobs, leases
 from mailmcp.web.host_header import KnownHosts
 from mailmcp.web.routes import routes
-from mailmcp.worker import delivery, mailbox
-from mailmcp.worker.supervisor import DRAIN_SECONDS, Supervisor
+from mailmcp.worker.imap import main_loop
+from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
 
 log = logging.getLogger(__name__)
 
-DUTIES = [mailbox.run, delivery.run]
+DUTIES: list[Duty] = [partial(main_loop.run, handlers=main_loop.HANDLERS | filing.HANDLERS), delivery.run]
 PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, leases.prune]
 PRUNE_SECONDS = 3600
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.
@@ -43,19 +45,19 @@ KEEP_ALIVE_SECONDS = 130
 
 
 class Replica:
-    def __init__(self, site: Installation) -> None:
-        self.site = site
-        self.audit = Audit(site.db)
-        self.limits = Limits(site.db, site.settings.calls_per_minute)
-        self.feed = Feed(site)
-        self.supervisor = Supervisor(site, DUTIES)
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
+        self.audit = Audit(installation.db)
+        self.limits = Limits(installation.db, installation.settings.calls_per_minute)
+        self.feed = Feed(installation)
+        self.supervisor = Supervisor(installation, DUTIES)
 
     @contextlib.asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
         """Runs all that is not a request. If any of it dies, so does the replica."""
         await self.feed.start()
         loops = (
-            self.site.db.follow,
+            self.installation.db.follow,
             self.supervisor.run,
             self.feed.run,
             self.audit.run,
@@ -73,8 +75,8 @@ class Replica:
 
     def drain(self) -> None:
         """Fail health checks, and end listen streams and long waits."""
-        self.site.draining.set()
-        self.site.db.signals.fire(["changes"])
+        self.installation.draining.set()
+        self.installation.db.signals.fire(["changes"])
 
     def mcp_server(self) -> Server[Any]:
         return Methods(_admitted_caller, self.audit, self.feed).server()
@@ -88,15 +90,15 @@ class Replica:
             json_cancel_on_disconnect=True,
             max_request_body_size=LARGEST_BODY,
         )
-        gate = Gate(self.site, sdk.handle_request, self.audit, self.limits)
+        gate = Gate(self.installation, sdk.handle_request, self.audit, self.limits)
         app = Starlette(
             routes=[
                 Route("/mcp", gate),
                 Route("/mcp/", gate),
                 Route("/healthz", self._health),
-                *routes(self.site, self.audit, self.limits),
+                *routes(self.installation, self.audit, self.limits),
             ],
-            middleware=[Middleware(KnownHosts, self.site.settings.public_url)],
+            middleware=[Middleware(KnownHosts, self.installation.settings.public_url)],
         )
         config = uvicorn.Config(
             app,
@@ -105,7 +107,7 @@ class Replica:
             log_config=None,
             access_log=False,
             server_header=False,
-            forwarded_allow_ips=split_list(self.site.settings.trusted_proxies),
+            forwarded_allow_ips=split_list(self.installation.settings.trusted_proxies),
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_lame_duck=lame_duck,
             timeout_graceful_shutdown=int(DRAIN_SECONDS),
@@ -114,16 +116,16 @@ class Replica:
             await _Http(config, self).serve([listener])
 
     async def _health(self, request: Request) -> Response:
-        if self.site.draining.is_set():
+        if self.installation.draining.is_set():
             return JSONResponse({"status": "draining"}, 503)
         try:
-            await self.site.db.read(events.latest)
+            await self.installation.db.read(events.latest)
         except StorageUnavailable:
             return JSONResponse({"status": "the database is unavailable"}, 503)
         return JSONResponse({"status": "ok"})
 
     async def _hand_over(self) -> None:
-        await self.site.draining.wait()
+        await self.installation.draining.wait()
         await self.supervisor.hand_over()
 
     async def _prune(self) -> None:
@@ -131,7 +133,7 @@ class Replica:
             await asyncio.sleep(60)
             with contextlib.suppress(StorageUnavailable):
                 for prune in PRUNING:
-                    await self.site.db.write(prune)
+                    await self.installation.db.write(prune)
             await asyncio.sleep(PRUNE_SECONDS)
 
 
@@ -145,7 +147,7 @@ class _Http(uvicorn.Server):
         return contextlib.nullcontext()
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._replica.site.draining.is_set()
+        return await super().on_tick(counter) or self._replica.installation.draining.is_set()
 
 
 async def _admitted_caller(context: Context) -> Caller:

@@ -220,8 +220,8 @@ class Cluster:
                 proxy.start(self.replicas, self._certificate)
             proxy.wait_until_healthy(self.tls)
 
-    def site(self):
-        """`async with cluster.site() as site` opens the same installation in this process."""
+    def installation(self):
+        """`async with cluster.installation() as installation` opens the same installation in this process."""
         fields = {name.removeprefix("MAILMCP_").lower(): value for name, value in self.environment.items()}
         return open_installation(Settings(**fields))
 
@@ -254,9 +254,9 @@ class BareAgent:
         self.calls = 0
 
     @classmethod
-    async def of(cls, site, http, **access):
+    async def of(cls, installation, http, **access):
         name = f"agent {secrets.token_hex(3)}"
-        return cls(http, name, await tokens.create(site, name, **access))
+        return cls(http, name, await tokens.create(installation, name, **access))
 
     async def post(self, at, tool, **arguments):
         self.calls += 1

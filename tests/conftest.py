@@ -55,14 +55,14 @@ def environment(request, database, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def site(environment):
-    async with open_installation(Settings()) as site:
-        yield site
+async def installation(environment):
+    async with open_installation(Settings()) as installation:
+        yield installation
 
 
 @pytest.fixture
-def db(site):
-    return site.db
+def db(installation):
+    return installation.db
 
 
 @pytest.fixture

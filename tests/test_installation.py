@@ -27,10 +27,12 @@ async def test_the_migrations_make_exactly_the_tables(db):
 
 
 @pytest.mark.both_databases
-async def test_a_schema_from_a_later_release_is_left_alone(site):
-    await site.db.write(lambda tx: tx.execute(text("UPDATE alembic_version SET version_num = '9999'")))
-    async with open_installation(site.settings) as again:
-        assert (again.id, await again.db.read(migrations.revision)) == (site.id, "9999")
+async def test_a_schema_from_a_later_release_is_left_alone(installation):
+    await installation.db.write(
+        lambda tx: tx.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    )
+    async with open_installation(installation.settings) as again:
+        assert (again.id, await again.db.read(migrations.revision)) == (installation.id, "9999")
 
 
 def test_any_command_sets_up_a_private_data_folder(cli, tmp_path):

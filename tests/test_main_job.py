@@ -52,10 +52,10 @@ async def test_on_real_mail_in_both_client_modes(world):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_over_stdio_with_the_same_limits(site, account, smtp, dovecot, mode):
+async def test_over_stdio_with_the_same_limits(installation, account, smtp, dovecot, mode):
     account.fill([letter("Lunch")])
-    await add_mailbox(site, account, smtp)
-    other = await add_mailbox(site, dovecot.account(), smtp)
+    await add_mailbox(installation, account, smtp)
+    other = await add_mailbox(installation, dovecot.account(), smtp)
     arguments = ["-m", "mailmcp", "stdio", "--scope", "read, draft, send", "--mailbox", account.address]
     server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ), cwd=ROOT)
     async with asyncio.timeout(120), Client(server, mode=mode) as client:

@@ -85,7 +85,7 @@ class Clients:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def add_mailbox(site, account, smtp, **config):
+async def add_mailbox(installation, account, smtp, **config):
     """Stores a mailbox as `mailmcp mailbox add` would. Its own address is `account.address`."""
     defaults = {
         "identities": [Identity(address=account.address, name="Me")],
@@ -95,15 +95,17 @@ async def add_mailbox(site, account, smtp, **config):
         "ca_pem": account.server.ca_pem + smtp.ca_pem,
         "send": "auto",
     }
-    sealed = site.vault.seal(
+    sealed = installation.vault.seal(
         Credentials(password=account.password, smtp_password=smtp.password).model_dump_json()
     )
-    return await site.db.write(mailboxes.add, account.address, MailboxConfig(**defaults | config), sealed)
+    return await installation.db.write(
+        mailboxes.add, account.address, MailboxConfig(**defaults | config), sealed
+    )
 
 
-async def synced(site, mailbox):
+async def synced(installation, mailbox):
     async def ready():
-        now = await site.db.read(mailboxes.get, mailbox.id)
+        now = await installation.db.read(mailboxes.get, mailbox.id)
         return now if now.synced else None
 
     return await eventually(ready, 150)
@@ -130,19 +132,21 @@ def request(method, params=None, token=None, id=1):
 
 
 class World:
-    def __init__(self, site, account, smtp):
+    def __init__(self, installation, account, smtp):
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.site = dataclasses.replace(site, settings=served_at(site.settings, self._listener))
-        self.db = site.db
+        self.installation = dataclasses.replace(
+            installation, settings=served_at(installation.settings, self._listener)
+        )
+        self.db = installation.db
         self.account = account
         self.smtp = smtp
-        self.url = self.site.settings.public_url
+        self.url = self.installation.settings.public_url
         self.http = httpx2.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
         self._clients = Clients()
         self._tokens = 0
 
     def start(self, replica=Replica):
-        self.replica = replica(self.site)
+        self.replica = replica(self.installation)
         self._serving = asyncio.create_task(self.replica.serve(self._listener))
 
     async def stop(self):
@@ -154,19 +158,20 @@ class World:
         listener = self._listener.dup()
         await self.stop()
         self._listener = listener
-        self.site = dataclasses.replace(self.site, draining=asyncio.Event())
+        self.installation = dataclasses.replace(self.installation, draining=asyncio.Event())
         self.start()
 
     async def connect(self, account=None, **config):
         """Adds a mailbox (`send` is "auto" unless given), and waits for its first sync."""
         return await synced(
-            self.site, await add_mailbox(self.site, account or self.account, self.smtp, **config)
+            self.installation,
+            await add_mailbox(self.installation, account or self.account, self.smtp, **config),
         )
 
     async def token(self, scopes=SCOPES, mailboxes=None, folders=None, seconds=None):
         self._tokens += 1
         ids = mailboxes and [mailbox.id for mailbox in mailboxes]
-        return await tokens.create(self.site, f"agent {self._tokens}", scopes, ids, folders, seconds)
+        return await tokens.create(self.installation, f"agent {self._tokens}", scopes, ids, folders, seconds)
 
     async def agent(self, scopes=SCOPES, mailboxes=None, folders=None, token=None, **client_options):
         token = token or await self.token(scopes, mailboxes, folders)
@@ -187,8 +192,8 @@ class World:
 
 
 @pytest.fixture
-async def world(site, account, smtp):
+async def world(installation, account, smtp):
     """Fill `world.account`, then `await world.connect()`, then `agent = await world.agent()`."""
-    async with World(site, account, smtp).running() as world:
+    async with World(installation, account, smtp).running() as world:
         yield world
-    assert await site.db.read(consistency.check) == []
+    assert await installation.db.read(consistency.check) == []

@@ -54,8 +54,8 @@ class Stream:
 
 
 class Feed:
-    def __init__(self, site: Installation) -> None:
-        self._site = site
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
         self._streams: set[Stream] = set()
         self._per_token: Counter[str] = Counter()
         self._listeners: dict[int, dict[int | str | None, set[tuple[Stream, str]]]] = defaultdict(dict)
@@ -64,13 +64,13 @@ class Feed:
 
     async def start(self) -> None:
         """Before any stream opens, so that none misses a change made after its acknowledgement."""
-        self._seen = await self._site.db.read(events.latest)
+        self._seen = await self._installation.db.read(events.latest)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_log())
             group.create_task(self._follow_grants())
-            await self._site.draining.wait()
+            await self._installation.draining.wait()
             for stream in self._streams:
                 stream.end()
 
@@ -79,7 +79,7 @@ class Feed:
         token = stream.caller.grant.id
         if self._per_token[token] >= STREAMS_PER_TOKEN or len(self._streams) >= STREAMS_PER_REPLICA:
             raise Refused("Too many listen streams are open. Close some, and put several URIs in one.")
-        if self._site.draining.is_set():
+        if self._installation.draining.is_set():
             stream.end()
         self._streams.add(stream)
         self._per_token += {token: 1}
@@ -96,7 +96,7 @@ class Feed:
                     del self._listeners[mailbox_id][key]
 
     async def _follow_log(self) -> None:
-        db = self._site.db
+        db = self._installation.db
         with db.signals.watch("changes") as wakeup:
             while True:
                 with contextlib.suppress(StorageUnavailable):
@@ -105,7 +105,7 @@ class Feed:
                 await wakeup.sleep(POLL_SECONDS)
 
     async def _catch_up(self, mailbox_id: int, last: int) -> None:
-        db = self._site.db
+        db = self._installation.db
         while (seen := self._seen.get(mailbox_id, 0)) < last:
             listeners = self._listeners[mailbox_id]
             batch = await db.read(events.after, mailbox_id, seen, BATCH) if listeners else []
@@ -136,15 +136,15 @@ class Feed:
 
     async def _end_revoked(self) -> None:
         asked = set(self._per_token)
-        revoked = asked - await self._site.db.read(grants.live_ids, asked)
+        revoked = asked - await self._installation.db.read(grants.live_ids, asked)
         for stream in self._streams:
             if stream.caller.grant.id in revoked:
                 stream.end()
 
     async def _refresh_views(self) -> None:
         """A mailbox or folder that comes, goes or is renamed changes what a grant sees and lists."""
-        mailbox_ids = await self._site.db.read(events.latest)
-        every = await self._site.db.read(folders.of, mailbox_ids)
+        mailbox_ids = await self._installation.db.read(events.latest)
+        every = await self._installation.db.read(folders.of, mailbox_ids)
         catalogue = (set(mailbox_ids), [(folder.id, folder.name, folder.role) for folder in every])
         if catalogue == self._catalogue:
             return
@@ -152,10 +152,10 @@ class Feed:
         for stream in list(self._streams):
             grant = stream.caller.grant
             if grant.id not in fresh:
-                caller = await Caller.of(self._site, grant)
+                caller = await Caller.of(self._installation, grant)
                 fresh[grant.id] = caller, await resources.listing(caller)
             caller, listing = fresh[grant.id]
-            stream.caller = Caller(self._site, grant, caller.view)
+            stream.caller = Caller(self._installation, grant, caller.view)
             if stream.listing is not None and stream.listing != listing:
                 stream.listing = listing
                 stream.tell(ResourcesListChanged())

@@ -64,8 +64,8 @@ class Call:
 
 
 class Gate:
-    def __init__(self, site: Installation, sdk: ASGIApp, audit: Audit, rates: Limits) -> None:
-        self._site = site
+    def __init__(self, installation: Installation, sdk: ASGIApp, audit: Audit, rates: Limits) -> None:
+        self._installation = installation
         self._sdk = sdk
         self._audit = audit
         self._rates = rates
@@ -124,7 +124,9 @@ class Gate:
         try:
             if kind.lower() == "bearer":
                 try:
-                    call.caller = await Caller.of(self._site, await tokens.verify(self._site, token.strip()))
+                    call.caller = await Caller.of(
+                        self._installation, await tokens.verify(self._installation, token.strip())
+                    )
                 except tokens.BadToken as error:
                     no_entry = self._challenge(401, str(error), "invalid_token")
                     self._audit.record(VISITOR, "use_token", outcome="refused")
@@ -190,7 +192,7 @@ class Gate:
         await response(request.scope, request.receive, send)
 
     def _challenge(self, status: int, text: str, error: str = "", scope: str = " ".join(SCOPES)) -> Denied:
-        metadata = f"{self._site.settings.public_url}/.well-known/oauth-protected-resource/mcp"
+        metadata = f"{self._installation.settings.public_url}/.well-known/oauth-protected-resource/mcp"
         fields = {"error": error, "resource_metadata": metadata, "scope": scope}
         value = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
         return Denied(status, text, headers={"WWW-Authenticate": f"Bearer {value}"})

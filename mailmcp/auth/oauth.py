@@ -55,25 +55,30 @@ class Callback:
             )
         return cls(client, uri, redirect, params.get("state"))
 
-    def url(self, site: Installation, **answer: str) -> str:
+    def url(self, installation: Installation, **answer: str) -> str:
         state = {} if self.state is None else {"state": self.state}
-        query = urlencode({**answer, **state, "iss": site.settings.public_url})
+        query = urlencode({**answer, **state, "iss": installation.settings.public_url})
         return f"{self.uri}{'&' if '?' in self.uri else '?'}{query}"
 
 
-def check_request(site: Installation, params: Params) -> None:
+def check_request(installation: Installation, params: Params) -> None:
     if params.get("response_type") != "code":
         raise OAuthError("unsupported_response_type", "response_type must be code.")
     challenge = params.get("code_challenge", "")
     if params.get("code_challenge_method") != "S256" or not re.fullmatch(r"[\w-]{43}", challenge, re.ASCII):
         raise OAuthError("invalid_request", "Send a code_challenge, with code_challenge_method S256.")
-    _check_resource(site, params)
+    _check_resource(installation, params)
 
 
-def _check_resource(site: Installation, params: Params) -> None:
+def _check_resource(installation: Installation, params: Params) -> None:
     asked = re.sub(r"^(https://[^/]*):443\b", r"\1", params.get("resource", "").lower().rstrip("/"))
-    if params.get("resource") and asked not in (tokens.resource(site), site.settings.public_url):
-        raise OAuthError("invalid_target", f"This server issues tokens only for {tokens.resource(site)}.")
+    if params.get("resource") and asked not in (
+        tokens.resource(installation),
+        installation.settings.public_url,
+    ):
+        raise OAuthError(
+            "invalid_target", f"This server issues tokens only for {tokens.resource(installation)}."
+        )
 
 
 def asked_scopes(params: Params) -> list[str]:
@@ -81,7 +86,7 @@ def asked_scopes(params: Params) -> list[str]:
     return scopes.in_order(params.get("scope", "").split()) or list(SCOPES)
 
 
-async def consent(site: Installation, callback: Callback, params: Params, access: Access) -> str:
+async def consent(installation: Installation, callback: Callback, params: Params, access: Access) -> str:
     """Returns the URL that takes the code to the client."""
     code = secrets.token_urlsafe(32)
     name = f"{callback.client.name} ({callback.redirect.place})"[: audit.LONGEST_FIELD - 10]
@@ -91,11 +96,11 @@ async def consent(site: Installation, callback: Callback, params: Params, access
         grant = grants.add(tx, "oauth", name, access, callback.client.id, CODE_SECONDS)
         oauth.add_code(tx, digest(code), grant.id, callback.uri, params["code_challenge"])
 
-    await site.db.write(store)
-    return callback.url(site, code=code)
+    await installation.db.write(store)
+    return callback.url(installation, code=code)
 
 
-async def issue(site: Installation, client: Client, params: Params) -> dict[str, Any]:
+async def issue(installation: Installation, client: Client, params: Params) -> dict[str, Any]:
     """The token endpoint's answer."""
     steps = {"authorization_code": (_redeem, "code"), "refresh_token": (_rotate, "refresh_token")}
     if params.get("grant_type") not in steps:
@@ -103,16 +108,16 @@ async def issue(site: Installation, client: Client, params: Params) -> dict[str,
     step, needed = steps[params["grant_type"]]
     if not params.get(needed):
         raise OAuthError("invalid_request", f"The request has no {needed}.")
-    _check_resource(site, params)
+    _check_resource(installation, params)
     # A step that revokes returns None and does not raise, so that the revocation is committed.
-    issued = await site.db.write_durably(step, client, params)
+    issued = await installation.db.write_durably(step, client, params)
     if issued is None:
         raise OAuthError(
             "invalid_grant", f"The {needed} is unknown, used, expired or revoked. Sign in again."
         )
     grant, refresh_token = issued
     return {
-        "access_token": tokens.access_token(site, grant),
+        "access_token": tokens.access_token(installation, grant),
         "token_type": "Bearer",
         "expires_in": tokens.ACCESS_SECONDS,
         "refresh_token": refresh_token,
@@ -176,12 +181,12 @@ def _family_hash(token: str) -> str:
     return digest(token.partition(".")[0])
 
 
-async def revoke(site: Installation, client: Client, params: Params) -> None:
+async def revoke(installation: Installation, client: Client, params: Params) -> None:
     """Either kind of token ends the whole grant. An unknown one is no error (RFC 7009 2.2)."""
     if not (token := params.get("token")):
         raise OAuthError("invalid_request", "The request has no token.")
     try:
-        named = tokens.own_claims(site, token)["sub"]
+        named = tokens.own_claims(installation, token)["sub"]
     except BadToken:
         named = ""
 
@@ -191,4 +196,4 @@ async def revoke(site: Installation, client: Client, params: Params) -> None:
             if grant.id == (family.grant_id if family else named):
                 grants.revoke(tx, grant.id, grant.name)
 
-    await site.db.write_durably(end)
+    await installation.db.write_durably(end)

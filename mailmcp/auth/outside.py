@@ -117,9 +117,9 @@ def signed(token: str) -> bool:
         return False
 
 
-async def verify(site: Installation, token: str, audience: str) -> Grant:
+async def verify(installation: Installation, token: str, audience: str) -> Grant:
     """The caller may do what both the token and the owner's mapping allow."""
-    source = provider(site.settings.oauth_issuer)
+    source = provider(installation.settings.oauth_issuer)
     key = await source.key(jwt.get_unverified_header(token).get("kid"))
     if key is None:
         raise BadToken("The token is signed with a key that the provider does not publish. Sign in again.")
@@ -143,7 +143,7 @@ async def verify(site: Installation, token: str, audience: str) -> Grant:
         raise BadToken(f"The provider's token does not pass ({error}). Sign in again.") from None
 
     subject = claims["sub"]
-    mapped = await site.db.read(grants.held_by, "outside", holder(source.issuer, subject))
+    mapped = await installation.db.read(grants.held_by, "outside", holder(source.issuer, subject))
     if not mapped:
         raise BadToken(f"The subject {subject!r} has no access. Ask the owner to run `mailmcp token map`.")
     carried = claims.get("scope") or claims.get("scp") or ""

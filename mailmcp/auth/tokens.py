@@ -33,12 +33,12 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def resource(site: Installation) -> str:
-    return f"{site.settings.public_url}/mcp"
+def resource(installation: Installation) -> str:
+    return f"{installation.settings.public_url}/mcp"
 
 
-def _urn(site: Installation) -> str:
-    return f"urn:mailmcp:{site.id}"
+def _urn(installation: Installation) -> str:
+    return f"urn:mailmcp:{installation.id}"
 
 
 def checked_name(typed: str) -> str:
@@ -51,7 +51,7 @@ def checked_name(typed: str) -> str:
 
 
 async def create(
-    site: Installation,
+    installation: Installation,
     name: str,
     scopes: Collection[str] = SCOPES,
     mailbox_ids: Collection[int] | None = None,
@@ -60,17 +60,19 @@ async def create(
 ) -> str:
     """A token for pasting into a host. It names the installation, so it survives a change of address."""
     access = Access(scopes, mailbox_ids, folders)
-    grant = await site.db.write_durably(grants.add, "token", checked_name(name), access, seconds=seconds)
+    grant = await installation.db.write_durably(
+        grants.add, "token", checked_name(name), access, seconds=seconds
+    )
     expiry = {} if grant.expires is None else {"exp": int(grant.expires)}
-    return _sign(site, iss=_urn(site), aud=_urn(site), sub=grant.id, **expiry)
+    return _sign(installation, iss=_urn(installation), aud=_urn(installation), sub=grant.id, **expiry)
 
 
-def access_token(site: Installation, grant: Grant) -> str:
+def access_token(installation: Installation, grant: Grant) -> str:
     """The short-lived token of an OAuth client, good only at the resource that it asked for."""
     return _sign(
-        site,
-        iss=site.settings.public_url,
-        aud=resource(site),
+        installation,
+        iss=installation.settings.public_url,
+        aud=resource(installation),
         sub=grant.id,
         scope=" ".join(sorted(grant.scopes)),
         exp=int(time.time()) + ACCESS_SECONDS,
@@ -78,12 +80,12 @@ def access_token(site: Installation, grant: Grant) -> str:
     )
 
 
-def _sign(site: Installation, **claims: object) -> str:
-    return jwt.encode(claims, site.vault.keys("tokens")[0], ALGORITHM)
+def _sign(installation: Installation, **claims: object) -> str:
+    return jwt.encode(claims, installation.vault.keys("tokens")[0], ALGORITHM)
 
 
 async def local_grant(
-    site: Installation, scopes: Collection[str], mailbox_ids: Collection[int] | None
+    installation: Installation, scopes: Collection[str], mailbox_ids: Collection[int] | None
 ) -> Grant:
     """The same grant for the same limits, so that drafts outlive a restart of `mailmcp stdio`."""
     holder = json.dumps([sorted(set(scopes)), None if mailbox_ids is None else sorted(set(mailbox_ids))])
@@ -92,14 +94,16 @@ async def local_grant(
         found = grants.held_by(tx, "stdio", holder)
         return found[0] if found else grants.add(tx, "stdio", "stdio", Access(scopes, mailbox_ids), holder)
 
-    return await site.db.write(find_or_add)
+    return await installation.db.write(find_or_add)
 
 
-async def verify(site: Installation, token: str) -> Grant:
-    if site.settings.oauth_issuer and len(token) <= LONGEST_TOKEN and outside.signed(token):
-        return await outside.verify(site, token, site.settings.oauth_audience or resource(site))
-    claims = own_claims(site, token)
-    grant = await site.db.look_up(grants.live, claims["sub"])
+async def verify(installation: Installation, token: str) -> Grant:
+    if installation.settings.oauth_issuer and len(token) <= LONGEST_TOKEN and outside.signed(token):
+        return await outside.verify(
+            installation, token, installation.settings.oauth_audience or resource(installation)
+        )
+    claims = own_claims(installation, token)
+    grant = await installation.db.look_up(grants.live, claims["sub"])
     if grant is None:
         raise BadToken(
             "The token was revoked, or has expired. Sign in again, or ask the owner for a new one."
@@ -111,13 +115,16 @@ async def verify(site: Installation, token: str) -> Grant:
     )
 
 
-def own_claims(site: Installation, token: str) -> dict[str, Any]:
+def own_claims(installation: Installation, token: str) -> dict[str, Any]:
     """The claims of a token that this installation signed, with its current key or an earlier one."""
     if len(token) <= LONGEST_TOKEN and token.isascii():
-        for key in site.vault.keys("tokens"):
+        for key in installation.vault.keys("tokens"):
             try:
                 claims = _decoded(
-                    token, key, (_urn(site), site.settings.public_url), (_urn(site), resource(site))
+                    token,
+                    key,
+                    (_urn(installation), installation.settings.public_url),
+                    (_urn(installation), resource(installation)),
                 )
             except jwt.InvalidSignatureError:
                 continue

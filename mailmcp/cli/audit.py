@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.installation import find_mailbox, with_site
+from mailmcp.cli.installation import find_mailbox, with_installation
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.query import dates
 from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
 
 
-@with_site
+@with_installation
 async def command(
-    site: Installation,
+    installation: Installation,
     who: Annotated[
         str, typer.Option("--who", "--token", help="The start of an agent's name, or owner.")
     ] = "",
@@ -28,8 +28,8 @@ async def command(
     as_json: AsJson = False,
 ) -> None:
     """Show who read, moved, drafted, approved or sent what, newest first."""
-    zone = site.settings.zone
-    named = await find_mailbox(site, mailbox) if mailbox else None
+    zone = installation.settings.zone
+    named = await find_mailbox(installation, mailbox) if mailbox else None
     wanted = audit.Filter(
         who=who.strip(),
         action="_".join(action.replace("-", " ").split()),
@@ -39,7 +39,7 @@ async def command(
         since=dates.moment(since, zone).timestamp() if since else None,
         until=dates.moment(until, zone).timestamp() if until else None,
     )
-    found = await site.db.read(audit.newest, limit + 1, wanted)
+    found = await installation.db.read(audit.newest, limit + 1, wanted)
     entries = [(datetime.fromtimestamp(int(entry.at), zone), entry) for entry in found[:limit]]
     if as_json:
         print_json([entry._asdict() | {"at": at.isoformat()} for at, entry in entries])

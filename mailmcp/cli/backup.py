@@ -7,40 +7,43 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.installation import with_site
+from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.store.db import backups
 from mailmcp.store.installation import Installation
 
 
-@with_site
+@with_installation
 async def command(
-    site: Installation,
+    installation: Installation,
     file: Annotated[Path, typer.Argument(help="The file to write.", readable=False)],
     replace: Annotated[bool, typer.Option("--replace", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a copy of the database to a file, while the server runs. The secret key is not in it."""
     try:
         target = file.expanduser().resolve()
-        _check(site, target, replace)
+        _check(installation, target, replace)
         with tempfile.TemporaryDirectory(prefix=".mailmcp-backup-", dir=target.parent) as folder:
             partial = Path(folder, "partial")
             partial.touch(0o600)
-            await backups.copy(site.db, partial)
+            await backups.copy(installation.db, partial)
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
             partial.replace(target)
     except OSError as error:
         raise Invalid(f"Cannot write {file}: {error.strerror}. Choose another place.") from None
-    key = "MAILMCP_SECRET_KEY" if site.settings.secret_key else site.settings.key_file
+    key = "MAILMCP_SECRET_KEY" if installation.settings.secret_key else installation.settings.key_file
     say(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB).")
     say(f"A restore also needs the key in {key}. Keep a copy of it, apart from the backup.")
 
 
-def _check(site: Installation, target: Path, replace: bool) -> None:
-    database = Path(site.db.url.database or "").resolve()
-    in_use = [site.settings.key_file.resolve(), *(Path(f"{database}{end}") for end in ("", "-wal", "-shm"))]
+def _check(installation: Installation, target: Path, replace: bool) -> None:
+    database = Path(installation.db.url.database or "").resolve()
+    in_use = [
+        installation.settings.key_file.resolve(),
+        *(Path(f"{database}{end}") for end in ("", "-wal", "-shm")),
+    ]
     if target in in_use:
         raise Invalid(f"{target} is one of mailmcp's own files. Choose another name.")
     if target.exists() and not target.is_file():

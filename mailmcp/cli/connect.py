@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 from mailmcp.auth import owner
-from mailmcp.cli.installation import with_site
+from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import LOOPBACK, Settings
@@ -104,9 +104,9 @@ def named_host(typed: list[str]) -> str:
     return fitting[0]
 
 
-@with_site
+@with_installation
 async def command(
-    site: Installation,
+    installation: Installation,
     client: Annotated[list[str] | None, typer.Argument(help=", ".join(HOSTS), metavar="CLIENT")] = None,
     token: Annotated[bool, typer.Option("--token", help="Use a token in place of signing in.")] = False,
     port: Annotated[
@@ -114,7 +114,7 @@ async def command(
     ] = 8080,
 ) -> None:
     """Print the set-up for an MCP host."""
-    host, settings = named_host(client or []), site.settings
+    host, settings = named_host(client or []), installation.settings
     url = f"{settings.public_url or f'http://127.0.0.1:{port}'}/mcp"
     is_public = url.startswith("https://") and urlsplit(url).hostname not in LOOPBACK
     if host == "claude-desktop" and not is_public:
@@ -129,6 +129,6 @@ async def command(
         raise Invalid(f"{host} takes no pasted token. Leave out --token, and sign in when it asks.")
     if token:
         say(f'Make a token:\n\nexport {VARIABLE}="$(mailmcp token create {host})"\n')
-    elif not settings.oauth_issuer and not await owner.has_password(site.db):
+    elif not settings.oauth_issuer and not await owner.has_password(installation.db):
         say("First run `mailmcp password`. The host opens a page that asks for it.\n")
     say(HOSTS[host](url, token))

@@ -15,12 +15,12 @@ from mailmcp.store.installation import Installation, open_installation
 P = ParamSpec("P")
 
 
-def with_site(command: Callable[Concatenate[Installation, P], Awaitable[None]]) -> Callable[P, None]:
+def with_installation(command: Callable[Concatenate[Installation, P], Awaitable[None]]) -> Callable[P, None]:
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         async def opened() -> None:
-            async with open_installation(load_settings()) as site:
-                await command(site, *args, **kwargs)
+            async with open_installation(load_settings()) as installation:
+                await command(installation, *args, **kwargs)
 
         asyncio.run(opened())
 
@@ -30,8 +30,8 @@ def with_site(command: Callable[Concatenate[Installation, P], Awaitable[None]]) 
     return run
 
 
-async def find_mailbox(site: Installation, typed: str) -> Mailbox:
-    found = [mailbox for mailbox in await site.db.read(mailboxes.every) if mailbox.is_named(typed)]
+async def find_mailbox(installation: Installation, typed: str) -> Mailbox:
+    found = [mailbox for mailbox in await installation.db.read(mailboxes.every) if mailbox.is_named(typed)]
     if not found:
         raise NotFound(f"No mailbox is called {typed!r}. Run `mailmcp mailbox list` to see them.")
     if len(found) > 1:

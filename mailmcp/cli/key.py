@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from mailmcp.cli.installation import with_site
+from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.settings import new_key
@@ -34,49 +34,49 @@ If the replicas may all stop at once, leave out the first restart."""
 
 
 @command.command()
-@with_site
-async def rotate(site: Installation) -> None:
+@with_installation
+async def rotate(installation: Installation) -> None:
     """Encrypt all credentials under a new key. Replicas keep running, and tokens stay valid."""
-    if not site.settings.secret_key:
-        with _alone(site.settings.key_file) as file:
-            await _add_key(site, file)
-            await _reseal(site)
+    if not installation.settings.secret_key:
+        with _alone(installation.settings.key_file) as file:
+            await _add_key(installation, file)
+            await _reseal(installation)
         say(f"The new key is the first line of {file}. Back that file up again.")
         say("Earlier keys are still accepted, so tokens keep working. `mailmcp key retire` ends that.")
-    elif not site.settings.old_secret_keys:
+    elif not installation.settings.old_secret_keys:
         raise Invalid(STEPS)
     else:
-        changed = await _reseal(site)
+        changed = await _reseal(installation)
         say(f"All credentials are {'now' if changed else 'already'} encrypted under MAILMCP_SECRET_KEY.")
         say("Tokens made under an earlier key work for as long as it is in MAILMCP_OLD_SECRET_KEYS.")
-    await site.db.write(audit.write, audit.OWNER, "rotate_key")
+    await installation.db.write(audit.write, audit.OWNER, "rotate_key")
 
 
 @command.command()
-@with_site
-async def retire(site: Installation) -> None:
+@with_installation
+async def retire(installation: Installation) -> None:
     """Erase the earlier keys, as after a leak. Tokens and backups made under them stop working."""
-    if site.settings.secret_key:
-        await _reseal(site)
+    if installation.settings.secret_key:
+        await _reseal(installation)
     else:
-        with _alone(site.settings.key_file) as file:
+        with _alone(installation.settings.key_file) as file:
             current, *earlier = file.read_text().split()
-            await _reseal(site)
+            await _reseal(installation)
             _write(file, [current])
         if earlier:
-            await site.db.write(audit.write, audit.OWNER, "retire_keys")
+            await installation.db.write(audit.write, audit.OWNER, "retire_keys")
             say(f"Erased the earlier keys from {file}. Tokens made under them no longer work.")
-    if site.settings.old_secret_keys:
+    if installation.settings.old_secret_keys:
         say("No credential needs MAILMCP_OLD_SECRET_KEYS. Remove it, and restart each replica.")
     else:
         say("Only the current key is accepted.")
 
 
-async def _add_key(site: Installation, file: Path) -> None:
+async def _add_key(installation: Installation, file: Path) -> None:
     earlier, key = file.read_text().split(), new_key()
     # Last in the file, it is accepted but not yet used.
     _write(file, [*earlier, key])
-    if strangers := await _replicas_failing(site, lambda held: fingerprint(key) in held):
+    if strangers := await _replicas_failing(installation, lambda held: fingerprint(key) in held):
         _write(file, earlier)
         raise Conflict(
             f"Nothing was changed: {file} is not the key file of the running replica {strangers}. "
@@ -85,20 +85,20 @@ async def _add_key(site: Installation, file: Path) -> None:
     _write(file, [key, *earlier])
 
 
-async def _reseal(site: Installation) -> int:
-    current = site.vault.fingerprints()[0]
-    if behind := await _replicas_failing(site, lambda held: held[:1] == [current]):
+async def _reseal(installation: Installation) -> int:
+    current = installation.vault.fingerprints()[0]
+    if behind := await _replicas_failing(installation, lambda held: held[:1] == [current]):
         raise Conflict(
             f"The running replica {behind} still uses another key, so nothing was encrypted anew. "
             "Restart it with the same keys as this command, then run this again."
         )
-    return await site.db.write_durably(keys.reseal, site.vault)
+    return await installation.db.write_durably(keys.reseal, installation.vault)
 
 
-async def _replicas_failing(site: Installation, test: Callable[[list[str]], bool]) -> str:
+async def _replicas_failing(installation: Installation, test: Callable[[list[str]], bool]) -> str:
     give_up = time.monotonic() + PATIENCE_SECONDS
     while True:
-        failing = [name for name, held in (await site.db.read(keys.held)).items() if not test(held)]
+        failing = [name for name, held in (await installation.db.read(keys.held)).items() if not test(held)]
         if not failing or time.monotonic() > give_up:
             return " and ".join(sorted(failing))
         await asyncio.sleep(0.1)

@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.installation import with_site
+from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
-from mailmcp.mail import outbox
-from mailmcp.mail.outbox import Entry, Shown
+from mailmcp.outbox import approval
+from mailmcp.outbox.approval import Entry, Shown
+from mailmcp.outbox.policy import some
 from mailmcp.remote import webhook
 from mailmcp.settings import split_list
 from mailmcp.store.installation import Installation
-from mailmcp.worker.policy import some
 
 command = typer.Typer(rich_markup_mode=None)
 
@@ -32,10 +32,10 @@ OUTCOMES = {
 
 
 @command.command("list")
-@with_site
-async def list_(site: Installation, as_json: AsJson = False) -> None:
+@with_installation
+async def list_(installation: Installation, as_json: AsJson = False) -> None:
     """List mail that awaits approval, is scheduled or queued, failed, or has an unknown outcome."""
-    entries = await outbox.waiting(site)
+    entries = await approval.waiting(installation)
     if as_json:
         print_json([_plain(entry) for entry in entries])
     elif not entries:
@@ -49,10 +49,10 @@ async def list_(site: Installation, as_json: AsJson = False) -> None:
 
 
 @command.command()
-@with_site
-async def show(site: Installation, draft: Handle, as_json: AsJson = False) -> None:
+@with_installation
+async def show(installation: Installation, draft: Handle, as_json: AsJson = False) -> None:
     """Show exactly what will go, and the code that approves it."""
-    shown = await outbox.show(site, draft)
+    shown = await approval.show(installation, draft)
     if as_json:
         print_json(_plain(shown))
     else:
@@ -60,9 +60,9 @@ async def show(site: Installation, draft: Handle, as_json: AsJson = False) -> No
 
 
 @command.command()
-@with_site
+@with_installation
 async def approve(
-    site: Installation,
+    installation: Installation,
     drafts: Annotated[list[str] | None, typer.Argument(metavar="DRAFT...", show_default=False)] = None,
     code: Annotated[
         list[str] | None, typer.Option(help="The code from `outbox show`, one for each draft, in order.")
@@ -75,7 +75,7 @@ async def approve(
     handles = split_list(" ".join(drafts or []))
     codes = split_list(" ".join(code or []))
     if unsubscribes:
-        held = [each for each in await outbox.waiting(site) if each.state == "awaiting_approval"]
+        held = [each for each in await approval.waiting(installation) if each.state == "awaiting_approval"]
         handles += [each.draft for each in held if each.unsubscribe_url]
     if not handles:
         raise Invalid("There is nothing to approve. Name a draft from `mailmcp outbox list`.")
@@ -83,7 +83,7 @@ async def approve(
         if not can_ask():
             raise Invalid("Without a terminal, give --code with the code from `mailmcp outbox show DRAFT`.")
         for handle in handles:
-            _print(shown := await outbox.show(site, handle))
+            _print(shown := await approval.show(installation, handle))
             say()
             codes.append(shown.code)
         confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?")
@@ -92,7 +92,7 @@ async def approve(
     failed = False
     for handle, its_code in zip(handles, codes, strict=True):
         try:
-            say(f"Approved: {handle} {OUTCOMES[await outbox.approve(site, handle, its_code)]}")
+            say(f"Approved: {handle} {OUTCOMES[await approval.approve(installation, handle, its_code)]}")
         except MailError as error:
             warn(str(error))
             failed = True
@@ -101,26 +101,26 @@ async def approve(
 
 
 @command.command()
-@with_site
-async def reject(site: Installation, draft: Handle) -> None:
+@with_installation
+async def reject(installation: Installation, draft: Handle) -> None:
     """Stop a mail that has not gone, or close one whose outcome is unknown."""
-    say(f"{draft} {OUTCOMES[await outbox.reject(site, draft)]}")
+    say(f"{draft} {OUTCOMES[await approval.reject(installation, draft)]}")
 
 
 @command.command()
-@with_site
-async def retry(site: Installation, draft: Handle) -> None:
+@with_installation
+async def retry(installation: Installation, draft: Handle) -> None:
     """Send a failed mail again, or an unknown one that you are sure did not arrive."""
-    if can_ask() and (shown := await outbox.show(site, draft)).state == "unknown":
+    if can_ask() and (shown := await approval.show(installation, draft)).state == "unknown":
         _print(shown)
         confirm("\nIf it did arrive, this sends it twice. Send it again?")
-    say(f"{draft} {OUTCOMES[await outbox.retry(site, draft)]}")
+    say(f"{draft} {OUTCOMES[await approval.retry(installation, draft)]}")
 
 
 @command.command("webhook")
-@with_site
+@with_installation
 async def set_webhook(
-    site: Installation,
+    installation: Installation,
     url: Annotated[
         str, typer.Argument(help="Such as https://ntfy.example.com/topic", show_default=False)
     ] = "",
@@ -128,12 +128,12 @@ async def set_webhook(
 ) -> None:
     """Show or set the address that is told when a mail needs you. Setting it sends a test."""
     if off or url.strip().lower() in ("off", "none"):
-        await outbox.set_webhook(site, "")
+        await approval.set_webhook(installation, "")
     elif url:
         url = webhook.checked(url)
         await webhook.post(url, "This is where mailmcp will say that a mail needs you.")
-        await outbox.set_webhook(site, url)
-    current = await outbox.webhook(site)
+        await approval.set_webhook(installation, url)
+    current = await approval.webhook(installation)
     say(f"The webhook is at {webhook.host(current)}." if current else "No webhook is set.")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mailmcp.auth import owner
-from mailmcp.cli.installation import with_site
+from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import can_ask, say
 from mailmcp.errors import Invalid
 from mailmcp.store.installation import Installation
@@ -32,8 +32,8 @@ def command(
     _store(password)
 
 
-@with_site
-async def _store(site: Installation, password: str) -> None:
-    await owner.set_password(site.db, password)
-    url = site.settings.public_url
+@with_installation
+async def _store(installation: Installation, password: str) -> None:
+    await owner.set_password(installation.db, password)
+    url = installation.settings.public_url
     say(f"The password is set. Sign in at {f'{url}/' if url else 'the address that `mailmcp serve` prints.'}")

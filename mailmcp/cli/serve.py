@@ -47,23 +47,23 @@ def command(
 
 
 async def _set_up(settings: Settings) -> None:
-    async with open_installation(settings) as site:
-        await _greet(site)
+    async with open_installation(settings) as installation:
+        await _greet(installation)
 
 
-async def _greet(site: Installation) -> None:
-    warn(f"mailmcp is serving {site.settings.public_url}/mcp")
-    if not await site.db.read(mailboxes.every):
+async def _greet(installation: Installation) -> None:
+    warn(f"mailmcp is serving {installation.settings.public_url}/mcp")
+    if not await installation.db.read(mailboxes.every):
         warn(NEXT_STEPS)
 
 
 async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:
     running.tune_process()
     running.start_logging()
-    async with open_installation(settings) as site:
+    async with open_installation(settings) as installation:
         if greet:
-            await _greet(site)
-        replica = Replica(site)
+            await _greet(installation)
+        replica = Replica(installation)
         if parent := multiprocessing.parent_process():
             _drain_when_orphaned(replica, parent.sentinel)
         await running.serve_until_signalled(replica, listener, lame_duck)

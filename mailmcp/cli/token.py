@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from mailmcp.auth import outside, scopes, tokens
-from mailmcp.cli.installation import find_mailbox, with_site
+from mailmcp.cli.installation import find_mailbox, with_installation
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.errors import Conflict, Invalid, NotFound
 from mailmcp.query import dates
@@ -33,9 +33,9 @@ Expires = Annotated[str, typer.Option(help="A length of time such as 90d, or a d
 
 
 @command.command()
-@with_site
+@with_installation
 async def create(
-    site: Installation,
+    installation: Installation,
     name: Annotated[str, typer.Argument(help="What the agent is called in listings and the audit log.")],
     scope: Scopes = None,
     mailbox: Mailboxes = None,
@@ -43,15 +43,15 @@ async def create(
     expires: Expires = "never",
 ) -> None:
     """Print a new token. It is not stored, so it cannot be shown again."""
-    seconds = _lifetime(site, expires)
-    access = await _access(site, scope, mailbox, folder)
-    say(await tokens.create(site, name, access.scopes, access.mailbox_ids, access.folders, seconds))
+    seconds = _lifetime(installation, expires)
+    access = await _access(installation, scope, mailbox, folder)
+    say(await tokens.create(installation, name, access.scopes, access.mailbox_ids, access.folders, seconds))
 
 
 @command.command("map")
-@with_site
+@with_installation
 async def map_subject(
-    site: Installation,
+    installation: Installation,
     subject: Annotated[str, typer.Argument(help="The `sub` claim of the provider's tokens.")],
     name: Annotated[str, typer.Option(help="What to call it here. The default is the subject.")] = "",
     scope: Scopes = None,
@@ -60,26 +60,31 @@ async def map_subject(
     expires: Expires = "never",
 ) -> None:
     """Give access to a user of the outside provider. Nobody else from there gets any."""
-    if not site.settings.oauth_issuer:
+    if not installation.settings.oauth_issuer:
         raise Invalid("No outside provider is set. Set MAILMCP_OAUTH_ISSUER, here and for the server.")
     if not (subject := subject.strip()):
         raise Invalid("The subject is empty. Give the `sub` claim of the provider's tokens.")
-    holder = outside.holder(site.settings.oauth_issuer, subject)
-    if mapped := await site.db.read(grants.held_by, "outside", holder):
+    holder = outside.holder(installation.settings.oauth_issuer, subject)
+    if mapped := await installation.db.read(grants.held_by, "outside", holder):
         raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}. Revoke that first.")
-    name, seconds = tokens.checked_name(name or subject[: tokens.LONGEST_NAME]), _lifetime(site, expires)
-    access = await _access(site, scope, mailbox, folder)
-    await site.db.write_durably(grants.add, "outside", name, access, holder, seconds)
+    name, seconds = (
+        tokens.checked_name(name or subject[: tokens.LONGEST_NAME]),
+        _lifetime(installation, expires),
+    )
+    access = await _access(installation, scope, mailbox, folder)
+    await installation.db.write_durably(grants.add, "outside", name, access, holder, seconds)
     where = ", ".join(mailbox) if mailbox else "all mailboxes"
     say(f"{name} may now {scopes.in_words(access.scopes)} in {where}.")
 
 
 @command.command("list")
-@with_site
-async def list_agents(site: Installation, as_json: AsJson = False) -> None:
+@with_installation
+async def list_agents(installation: Installation, as_json: AsJson = False) -> None:
     """List every agent that may call: by token, by OAuth or over stdio."""
-    addresses = {mailbox.id: mailbox.address for mailbox in await site.db.read(mailboxes.every)}
-    agents = [_described(site, agent, addresses) for agent in await site.db.read(grants.agents)]
+    addresses = {mailbox.id: mailbox.address for mailbox in await installation.db.read(mailboxes.every)}
+    agents = [
+        _described(installation, agent, addresses) for agent in await installation.db.read(grants.agents)
+    ]
     if as_json:
         print_json(agents)
     elif not agents:
@@ -91,24 +96,24 @@ async def list_agents(site: Installation, as_json: AsJson = False) -> None:
 
 
 @command.command()
-@with_site
-async def revoke(site: Installation, name: str) -> None:
+@with_installation
+async def revoke(installation: Installation, name: str) -> None:
     """End an agent's access at once, and stop its unsent mail."""
     wanted = " ".join(name.split()).casefold()
-    for agent in await site.db.read(grants.agents):
+    for agent in await installation.db.read(grants.agents):
         if agent.grant.name.casefold() == wanted:
-            await site.db.write_durably(grants.revoke, agent.grant.id)
+            await installation.db.write_durably(grants.revoke, agent.grant.id)
             say(f"Revoked {agent.grant.name}.")
             return
     raise NotFound(f"No agent is called {name!r}. Run `mailmcp token list` to see them.")
 
 
 async def _access(
-    site: Installation, scope: list[str] | None, mailbox: list[str] | None, folder: list[str] | None
+    installation: Installation, scope: list[str] | None, mailbox: list[str] | None, folder: list[str] | None
 ) -> Access:
-    chosen = [await find_mailbox(site, typed) for typed in mailbox or []]
-    ids = [mailbox.id for mailbox in chosen or await site.db.read(mailboxes.every)]
-    known = await site.db.read(folders.of, ids)
+    chosen = [await find_mailbox(installation, typed) for typed in mailbox or []]
+    ids = [mailbox.id for mailbox in chosen or await installation.db.read(mailboxes.every)]
+    known = await installation.db.read(folders.of, ids)
     for name in folder or []:
         if not name.strip() or not name.isprintable():
             raise Invalid("--folder needs a folder's name, or a role such as inbox.")
@@ -117,10 +122,10 @@ async def _access(
     return Access(scopes.parse(scope), set(ids) if chosen else None, folder or None)
 
 
-def _lifetime(site: Installation, typed: str) -> float | None:
+def _lifetime(installation: Installation, typed: str) -> float | None:
     if typed.strip().lower() == "never":
         return None
-    zone = site.settings.zone
+    zone = installation.settings.zone
     now = datetime.now(zone)
     try:
         seconds = dates.duration(typed).total_seconds()
@@ -134,10 +139,12 @@ def _lifetime(site: Installation, typed: str) -> float | None:
     return seconds
 
 
-def _described(site: Installation, agent: Agent, addresses: dict[int, str]) -> dict[str, Any]:
+def _described(installation: Installation, agent: Agent, addresses: dict[int, str]) -> dict[str, Any]:
     def time(seconds: float | None) -> str | None:
         return (
-            None if seconds is None else datetime.fromtimestamp(int(seconds), site.settings.zone).isoformat()
+            None
+            if seconds is None
+            else datetime.fromtimestamp(int(seconds), installation.settings.zone).isoformat()
         )
 
     grant, ids = agent.grant, agent.grant.mailbox_ids

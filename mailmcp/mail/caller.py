@@ -16,19 +16,19 @@ from mailmcp.store.mirror.views import View
 
 @dataclass(frozen=True)
 class Caller:
-    site: Installation
+    installation: Installation
     grant: Grant
     view: View  # read afresh for each request
     # The addresses of the mailboxes that this request has used, for the audit log.
     used: set[str] = field(default_factory=set)
 
     @classmethod
-    async def of(cls, site: Installation, grant: Grant) -> "Caller":
-        return cls(site, grant, await site.db.look_up(views.of, grant))
+    async def of(cls, installation: Installation, grant: Grant) -> "Caller":
+        return cls(installation, grant, await installation.db.look_up(views.of, grant))
 
     @property
     def db(self) -> Database:
-        return self.site.db
+        return self.installation.db
 
     def require(self, *scopes: str) -> None:
         if missing := [scope for scope in scopes if scope not in self.grant.scopes]:
@@ -71,10 +71,10 @@ class Caller:
         return found[0]
 
     def cursors(self, *question: object) -> Cursors:
-        return Cursors(self.site.vault, self.grant.id, *question)
+        return Cursors(self.installation.vault, self.grant.id, *question)
 
     def time(self, seconds: float) -> str:
-        return datetime.fromtimestamp(int(seconds), self.site.settings.zone).isoformat()
+        return datetime.fromtimestamp(int(seconds), self.installation.settings.zone).isoformat()
 
 
 def check_writable(mailbox: Mailbox) -> None:

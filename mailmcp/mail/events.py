@@ -56,7 +56,7 @@ async def wait_for_changes(
             seen = batch[-1].number if batch else seen
             news = await _news(caller, batch)
             left = give_up - time.monotonic()
-            if news or caller.site.draining.is_set() or (left <= 0 and len(batch) < PAGE):
+            if news or caller.installation.draining.is_set() or (left <= 0 and len(batch) < PAGE):
                 return Changes(changes=news, cursor=cursors.write(seen))
             if len(batch) < PAGE:
                 await wakeup.sleep(min(left, POLL_SECONDS))

@@ -97,7 +97,7 @@ async def newest_in(caller: Caller, folder: Folder) -> Messages:
     """What `in:"name"` gives in the folder's mailbox, and its cursor goes on there."""
     view = caller.view.only(caller.mailbox_by_id(folder.mailbox_id))
     cursors = caller.cursors("search", f'in:"{folder.name}"', view.mailbox_ids)
-    return await _page(caller, view, tree.Folder(folder.name), 20, cursors, newest_first.NEWEST)
+    return await _page(caller, view, tree.InFolder(folder.name), 20, cursors, newest_first.NEWEST)
 
 
 async def _page(
@@ -126,7 +126,9 @@ async def count_messages(
     caller: Caller, query: str = "", mailbox: str | None = None, by: counts.By | None = None
 ) -> Count:
     view = caller.within(mailbox)
-    found = await caller.db.read(counts.count, view, _parse(caller, query), by, caller.site.settings.zone)
+    found = await caller.db.read(
+        counts.count, view, _parse(caller, query), by, caller.installation.settings.zone
+    )
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
     groups = fitting(
         [Group(key=_clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
@@ -168,7 +170,7 @@ def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None
 
 
 def _parse(caller: Caller, query: str) -> Node:
-    return parser.parse(query, caller.site.settings.zone)
+    return parser.parse(query, caller.installation.settings.zone)
 
 
 def _snippets(shown: list[Found], patterns: list[re.Pattern[str]]) -> list[str]:

@@ -72,8 +72,8 @@ def moment(text: str, zone: tzinfo, now: datetime | None = None, *, future: bool
         return now
     if re.fullmatch(r"\d{9,10}", typed):
         return datetime.fromtimestamp(int(typed), zone)
-    if (shift := _shift(typed, future)) is not None:
-        return (now.astimezone(UTC) + shift).astimezone(zone)
+    if (leased := _shift(typed, future)) is not None:
+        return (now.astimezone(UTC) + leased).astimezone(zone)
     try:
         return _on_calendar(typed, now, future)
     except (ValueError, OverflowError):

@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 from difflib import get_close_matches
 
 from mailmcp.errors import Invalid
-from mailmcp.query import dates, tokens, words
+from mailmcp.query import dates, tokenizer, tokens
 from mailmcp.query.tree import Bound, InFolder, Is, Label, Me, Node, Not, Words
 
 PEOPLE = ("from", "to", "cc", "bcc")
@@ -79,14 +79,14 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
 
 def words(text: str, field: str = "") -> Words | None:
     """The phrase that a text makes, or None if it is all punctuation."""
-    terms = words.terms(text)
+    terms = tokenizer.terms(text)
     if not terms:
         return None
     prefix = text.endswith("*")
-    folded = " ".join(words.fold(text).split())
-    if words.UNSPACED.match(folded[-1]):
+    folded = " ".join(tokenizer.fold(text).split())
+    if tokenizer.UNSPACED.match(folded[-1]):
         # In the mail the run may go on, and then its last character is the start of a pair.
-        if len(folded) > 1 and words.UNSPACED.match(folded[-2]):
+        if len(folded) > 1 and tokenizer.UNSPACED.match(folded[-2]):
             terms.pop()
         else:
             prefix = True

@@ -2,7 +2,7 @@
 
 import re
 
-from mailmcp.query import words
+from mailmcp.query import tokenizer
 from mailmcp.query.tree import Node, Words, leaves
 
 LENGTH = 120
@@ -20,8 +20,8 @@ def sought(query: Node) -> list[re.Pattern[str]]:
 
 def snippet(text: str, patterns: list[re.Pattern[str]]) -> str | None:
     """The text around the first pattern that it holds, or None where only a header matched."""
-    text = text[: words.MAX_TEXT]
-    folded = words.fold(text)
+    text = text[: tokenizer.MAX_TEXT]
+    folded = tokenizer.fold(text)
     for pattern in patterns:
         if found := pattern.search(folded):
             at = found.start() if text.isascii() else _unfolded(text, folded, found.start())
@@ -38,8 +38,8 @@ def opening(text: str) -> str:
 def _pattern(phrase: Words) -> re.Pattern[str]:
     first, *others = map(re.escape, phrase.shown.split())
     # The look behind follows the first word, so that the search can skip ahead to that literal.
-    start = "" if words.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
-    open_ended = phrase.prefix or words.UNSPACED.match(phrase.shown[-1])
+    start = "" if tokenizer.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
+    open_ended = phrase.prefix or tokenizer.UNSPACED.match(phrase.shown[-1])
     end = "" if open_ended else r"(?![0-9a-z\u0370-\u0dff])"
     return re.compile(r"\s*".join([first + start, *others]) + end)
 

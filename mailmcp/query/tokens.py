@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mailmcp.mime.message.content import Content
 from mailmcp.query import snippets
-from mailmcp.query.words import MAX_TEXT, terms
+from mailmcp.query.tokenizer import MAX_TEXT, terms
 
 # Raise this with any change to the document of a message, and the mirror is indexed again.
 VERSION = 1

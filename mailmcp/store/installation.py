@@ -36,8 +36,8 @@ async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
         sealed = await db.read(key_values.get, SEALED_ID) or await db.write_durably(
             key_values.put_first, SEALED_ID, vault.seal(secrets.token_hex(16))
         )
-        site = Installation(vault.unseal(sealed), settings, vault, db)
+        installation = Installation(vault.unseal(sealed), settings, vault, db)
         await backups.enter_service(db)
-        yield site
+        yield installation
     finally:
         await db.close()

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from mailmcp import handles
 from mailmcp.errors import Conflict, Invalid, MailError, NotFound, Refused
-from mailmcp.mail import outbox
+from mailmcp.outbox import approval
 from mailmcp.web.page_request import POLICY, PageRequest
 from mailmcp.web.pages import status_of
 
@@ -20,12 +20,12 @@ async def show_all(visit: PageRequest) -> Response:
 
 
 async def _list(visit: PageRequest, approved: int, problems: list[str]) -> Response:
-    entries = await outbox.waiting(visit.site)
+    entries = await approval.waiting(visit.installation)
     held = [entry for entry in entries if entry.state == "awaiting_approval"]
     mails = []
     for entry in held[:MOST_SHOWN]:
         with contextlib.suppress(NotFound):
-            mails.append(await outbox.show(visit.site, entry.draft))
+            mails.append(await approval.show(visit.installation, entry.draft))
     return visit.page(
         "approvals",
         409 if problems else 200,
@@ -45,7 +45,7 @@ async def approve_ticked(visit: PageRequest) -> Response:
     for value in ticked:
         draft, _, code = value.partition(":")
         try:
-            await outbox.approve(visit.site, handles.tidy(draft), code)
+            await approval.approve(visit.installation, handles.tidy(draft), code)
         except (Conflict, Invalid, NotFound, Refused) as error:
             problems.append(str(error))
     if problems:
@@ -58,17 +58,19 @@ def _draft(visit: PageRequest) -> str:
 
 
 async def show(visit: PageRequest, status: int = 200, problem: str = "") -> Response:
-    return visit.page("approval", status, mail=await outbox.show(visit.site, _draft(visit)), problem=problem)
+    return visit.page(
+        "approval", status, mail=await approval.show(visit.installation, _draft(visit)), problem=problem
+    )
 
 
 async def decide(visit: PageRequest) -> Response:
-    site, draft = visit.site, _draft(visit)
+    installation, draft = visit.installation, _draft(visit)
     try:
         match visit.form.get("answer"):
             case "approve":
-                await outbox.approve(site, draft, visit.form.get("code", ""))
+                await approval.approve(installation, draft, visit.form.get("code", ""))
             case "reject":
-                await outbox.reject(site, draft)
+                await approval.reject(installation, draft)
             case "retry":
                 await _retry(visit, draft)
             case _:
@@ -79,17 +81,17 @@ async def decide(visit: PageRequest) -> Response:
 
 
 async def _retry(visit: PageRequest, draft: str) -> None:
-    mail = await outbox.show(visit.site, draft)
+    mail = await approval.show(visit.installation, draft)
     if mail.code != visit.form.get("code"):
         raise Conflict("The mail has changed since this page was opened. Look at it again.")
     if mail.state == "unknown" and not visit.form.get("checked"):
         raise Invalid("If it did arrive, it would arrive twice. Check that it did not, and tick the box.")
-    await outbox.retry(visit.site, draft)
+    await approval.retry(visit.installation, draft)
 
 
 async def download(visit: PageRequest) -> Response:
     """An agent made the file, so the browser saves it and never shows it as a page of ours."""
-    file = await outbox.file(visit.site, _draft(visit), visit.request.path_params["part"])
+    file = await approval.file(visit.installation, _draft(visit), visit.request.path_params["part"])
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='', errors='replace')}",
         "Content-Security-Policy": f"{POLICY}; sandbox",

@@ -24,14 +24,14 @@ ABILITIES = {
 
 
 async def authorize(network: Network, visit: PageRequest) -> Response:
-    site = visit.site
+    installation = visit.installation
     params = forms.single_valued(visit.request.query_params)
     # Until the address is known to be the client's, an error is only shown, and goes nowhere.
-    callback = Callback.of(await clients.find(site.db, params.get("client_id", ""), network), params)
+    callback = Callback.of(await clients.find(installation.db, params.get("client_id", ""), network), params)
     try:
-        oauth.check_request(site, params)
+        oauth.check_request(installation, params)
     except OAuthError as error:
-        url = callback.url(site, error=error.code, error_description=str(error))
+        url = callback.url(installation, error=error.code, error_description=str(error))
         if visit.signed_in:
             return await _leave(visit, callback, url)
         # Anyone can register a client, so a redirect here would lead strangers anywhere (RFC 9700 4.11.2).
@@ -39,19 +39,21 @@ async def authorize(network: Network, visit: PageRequest) -> Response:
     if not visit.signed_in:
         return visit.to_sign_in()
 
-    every = await site.db.read(mailboxes.every)
+    every = await installation.db.read(mailboxes.every)
     if visit.request.method != "POST":
         ticked = [("scope", scope) for scope in oauth.asked_scopes(params)]
         ticked += [("mailbox", mailbox.handle) for mailbox in every] or [("later", "on")]
         return _form(visit, callback, every, QueryParams(ticked))
     if visit.form.get("answer") != "allow":
-        await site.db.write(audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied")
-        return await _leave(visit, callback, callback.url(site, error="access_denied"))
+        await installation.db.write(
+            audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied"
+        )
+        return await _leave(visit, callback, callback.url(installation, error="access_denied"))
     try:
         access = _chosen(visit.form, every)
     except Invalid as error:
         return _form(visit, callback, every, visit.form, str(error))
-    return await _leave(visit, callback, await oauth.consent(site, callback, params, access))
+    return await _leave(visit, callback, await oauth.consent(installation, callback, params, access))
 
 
 def _chosen(form: QueryParams, every: list[Mailbox]) -> Access:

@@ -29,8 +29,8 @@ _CORS = [Middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "
 
 
 class OAuthEndpoints:
-    def __init__(self, site: Installation, limits: Limits) -> None:
-        self._site = site
+    def __init__(self, installation: Installation, limits: Limits) -> None:
+        self._installation = installation
         self._limits = limits
 
     def resource_routes(self) -> list[Route]:
@@ -64,7 +64,7 @@ class OAuthEndpoints:
         return Route(path, respond, methods=[method, "OPTIONS"], middleware=_CORS)
 
     async def _resource_metadata(self, request: Request) -> dict[str, Any]:
-        settings = self._site.settings
+        settings = self._installation.settings
         issuer = settings.public_url
         if settings.oauth_issuer:
             # Clients compare the issuer character for character, so give the provider's own spelling.
@@ -72,7 +72,7 @@ class OAuthEndpoints:
             await provider.refresh()
             issuer = provider.issuer
         return {
-            "resource": tokens.resource(self._site),
+            "resource": tokens.resource(self._installation),
             "resource_name": "mailmcp",
             "authorization_servers": [issuer],
             "scopes_supported": SCOPES,
@@ -80,7 +80,7 @@ class OAuthEndpoints:
         }
 
     async def _server_metadata(self, request: Request) -> dict[str, Any]:
-        issuer = self._site.settings.public_url
+        issuer = self._installation.settings.public_url
         return {
             "issuer": issuer,
             "authorization_endpoint": f"{issuer}/authorize",
@@ -100,13 +100,13 @@ class OAuthEndpoints:
 
     async def _register(self, request: Request) -> dict[str, Any]:
         self._limits.check_address(forms.address(request), "register", REGISTRATIONS_PER_MINUTE)
-        return await clients.register(self._site.db, await forms.read_body(request))
+        return await clients.register(self._installation.db, await forms.read_body(request))
 
     async def _token(self, request: Request) -> dict[str, Any]:
-        return await oauth.issue(self._site, *await self._authenticated(request))
+        return await oauth.issue(self._installation, *await self._authenticated(request))
 
     async def _revoke(self, request: Request) -> dict[str, Any]:
-        await oauth.revoke(self._site, *await self._authenticated(request))
+        await oauth.revoke(self._installation, *await self._authenticated(request))
         return {}
 
     async def _authenticated(self, request: Request) -> tuple[Client, dict[str, str]]:
@@ -120,7 +120,7 @@ class OAuthEndpoints:
                 client_id, secret = map(unquote_plus, base64.b64decode(encoded).decode().split(":", 1))
             except ValueError:
                 raise OAuthError("invalid_client", "The Basic credentials are malformed.") from None
-        return await clients.authenticate(self._site.db, client_id, secret), params
+        return await clients.authenticate(self._installation.db, client_id, secret), params
 
 
 def _json(body: dict[str, Any], status: int, headers: dict[str, str] | None = None) -> Response:

@@ -15,7 +15,7 @@ PAGE = 200
 
 
 async def show(visit: PageRequest) -> Response:
-    db = visit.site.db
+    db = visit.installation.db
     every = await db.read(mailboxes.every)
     return visit.page(
         "overview",
@@ -23,13 +23,13 @@ async def show(visit: PageRequest) -> Response:
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
         agents=await db.read(grants.agents),
         entries=await db.read(audit.newest, RECENT),
-        resource=tokens.resource(visit.site),
+        resource=tokens.resource(visit.installation),
     )
 
 
 async def activity(visit: PageRequest) -> Response:
     failed = "failed" in visit.request.query_params
-    entries = await visit.site.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
+    entries = await visit.installation.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
     return visit.page("activity", entries=entries, failed=failed)
 
 
@@ -37,5 +37,5 @@ async def revoke(visit: PageRequest) -> Response:
     grant_id = visit.form.get("grant", "")
     if not grant_id.isalnum():
         raise NotFound("There is no such agent. Open the overview again.")
-    await visit.site.db.write_durably(grants.revoke, grant_id)
+    await visit.installation.db.write_durably(grants.revoke, grant_id)
     return visit.redirect("/#agents")

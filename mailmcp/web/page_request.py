@@ -50,7 +50,7 @@ _templates.filters |= {"with_commands": _with_commands, "visible": visible, "sco
 
 @dataclass
 class PageRequest:
-    site: Installation
+    installation: Installation
     request: Request
     # The cookie's value. Before sign-in it is only a random one, to which the form is tied.
     secret: str = ""
@@ -58,7 +58,7 @@ class PageRequest:
     form: QueryParams = field(default_factory=QueryParams)
 
     def __post_init__(self) -> None:
-        public = urlsplit(self.site.settings.public_url)
+        public = urlsplit(self.installation.settings.public_url)
         # Over an SSH tunnel to loopback there is no TLS, even if the public URL has it.
         self._secure = public.scheme == "https" and self.request.url.hostname == public.hostname
         self._cookie = "__Host-mailmcp" if self._secure else "mailmcp"
@@ -72,7 +72,11 @@ class PageRequest:
     def came_from_our_page(self) -> bool:
         # The origin matters too: a site on another port or a sister domain can plant a cookie.
         headers = self.request.headers
-        ours = (None, self.site.settings.public_url, f"{self.request.url.scheme}://{headers.get('host')}")
+        ours = (
+            None,
+            self.installation.settings.public_url,
+            f"{self.request.url.scheme}://{headers.get('host')}",
+        )
         sent = self.form.get("csrf", "").encode()
         return headers.get("origin") in ours and hmac.compare_digest(sent, self.csrf.encode())
 
@@ -93,7 +97,7 @@ class PageRequest:
         return self.redirect("/sign-in" if back == "/" else f"/sign-in?{urlencode({'next': back})}")
 
     async def sign_out(self) -> None:
-        await owner.sign_out(self.site.db, self.secret)
+        await owner.sign_out(self.installation.db, self.secret)
         self.secret, self.signed_in = secrets.token_urlsafe(32), False
 
     def finish(self, response: Response) -> Response:
@@ -120,7 +124,7 @@ class PageRequest:
         return response
 
     def time(self, seconds: float) -> str:
-        zone = self.site.settings.zone
+        zone = self.installation.settings.zone
         then, now = datetime.fromtimestamp(seconds, zone), datetime.now(zone)
         if then.date() == now.date():
             return f"today {then:%H:%M}"

@@ -23,14 +23,14 @@ OPEN_PAGES_PER_MINUTE = 120
 
 
 class Pages:
-    def __init__(self, site: Installation, audit: Audit, limits: Limits) -> None:
-        self._site = site
+    def __init__(self, installation: Installation, audit: Audit, limits: Limits) -> None:
+        self._installation = installation
         self._audit = audit
         self._limits = limits
 
     def route(self, method: str, path: str, page: Page, *, open_to_all: bool = False) -> Route:
         async def respond(request: Request) -> Response:
-            visit = PageRequest(self._site, request)
+            visit = PageRequest(self._installation, request)
             try:
                 response = await self._turned_away(visit, path, open_to_all) or await page(visit)
             except MailError as error:
@@ -41,7 +41,7 @@ class Pages:
 
     async def _turned_away(self, visit: PageRequest, path: str, open_to_all: bool) -> Response | None:
         request = visit.request
-        visit.signed_in = await owner.is_signed_in(self._site.db, visit.secret)
+        visit.signed_in = await owner.is_signed_in(self._installation.db, visit.secret)
         if not visit.signed_in:
             try:
                 self._limits.check_address(forms.address(request))

@@ -14,9 +14,11 @@ from mailmcp.web.oauth import OAuthEndpoints
 from mailmcp.web.pages import Pages
 
 
-def routes(site: Installation, audit: Audit, limits: Limits, network: Network = INTERNET) -> list[BaseRoute]:
-    endpoints = OAuthEndpoints(site, limits)
-    page = Pages(site, audit, limits).route
+def routes(
+    installation: Installation, audit: Audit, limits: Limits, network: Network = INTERNET
+) -> list[BaseRoute]:
+    endpoints = OAuthEndpoints(installation, limits)
+    page = Pages(installation, audit, limits).route
     authorize = partial(consent.authorize, network)
     authorization_server = [
         *endpoints.server_routes(),
@@ -25,7 +27,7 @@ def routes(site: Installation, audit: Audit, limits: Limits, network: Network = 
     ]
     return [
         *endpoints.resource_routes(),
-        *([] if site.settings.oauth_issuer else authorization_server),
+        *([] if installation.settings.oauth_issuer else authorization_server),
         page("GET", "/sign-in", signin.show, open_to_all=True),
         page("POST", "/sign-in", signin.submit, open_to_all=True),
         page("POST", "/sign-out", signin.sign_out),

@@ -25,14 +25,14 @@ async def show(visit: PageRequest) -> Response:
 async def submit(visit: PageRequest) -> Response:
     password = visit.form.get("password", "")
     try:
-        visit.secret = await owner.sign_in(visit.site.db, password, forms.address(visit.request))
+        visit.secret = await owner.sign_in(visit.installation.db, password, forms.address(visit.request))
     except (Invalid, Refused) as error:
         return await _form(visit, 429 if isinstance(error, Refused) else 403, str(error))
     return visit.redirect(_next(visit))
 
 
 async def _form(visit: PageRequest, status: int, problem: str) -> Response:
-    has_password = await owner.has_password(visit.site.db)
+    has_password = await owner.has_password(visit.installation.db)
     return visit.page("sign_in", status, problem=problem, has_password=has_password, next=_next(visit))
 
 

@@ -16,7 +16,7 @@ from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
 from mailmcp.vault import Vault
-from mailmcp.worker.shift import Shift
+from mailmcp.worker.leased_mailbox import LeasedMailbox
 
 T = TypeVar("T")
 
@@ -26,22 +26,25 @@ EARLY_SECONDS = 300  # an access token with less than this left is replaced
 _refreshing: dict[str, asyncio.Task[Credentials]] = {}
 
 
-async def connect_imap(shift: Shift) -> imap.Connection:
-    return await signed_in(shift.site, shift.mailbox, "imap", imap.connect)
+async def connect_imap(leased: LeasedMailbox) -> imap.Connection:
+    return await signed_in(leased.installation, leased.mailbox, "imap", imap.connect)
 
 
 @asynccontextmanager
-async def connect_smtp(shift: Shift, **limits: float) -> AsyncIterator[smtp.Session]:
+async def connect_smtp(leased: LeasedMailbox, **limits: float) -> AsyncIterator[smtp.Session]:
     async with AsyncExitStack() as stack:
 
         async def attempt(server: Server, login: Login) -> smtp.Session:
             return await stack.enter_async_context(smtp.connect(server, login, **limits))
 
-        yield await signed_in(shift.site, shift.mailbox, "smtp", attempt)
+        yield await signed_in(leased.installation, leased.mailbox, "smtp", attempt)
 
 
 async def signed_in(
-    site: Installation, mailbox: Mailbox, protocol: Protocol, attempt: Callable[[Server, Login], Awaitable[T]]
+    installation: Installation,
+    mailbox: Mailbox,
+    protocol: Protocol,
+    attempt: Callable[[Server, Login], Awaitable[T]],
 ) -> T:
     """Run `attempt` with the mailbox's login. A refused password is never tried again; a token, once.
 
@@ -49,13 +52,15 @@ async def signed_in(
     """
     server = server_of(mailbox.config, protocol)
     try:
-        login = await _login(site, mailbox, protocol)
+        login = await _login(installation, mailbox, protocol)
         try:
             return await attempt(server, login)
         except SignInRefused:
             if not login.access_token:
                 raise
-        return await attempt(server, await _login(site, mailbox, protocol, refused=login.access_token))
+        return await attempt(
+            server, await _login(installation, mailbox, protocol, refused=login.access_token)
+        )
     except SignInRefused as error:
         raise SignInRefused(f"{error} {_remedy(mailbox, error)}") from None
 
@@ -80,16 +85,16 @@ def unseal(vault: Vault, mailbox: Mailbox) -> Credentials:
     return Credentials.model_validate_json(vault.unseal(mailbox.sealed))
 
 
-async def current(site: Installation, mailbox: Mailbox, refused: str = "") -> Credentials:
+async def current(installation: Installation, mailbox: Mailbox, refused: str = "") -> Credentials:
     """The mailbox's credentials, with an access token that is not about to expire and is not `refused`."""
     if not (client := mailbox.config.oauth):
-        return unseal(site.vault, mailbox)
-    secret = await _stored(site, mailbox)
+        return unseal(installation.vault, mailbox)
+    secret = await _stored(installation, mailbox)
     left = 0 if secret.access_token == refused else secret.expires_at - time.time()
     if left > EARLY_SECONDS:
         return secret
     if not (task := _refreshing.get(secret.refresh_token)):
-        task = asyncio.create_task(_refresh(site, mailbox, app_of(client, secret), secret))
+        task = asyncio.create_task(_refresh(installation, mailbox, app_of(client, secret), secret))
         _refreshing[secret.refresh_token] = task
         task.add_done_callback(lambda _: _refreshing.pop(secret.refresh_token))
     try:
@@ -101,28 +106,34 @@ async def current(site: Installation, mailbox: Mailbox, refused: str = "") -> Cr
         return secret
 
 
-async def _login(site: Installation, mailbox: Mailbox, protocol: Protocol, refused: str = "") -> Login:
-    return login_of(mailbox.config, await current(site, mailbox, refused), protocol)
+async def _login(
+    installation: Installation, mailbox: Mailbox, protocol: Protocol, refused: str = ""
+) -> Login:
+    return login_of(mailbox.config, await current(installation, mailbox, refused), protocol)
 
 
-async def _stored(site: Installation, mailbox: Mailbox) -> Credentials:
+async def _stored(installation: Installation, mailbox: Mailbox) -> Credentials:
     """Tokens change without a new shift, so `mailbox.sealed` may be out of date."""
-    latest = await site.db.read(mailboxes.get, mailbox.id)
+    latest = await installation.db.read(mailboxes.get, mailbox.id)
     if latest is None or latest.config.oauth != mailbox.config.oauth:
         raise Unavailable("The owner has just changed or removed this mailbox. Try again shortly.")
-    return unseal(site.vault, latest)
+    return unseal(installation.vault, latest)
 
 
-async def _refresh(site: Installation, mailbox: Mailbox, app: oauth.App, old: Credentials) -> Credentials:
+async def _refresh(
+    installation: Installation, mailbox: Mailbox, app: oauth.App, old: Credentials
+) -> Credentials:
     try:
         tokens = await oauth.refresh(app, old.refresh_token)
     except oauth.Denied:
         # Another process may have spent the same token first.
-        if (latest := await _stored(site, mailbox)).refresh_token != old.refresh_token:
+        if (latest := await _stored(installation, mailbox)).refresh_token != old.refresh_token:
             return latest
         raise
     # Not fenced by the lease: the next holder needs the new token too.
-    await site.db.write_durably(_store_tokens, site.vault, mailbox.id, old.refresh_token, tokens)
+    await installation.db.write_durably(
+        _store_tokens, installation.vault, mailbox.id, old.refresh_token, tokens
+    )
     return old.model_copy(update=vars(tokens))
 
 

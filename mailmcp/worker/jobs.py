@@ -13,7 +13,7 @@ from mailmcp.store.db.database import Database
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job, Json, Lane
-from mailmcp.worker.shift import LeaseLost, Shift
+from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
 
 log = logging.getLogger(__name__)
 
@@ -81,56 +81,56 @@ async def ask(
     )
 
 
-async def run_due(shift: Shift, lane: Lane, handle: Callable[[Job], Awaitable[Any]]) -> None:
+async def run_due(leased: LeasedMailbox, lane: Lane, handle: Callable[[Job], Awaitable[Any]]) -> None:
     """Run the lane's due jobs, if it was woken for any.
 
     A job can be interrupted at any point and started again, so `handle` must be safe to repeat.
     When it raises Unavailable or SignInRefused, the job is put back and the error is passed on.
     """
-    while shift.due[lane].is_set() and not shift.stopping:
-        shift.due[lane].clear()
-        async with shift.busy[lane]:
-            while not shift.stopping and (job := await _claim(shift, lane)):
-                await _run(shift, job, handle)
+    while leased.due[lane].is_set() and not leased.stopping:
+        leased.due[lane].clear()
+        async with leased.busy[lane]:
+            while not leased.stopping and (job := await _claim(leased, lane)):
+                await _run(leased, job, handle)
 
 
-async def _claim(shift: Shift, lane: Lane) -> Job | None:
+async def _claim(leased: LeasedMailbox, lane: Lane) -> Job | None:
     try:
-        return await shift.write(jobs.claim, shift.mailbox.id, lane)
+        return await leased.write(jobs.claim, leased.mailbox.id, lane)
     except StorageUnavailable:
         # The claim may have been committed all the same.
-        await record(shift, jobs.resume, shift.mailbox.id, [lane])
+        await record(leased, jobs.resume, leased.mailbox.id, [lane])
         raise
 
 
-async def _run(shift: Shift, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
+async def _run(leased: LeasedMailbox, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
     try:
         result = await handle(job)
     except LeaseLost:
         raise
     except Later as later:
-        await record(shift, jobs.postpone, job.id, later.seconds)
+        await record(leased, jobs.postpone, job.id, later.seconds)
     except (Unavailable, SignInRefused):
-        await record(shift, jobs.postpone, job.id, backoff(job.attempts))
+        await record(leased, jobs.postpone, job.id, backoff(job.attempts))
         raise
     except MailError as error:
         kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "")
-        await record(shift, jobs.finish, job, "failed", {"error": kind, "text": str(error)})
+        await record(leased, jobs.finish, job, "failed", {"error": kind, "text": str(error)})
     except Exception:
         log.exception("job %s failed", job.kind)
         if job.deadline is None:
-            await record(shift, jobs.postpone, job.id, backoff(job.attempts))
+            await record(leased, jobs.postpone, job.id, backoff(job.attempts))
         else:
             text = "The server met a fault of its own, which is in its log. Tell the owner."
-            await record(shift, jobs.finish, job, "failed", {"error": "", "text": text})
+            await record(leased, jobs.finish, job, "failed", {"error": "", "text": text})
     else:
-        await record(shift, jobs.finish, job, "done", result)
+        await record(leased, jobs.finish, job, "done", result)
 
 
-async def record(shift: Shift, function: Callable[..., None], *args: Any) -> None:
+async def record(leased: LeasedMailbox, function: Callable[..., None], *args: Any) -> None:
     """Outlast a database restart: a job left running would wait for the next shift."""
     while True:
         try:
-            return await shift.write(function, *args)
+            return await leased.write(function, *args)
         except StorageUnavailable:
             await asyncio.sleep(POLL_SECONDS)

@@ -7,7 +7,7 @@ from mailmcp.store.db.database import Database
 from mailmcp.store.mirror import originals
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import jobs
-from mailmcp.worker.mirror.desk import Desk, Renumbered
+from mailmcp.worker.imap.job_context import JobContext, Renumbered
 
 MAX_BYTES = 80 * 2**20  # as sent, so files of about 58 MB
 
@@ -22,18 +22,18 @@ async def fetch(db: Database, mailbox: Mailbox, message_id: int) -> bytes:
     return raw
 
 
-async def download(desk: Desk, job: Job) -> None:
+async def download(context: JobContext, job: Job) -> None:
     message_id = job.args["message"]
-    placed = (await desk.locate([message_id]))[message_id]
+    placed = (await context.locate([message_id]))[message_id]
     if not placed:
         raise NotFound("That message is no longer on the mail server. Call search_messages.")
     placement = max(placed, key=lambda each: each.uid)
     if (uid := placement.uid) < 0:
         raise Renumbered
-    await desk.open(desk.session.folders[placement.folder_id])
+    await context.open(context.session.folders[placement.folder_id])
 
     async def ask_for(items: str) -> Fetched:
-        return (await desk.imap.fetch([uid], items)).get(uid, Fetched(uid))
+        return (await context.imap.fetch([uid], items)).get(uid, Fetched(uid))
 
     if ((await ask_for("RFC822.SIZE")).size or 0) > MAX_BYTES:
         raise Invalid(
@@ -41,4 +41,4 @@ async def download(desk: Desk, job: Job) -> None:
         )
     if not (raw := (await ask_for("BODY.PEEK[]")).sections.get("")):
         raise NotFound("The mail server did not give that message. Try again later.")
-    await desk.shift.write(originals.put, message_id, raw)
+    await context.leased.write(originals.put, message_id, raw)

@@ -14,7 +14,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.installation import Installation
 from mailmcp.store.worker import jobs, leases
 from mailmcp.store.worker.leases import Lease
-from mailmcp.worker.shift import LeaseLost, Shift
+from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +24,33 @@ JOB_POLL_SECONDS = 0.5
 DRAIN_SECONDS = 60.0
 
 # Runs until it is cancelled.
-Duty = Callable[[Shift], Awaitable[None]]
+Duty = Callable[[LeasedMailbox], Awaitable[None]]
 
 
 class Worker:
     """The duties of one shift. Once told to stop, it finishes the jobs it has begun."""
 
-    def __init__(self, shift: Shift, duties: Sequence[Duty]) -> None:
-        self.shift = shift
+    def __init__(self, leased: LeasedMailbox, duties: Sequence[Duty]) -> None:
+        self.leased = leased
         self._stop = asyncio.Event()
         self._patience = DRAIN_SECONDS
         self._release = False
         self.task = asyncio.create_task(self._run(duties))
 
     def stop(self, *, release: bool = False, patience: float = DRAIN_SECONDS) -> None:
-        self.shift.stopping = True
+        self.leased.stopping = True
         self._release |= release
         self._patience = patience
         self._stop.set()
 
     async def _run(self, duties: Sequence[Duty]) -> None:
-        shift = self.shift
+        leased = self.leased
         tasks = [asyncio.create_task(self._keep_doing(duty)) for duty in duties]
         try:
             await self._stop.wait()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._patience):
-                    for lock in shift.busy.values():
+                    for lock in leased.busy.values():
                         await lock.acquire()
         finally:
             for task in tasks:
@@ -58,26 +58,26 @@ class Worker:
             await asyncio.gather(*tasks, return_exceptions=True)
         if self._release:
             with contextlib.suppress(StorageUnavailable):
-                await shift.db.write(leases.release, shift.lease)
+                await leased.db.write(leases.release, leased.lease)
 
     async def _keep_doing(self, duty: Duty) -> None:
         while True:
             try:
-                await duty(self.shift)
+                await duty(self.leased)
                 return
             except* LeaseLost:
                 self.stop(patience=0)
             except* StorageUnavailable:
                 pass  # The supervisor's own loop reports it.
             except* Exception:
-                log.exception("the worker of %s failed, and starts again", self.shift.mailbox.handle)
+                log.exception("the worker of %s failed, and starts again", self.leased.mailbox.handle)
             await asyncio.sleep(RENEW_SECONDS)
 
 
 class Supervisor:
-    def __init__(self, site: Installation, duties: Sequence[Duty]) -> None:
+    def __init__(self, installation: Installation, duties: Sequence[Duty]) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
-        self._site = site
+        self._installation = installation
         self._duties = duties
         self._workers: dict[int, Worker] = {}
         self._leaving = False
@@ -105,7 +105,7 @@ class Supervisor:
     async def _keep_leases(self) -> None:
         renewed = time.monotonic()
         failing = False
-        with self._site.db.signals.watch("mailboxes") as wakeup:
+        with self._installation.db.signals.watch("mailboxes") as wakeup:
             while True:
                 try:
                     await self._renew()
@@ -119,7 +119,7 @@ class Supervisor:
                         for worker in self._workers.values():
                             worker.stop()
                 # On SQLite every commit signals, this loop's own too.
-                if self._site.db.url.drivername == "sqlite":
+                if self._installation.db.url.drivername == "sqlite":
                     await asyncio.sleep(RENEW_SECONDS)
                 else:
                     await wakeup.sleep(RENEW_SECONDS)
@@ -127,38 +127,43 @@ class Supervisor:
     async def _renew(self) -> None:
         async with self._turn:
             self._workers = {key: worker for key, worker in self._workers.items() if not worker.task.done()}
-            held = await self._site.db.write(
-                leases.renew, self.name, take=not self._leaving, fingerprints=self._site.vault.fingerprints()
+            held = await self._installation.db.write(
+                leases.renew,
+                self.name,
+                take=not self._leaving,
+                fingerprints=self._installation.vault.fingerprints(),
             )
             for worker in self._workers.values():
-                revision = held.revisions.get(worker.shift.lease)
+                revision = held.revisions.get(worker.leased.lease)
                 if revision is None:
                     worker.stop(patience=0)
-                elif revision != worker.shift.mailbox.revision:
+                elif revision != worker.leased.mailbox.revision:
                     worker.stop()
             for lease in held.revisions:
                 if lease.mailbox_id not in self._workers:
                     await self._start(lease)
-            working = [worker for worker in self._workers.values() if not worker.shift.stopping]
+            working = [worker for worker in self._workers.values() if not worker.leased.stopping]
             for worker in working[held.fair_share :]:
                 worker.stop(release=True)
 
     async def _start(self, lease: Lease) -> None:
-        db = self._site.db
+        db = self._installation.db
         if self._leaving:
             await db.write(leases.release, lease)
         elif mailbox := await db.read(mailboxes.get, lease.mailbox_id):
-            shift = Shift(self._site, mailbox, lease)
+            leased = LeasedMailbox(self._installation, mailbox, lease)
             with contextlib.suppress(LeaseLost):
-                await shift.write(jobs.resume, mailbox.id)
-                self._workers[mailbox.id] = Worker(shift, self._duties)
+                await leased.write(jobs.resume, mailbox.id)
+                self._workers[mailbox.id] = Worker(leased, self._duties)
 
     async def _hand_out_jobs(self) -> None:
         """One query for all mailboxes, so that quiet ones cost nothing."""
-        with self._site.db.signals.watch("jobs") as wakeup:
+        with self._installation.db.signals.watch("jobs") as wakeup:
             while True:
                 await wakeup.sleep(JOB_POLL_SECONDS)
                 with contextlib.suppress(StorageUnavailable):
-                    for mailbox_id, lane in await self._site.db.look_up(jobs.due_lanes, set(self._workers)):
+                    for mailbox_id, lane in await self._installation.db.look_up(
+                        jobs.due_lanes, set(self._workers)
+                    ):
                         if worker := self._workers.get(mailbox_id):
-                            worker.shift.due[lane].set()
+                            worker.leased.due[lane].set()

@@ -135,7 +135,7 @@ async def test_a_stream_ends_with_its_token(world, why):
     async with raw_stream(world, token, toolsListChanged=True) as (_, messages):
         await anext(messages)
         if why == "revoked":
-            await world.db.write(grants.revoke, (await tokens.verify(world.site, token)).id)
+            await world.db.write(grants.revoke, (await tokens.verify(world.installation, token)).id)
         assert ["result" in message async for message in messages] == [True]
 
 

@@ -20,8 +20,10 @@ from tests.terminal import Terminal
 URL = "https://mail.example.com/mcp"
 
 
-async def test_a_token_is_created_listed_and_revoked(site, cli):
-    await site.db.write(mailboxes.add, "me@example.com", MailboxConfig(identities=[], imap="", user=""), "")
+async def test_a_token_is_created_listed_and_revoked(installation, cli):
+    await installation.db.write(
+        mailboxes.add, "me@example.com", MailboxConfig(identities=[], imap="", user=""), ""
+    )
     limits = [
         "--scope",
         "Read, send",
@@ -34,7 +36,7 @@ async def test_a_token_is_created_listed_and_revoked(site, cli):
     ]
     made = cli("token", "create", "My laptop", *limits)
     assert "No folder is called 'Bills' yet" in made.stderr
-    grant = await tokens.verify(site, made.stdout.removesuffix("\n"))
+    grant = await tokens.verify(installation, made.stdout.removesuffix("\n"))
     assert 89 < (grant.expires - time.time()) / 86400 <= 90
 
     [listed] = json.loads(cli("token", "list", "--json").stdout)

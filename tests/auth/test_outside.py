@@ -56,21 +56,21 @@ def provider(environment, monkeypatch):
 
 
 @pytest.fixture
-async def ann(provider, site):
+async def ann(provider, installation):
     holder = outside.holder(provider.issuer, "ann")
-    return await site.db.write(grants.add, "outside", "Ann", Access([READ, SEND], [1]), holder)
+    return await installation.db.write(grants.add, "outside", "Ann", Access([READ, SEND], [1]), holder)
 
 
-async def test_a_mapped_subject_gets_what_both_the_owner_and_the_token_allow(provider, ann, site):
+async def test_a_mapped_subject_gets_what_both_the_owner_and_the_token_allow(provider, ann, installation):
     issued = [provider.token(), provider.token(scope=None, scp=[READ])] * 5
-    for grant in await asyncio.gather(*(tokens.verify(site, token) for token in issued)):
+    for grant in await asyncio.gather(*(tokens.verify(installation, token) for token in issued)):
         assert (grant.id, grant.scopes, grant.mailbox_ids) == (ann.id, {READ}, {1})
         assert grant.expires <= time.time() + 300
     assert provider.fetches == 1
     assert issued[0] not in repr(provider.web.requests)
 
 
-async def test_each_fault_of_a_token_is_refused(provider, ann, site):
+async def test_each_fault_of_a_token_is_refused(provider, ann, installation):
     provider.keys.append({"kty": "oct", "kid": "shared", "k": "YWFh" * 11})
     for token, reason in [
         (provider.token(sub="bob"), "'bob' has no access"),
@@ -88,60 +88,62 @@ async def test_each_fault_of_a_token_is_refused(provider, ann, site):
         (provider.token(b"a" * 33, "HS256", "shared"), "not issued for this server"),
     ]:
         with pytest.raises(BadToken, match=reason):
-            await tokens.verify(site, token)
+            await tokens.verify(installation, token)
 
 
-async def test_a_new_key_is_fetched_but_made_up_ones_cause_no_flood(provider, ann, site, monkeypatch):
+async def test_a_new_key_is_fetched_but_made_up_ones_cause_no_flood(provider, ann, installation, monkeypatch):
     monkeypatch.setattr(outside, "RETRY_SECONDS", 3600)
     for n in range(5):
         with pytest.raises(BadToken, match="does not publish"):
-            await tokens.verify(site, provider.token(kid=f"made up {n}"))
+            await tokens.verify(installation, provider.token(kid=f"made up {n}"))
     assert provider.fetches == 1
 
     monkeypatch.setattr(outside, "RETRY_SECONDS", 0)
     provider.keys[:] = [ECAlgorithm.to_jwk(EC_KEY.public_key(), as_dict=True) | {"kid": "new"}]
-    assert await tokens.verify(site, provider.token(EC_KEY, "ES256", "new"))
+    assert await tokens.verify(installation, provider.token(EC_KEY, "ES256", "new"))
     with pytest.raises(BadToken, match="does not publish"):
-        await tokens.verify(site, provider.token())
+        await tokens.verify(installation, provider.token())
 
 
-async def test_known_keys_ride_out_an_outage_for_a_day(provider, ann, site, monkeypatch):
-    await tokens.verify(site, provider.token())
+async def test_known_keys_ride_out_an_outage_for_a_day(provider, ann, installation, monkeypatch):
+    await tokens.verify(installation, provider.token())
     monkeypatch.setattr(outside, "RETRY_SECONDS", 0)
     monkeypatch.setattr(outside, "FRESH_SECONDS", 0)
     for broken in [(503, {}, b""), (200, {}, b"<html>"), (200, {}, {"keys": [1]}), (200, {}, b" " * 2**21)]:
         provider.web.pages["/realm/keys"] = broken
-        assert await tokens.verify(site, provider.token())
+        assert await tokens.verify(installation, provider.token())
     monkeypatch.setattr(outside, "STALE_SECONDS", 0)
     with pytest.raises(Unavailable):
-        await tokens.verify(site, provider.token())
+        await tokens.verify(installation, provider.token())
 
 
-async def test_metadata_of_another_issuer_is_not_trusted(provider, ann, site):
+async def test_metadata_of_another_issuer_is_not_trusted(provider, ann, installation):
     provider.web.pages[DISCOVERY][2]["issuer"] = "https://other.example/"
     with pytest.raises(Unavailable):
-        await tokens.verify(site, provider.token(iss="https://other.example/"))
+        await tokens.verify(installation, provider.token(iss="https://other.example/"))
 
 
-async def test_the_provider_replaces_the_built_in_server_but_not_pasted_tokens(provider, site):
+async def test_the_provider_replaces_the_built_in_server_but_not_pasted_tokens(provider, installation):
     provider.web.pages["/.well-known/oauth-authorization-server/realm"] = provider.web.pages.pop(DISCOVERY)
-    transport = httpx2.ASGITransport(Starlette(routes=routes(site, Audit(site.db), Limits(site.db))))
+    transport = httpx2.ASGITransport(
+        Starlette(routes=routes(installation, Audit(installation.db), Limits(installation.db)))
+    )
     async with httpx2.AsyncClient(transport=transport, base_url="https://mail.example.com") as http:
         metadata = (await http.get("/.well-known/oauth-protected-resource/mcp")).json()
         assert metadata["authorization_servers"] == [provider.issuer]
         for path in ("/.well-known/oauth-authorization-server", "/authorize", "/token", "/register"):
             assert (await http.get(path)).status_code == 404
-    assert await tokens.verify(site, await tokens.create(site, "pasted"))
+    assert await tokens.verify(installation, await tokens.create(installation, "pasted"))
 
 
-async def test_the_owner_maps_and_revokes_a_subject(provider, site, cli):
+async def test_the_owner_maps_and_revokes_a_subject(provider, installation, cli):
     cli("token", "map", "ann", "--name", "Ann", "--scope", "read", "--folder", "inbox")
-    assert (await tokens.verify(site, provider.token())).folders == ("inbox",)
+    assert (await tokens.verify(installation, provider.token())).folders == ("inbox",)
     assert "already mapped" in cli("token", "map", "ann", status=1).stderr
     assert json.loads(cli("token", "list", "--json").stdout)[0]["kind"] == "outside"
     cli("token", "revoke", "ann")
     with pytest.raises(BadToken, match="no access"):
-        await tokens.verify(site, provider.token())
+        await tokens.verify(installation, provider.token())
 
 
 def test_an_issuer_without_tls_is_refused(environment, monkeypatch):

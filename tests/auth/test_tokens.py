@@ -13,43 +13,45 @@ from mailmcp.store.auth.grants import ORGANIZE, READ, SCOPES, SEND
 from mailmcp.vault import Vault
 
 
-def at(site, url):
-    return dataclasses.replace(site, settings=site.settings.model_copy(update={"public_url": url}))
+def at(installation, url):
+    return dataclasses.replace(
+        installation, settings=installation.settings.model_copy(update={"public_url": url})
+    )
 
 
 @pytest.mark.both_databases
-async def test_a_token_carries_its_limits_until_it_is_revoked(site):
-    token = await tokens.create(site, "laptop", [READ], [3], ["inbox"], 60)
-    grant = await tokens.verify(site, token)
+async def test_a_token_carries_its_limits_until_it_is_revoked(installation):
+    token = await tokens.create(installation, "laptop", [READ], [3], ["inbox"], 60)
+    grant = await tokens.verify(installation, token)
     assert (grant.name, grant.scopes, grant.mailbox_ids, grant.folders) == ("laptop", {READ}, {3}, ("inbox",))
     assert time.time() < grant.expires <= time.time() + 60
-    assert await site.db.read(grants.live_ids, [grant.id, "other"]) == {grant.id}
+    assert await installation.db.read(grants.live_ids, [grant.id, "other"]) == {grant.id}
 
-    await site.db.write(grants.revoke, grant.id)
-    assert await site.db.read(grants.live_ids, [grant.id]) == set()
-    await tokens.create(site, "laptop")
+    await installation.db.write(grants.revoke, grant.id)
+    assert await installation.db.read(grants.live_ids, [grant.id]) == set()
+    await tokens.create(installation, "laptop")
     with pytest.raises(BadToken, match="revoked"):
-        await tokens.verify(site, token)
+        await tokens.verify(installation, token)
 
 
 @pytest.mark.both_databases
-async def test_a_name_is_taken_only_while_its_token_lives(site):
-    expired = await tokens.create(site, "Laptop", seconds=-1)
+async def test_a_name_is_taken_only_while_its_token_lives(installation):
+    expired = await tokens.create(installation, "Laptop", seconds=-1)
     with pytest.raises(BadToken, match="expired"):
-        await tokens.verify(site, expired)
-    await tokens.create(site, "laptop")
+        await tokens.verify(installation, expired)
+    await tokens.create(installation, "laptop")
     with pytest.raises(Conflict, match="already called"):
-        await tokens.create(site, " LAPTOP ")
+        await tokens.create(installation, " LAPTOP ")
     for name in ("", "Owner", "a\x1b[2J", "x" * 61):
         with pytest.raises(Invalid):
-            await tokens.create(site, name)
+            await tokens.create(installation, name)
 
 
-async def test_a_wrong_audience_issuer_algorithm_or_key_is_refused(site):
-    site = at(site, "https://mail.example.com")
-    claims = jwt.decode(await tokens.create(site, "agent"), options={"verify_signature": False})
-    key = site.vault.keys("tokens")[0]
-    assert await tokens.verify(site, jwt.encode(claims, key))
+async def test_a_wrong_audience_issuer_algorithm_or_key_is_refused(installation):
+    installation = at(installation, "https://mail.example.com")
+    claims = jwt.decode(await tokens.create(installation, "agent"), options={"verify_signature": False})
+    key = installation.vault.keys("tokens")[0]
+    assert await tokens.verify(installation, jwt.encode(claims, key))
     with pytest.warns(match="HMAC key"):
         other_algorithm = jwt.encode(claims, key, "HS512")
     for forged in [
@@ -58,16 +60,16 @@ async def test_a_wrong_audience_issuer_algorithm_or_key_is_refused(site):
         *(jwt.encode({k: v for k, v in claims.items() if k != name}, key) for name in claims),
         other_algorithm,
         jwt.encode(claims, None, "none"),
-        jwt.encode(claims, site.vault.keys("credentials")[0]),
+        jwt.encode(claims, installation.vault.keys("credentials")[0]),
         *("", "a.b.c", "é\udc80", "e30.e30.", "x" * 100_000),
         jwt.utils.base64url_encode(b"[" * 9000).decode() + ".e30.",
     ]:
         with pytest.raises(BadToken, match="not issued for this server"):
-            await tokens.verify(site, forged)
+            await tokens.verify(installation, forged)
 
 
-async def test_a_pasted_token_survives_a_change_of_address_and_an_access_token_does_not(site):
-    old, new = at(site, "https://old.example"), at(site, "https://new.example")
+async def test_a_pasted_token_survives_a_change_of_address_and_an_access_token_does_not(installation):
+    old, new = at(installation, "https://old.example"), at(installation, "https://new.example")
     pasted = await tokens.create(old, "agent")
     access = tokens.access_token(old, await tokens.verify(new, pasted))
     assert await tokens.verify(old, access)
@@ -75,30 +77,32 @@ async def test_a_pasted_token_survives_a_change_of_address_and_an_access_token_d
         await tokens.verify(new, access)
 
 
-async def test_an_access_token_expires_before_its_grant(site, monkeypatch):
-    site = at(site, "https://mail.example.com")
-    grant = await tokens.verify(site, await tokens.create(site, "agent"))
-    assert (await tokens.verify(site, tokens.access_token(site, grant))).expires <= time.time() + 3600
+async def test_an_access_token_expires_before_its_grant(installation, monkeypatch):
+    installation = at(installation, "https://mail.example.com")
+    grant = await tokens.verify(installation, await tokens.create(installation, "agent"))
+    assert (
+        await tokens.verify(installation, tokens.access_token(installation, grant))
+    ).expires <= time.time() + 3600
     monkeypatch.setattr(tokens, "ACCESS_SECONDS", -1)
     with pytest.raises(BadToken, match="expired"):
-        await tokens.verify(site, tokens.access_token(site, grant))
+        await tokens.verify(installation, tokens.access_token(installation, grant))
 
 
-async def test_a_token_lasts_as_long_as_its_key_is_listed(site):
-    token, key = await tokens.create(site, "agent"), new_key()
+async def test_a_token_lasts_as_long_as_its_key_is_listed(installation):
+    token, key = await tokens.create(installation, "agent"), new_key()
     assert await tokens.verify(
-        dataclasses.replace(site, vault=Vault(lambda: [key, *site.settings.keys()])), token
+        dataclasses.replace(installation, vault=Vault(lambda: [key, *installation.settings.keys()])), token
     )
     with pytest.raises(BadToken):
-        await tokens.verify(dataclasses.replace(site, vault=Vault(lambda: [key])), token)
+        await tokens.verify(dataclasses.replace(installation, vault=Vault(lambda: [key])), token)
 
 
-async def test_the_same_limits_give_the_same_local_grant(site):
-    first = await tokens.local_grant(site, [READ, SEND], [2, 1])
-    assert await tokens.local_grant(site, [SEND, READ], [1, 2]) == first
-    assert (await tokens.local_grant(site, [READ, SEND], None)).id != first.id
-    await site.db.write(grants.revoke, first.id)
-    assert (await tokens.local_grant(site, [READ, SEND], [1, 2])).id != first.id
+async def test_the_same_limits_give_the_same_local_grant(installation):
+    first = await tokens.local_grant(installation, [READ, SEND], [2, 1])
+    assert await tokens.local_grant(installation, [SEND, READ], [1, 2]) == first
+    assert (await tokens.local_grant(installation, [READ, SEND], None)).id != first.id
+    await installation.db.write(grants.revoke, first.id)
+    assert (await tokens.local_grant(installation, [READ, SEND], [1, 2])).id != first.id
 
 
 def test_scopes_are_read_as_people_type_them():

@@ -59,11 +59,11 @@ class Bench:
         os.sync()  # or writing it out would slow whatever is measured first
         return inbox
 
-    def site(self, database, account=None, smtp=None):
-        site = Site(self.folder, self.postgres.new_database() if database == "postgresql" else "")
+    def installation(self, database, account=None, smtp=None):
+        installation = Site(self.folder, self.postgres.new_database() if database == "postgresql" else "")
         if account:
-            site.add(account, smtp)
-        return site
+            installation.add(account, smtp)
+        return installation
 
 
 def main():

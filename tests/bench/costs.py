@@ -66,7 +66,7 @@ async def attachment(bench):
             account = bench.dovecot.account()
             account.fill([mail.as_bytes()])
             with SmtpServer(password=account.password) as smtp:
-                async with Replica(bench.site(database, account, smtp=smtp)) as replica:
+                async with Replica(bench.installation(database, account, smtp=smtp)) as replica:
                     began = await replica.synced(1)
                     [found] = (await replica.call("search_messages"))["messages"]
                     [file] = (await replica.call("read_message", message=found["message"]))["attachments"]
@@ -87,10 +87,10 @@ async def quiet(bench):
     for account in accounts:
         account.fill(map(bench.ham.copy, range(20)))
     for database in bench.databases:
-        site = bench.site(database)
+        installation = bench.installation(database)
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(site.add, accounts))
-        async with Replica(site) as replica:
+            list(pool.map(installation.add, accounts))
+        async with Replica(installation) as replica:
             await replica.synced(20 * len(accounts))
             await asyncio.sleep(5)
             before = replica.cpu_seconds()
@@ -109,10 +109,10 @@ async def push(bench):
     for database in bench.databases:
         account = bench.dovecot.account()
         account.fill(map(bench.ham.copy, range(100)))
-        site = bench.site(database, account)
-        async with Replica(site) as holder:
+        installation = bench.installation(database, account)
+        async with Replica(installation) as holder:
             await holder.synced(100)  # so the lease is taken before the other replica starts
-            async with Replica(site) as other:
+            async with Replica(installation) as other:
                 [mailbox] = (await other.call("list_mailboxes"))["mailboxes"]
                 uri = f"mail://mailbox/{mailbox['mailbox']}/inbox"
                 streams = [await _stream(other, uri)]
@@ -156,12 +156,12 @@ async def _delay(account, replica, streams, uri):
 async def start(bench):
     report.table("Starting", "Database", "`--help`", "`serve`", "Ratio")
     for database in bench.databases:
-        site, helps, serves = bench.site(database), [], []
+        installation, helps, serves = bench.installation(database), [], []
         for _ in range(5):
             began = time.perf_counter()
             expect(b"serve" in subprocess.check_output([*MAILMCP, "--help"]), "the help")
             helps.append(time.perf_counter() - began)
-            async with Replica(site) as replica:
+            async with Replica(installation) as replica:
                 expect(await replica.call("list_mailboxes") == {"mailboxes": []}, "the first answer")
                 serves.append(replica.age())
         times = median(helps), median(serves)

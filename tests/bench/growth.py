@@ -27,7 +27,9 @@ async def run(bench):
         async with contextlib.AsyncExitStack() as stack:
             subjects, syncs = [], []
             for inbox in inboxes:
-                replica = await stack.enter_async_context(Replica(bench.site(database, inbox.account)))
+                replica = await stack.enter_async_context(
+                    Replica(bench.installation(database, inbox.account))
+                )
                 subjects.append(Subject(replica, inbox))
                 syncs.append(await _first_sync(subjects[-1]))
                 await replica.learn_handles(subjects[-1].sample)

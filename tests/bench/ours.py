@@ -53,8 +53,8 @@ class Replica:
 
     name = "mailmcp"
 
-    def __init__(self, site):
-        self.site = site
+    def __init__(self, installation):
+        self.installation = installation
         self.peak_bytes = 0
         self.handles = {}  # message number to its line in a listing
         self._connections = []
@@ -62,9 +62,11 @@ class Replica:
     async def __aenter__(self):
         [self.port] = free_ports(1)
         command = [*MAILMCP, "serve", "--port", str(self.port)]
-        with (self.site.home / "log").open("a") as log:
+        with (self.installation.home / "log").open("a") as log:
             self.started = time.perf_counter()
-            self.process = subprocess.Popen(command, env=self.site.environment, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, env=self.installation.environment, stdout=log, stderr=log
+            )
         threading.Thread(target=self._watch_memory, daemon=True).start()
         self.connection = await self.connect()
         return self
@@ -76,7 +78,7 @@ class Replica:
         await asyncio.to_thread(self.process.wait)
 
     async def connect(self):
-        headers = {"Authorization": f"Bearer {self.site.token}", "MCP-Protocol-Version": VERSION}
+        headers = {"Authorization": f"Bearer {self.installation.token}", "MCP-Protocol-Version": VERSION}
         self._connections.append(await connect_when_up(self.process, self.port, headers))
         return self._connections[-1]
 

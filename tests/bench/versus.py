@@ -21,8 +21,8 @@ async def run(bench):
         report.at_least(name, [duration(ours), duration(theirs)], theirs / ours, target, "×")
 
     notmuch_seconds, notmuch_bytes = others.notmuch_new(bench.folder, inbox)
-    site = bench.site("sqlite", inbox.account)
-    async with Replica(site) as replica:
+    installation = bench.installation("sqlite", inbox.account)
+    async with Replica(installation) as replica:
         compare("first sync; `notmuch new`", await replica.synced(inbox.size), notmuch_seconds, 2)
         async with others.Peer(program, bench.folder, inbox.account) as peer:
             both = [Subject(replica, inbox), Subject(peer, inbox)]
@@ -37,7 +37,7 @@ async def run(bench):
             report.at_least(
                 "reads a second, 8 callers", [f"{ours:,.0f}", f"{theirs:,.0f}"], ours / theirs, 25, "×"
             )
-    size = site.file_bytes()
+    size = installation.file_bytes()
     cells = [megabytes(size), megabytes(notmuch_bytes)]
     report.at_most("SQLite file; notmuch's index", cells, size / notmuch_bytes, 0.5, "×")
 

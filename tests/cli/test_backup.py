@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.mail import outbox
+from mailmcp.outbox import approval
 from mailmcp.settings import Settings
 from mailmcp.store.db import backups
 from mailmcp.store.db.database import open_database
@@ -58,10 +58,10 @@ def pg_dump(tmp_path):
 
 @pytest.mark.both_databases
 async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_for_the_owner(
-    site, account, smtp, cli, shelf, restore
+    installation, account, smtp, cli, shelf, restore
 ):
     account.fill([letter("Lunch", "At noon?")])
-    async with World(site, account, smtp).running() as world:
+    async with World(installation, account, smtp).running() as world:
         mailbox = await world.connect()
         agent = await world.agent()
         hit = await agent.find("noon")
@@ -86,11 +86,11 @@ async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_
             await agent.wait_for_changes(mailbox=mailbox.handle, cursor=cursor, seconds=0)
         account.append(letter("Since"))
         await agent.find("since")
-        held = await outbox.show(restored, draft["draft"])
+        held = await approval.show(restored, draft["draft"])
         assert (held.state, "backup" in held.problem) == ("awaiting_approval", True)
         assert len(smtp.received) == 1
 
-        await outbox.approve(restored, held.draft, held.code)
+        await approval.approve(restored, held.draft, held.code)
         # Only the first opening holds mail.
         async with open_installation(settings):
             await agent.settled(held.draft, "sent")

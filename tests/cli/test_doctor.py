@@ -26,9 +26,11 @@ async def doctor(cli, *flags, status, **variables):
     }
 
 
-async def through(url, site):
-    site = dataclasses.replace(site, settings=site.settings.model_copy(update={"public_url": url}))
-    return [f"{each.status}: {each.text}" async for each in public_url.examine(site)]
+async def through(url, installation):
+    installation = dataclasses.replace(
+        installation, settings=installation.settings.model_copy(update={"public_url": url})
+    )
+    return [f"{each.status}: {each.text}" async for each in public_url.examine(installation)]
 
 
 @pytest.mark.both_databases
@@ -44,8 +46,8 @@ async def test_a_healthy_installation_passes_every_check(cli, world):
     assert await world.db.read(grants.agents) == []
 
 
-async def test_each_failure_has_its_remedy_and_stops_no_other_check(cli, site, account, smtp):
-    await add_mailbox(site, account, smtp)
+async def test_each_failure_has_its_remedy_and_stops_no_other_check(cli, installation, account, smtp):
+    await add_mailbox(installation, account, smtp)
     smtp.password = "changed"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -56,7 +58,7 @@ async def test_each_failure_has_its_remedy_and_stops_no_other_check(cli, site, a
     assert findings["discover"].startswith("failed") and "firewall" in findings["discover"]
 
 
-async def test_a_wrong_key_and_a_lost_database_are_told_apart(cli, site, tmp_path):
+async def test_a_wrong_key_and_a_lost_database_are_told_apart(cli, installation, tmp_path):
     findings = await doctor(cli, status=1, MAILMCP_SECRET_KEY="another-key-altogether")
     assert "MAILMCP_OLD_SECRET_KEYS" in findings["key"]
     findings = await doctor(cli, status=1, MAILMCP_DATABASE_URL=f"sqlite:///{tmp_path}/no/such/place.db")
@@ -68,29 +70,29 @@ async def test_a_mirror_that_a_catch_up_does_not_mend_is_a_failure(world, monkey
     mailbox = await world.connect()
     await world.db.write(lambda tx: tx.execute(update(placements).values(uid=placements.c.uid + 10)).close())
     monkeypatch.setattr(jobs, "ask", lambda *_: asyncio.sleep(0))
-    mirror = [each async for each in accounts.examine(world.site, mailbox)][-1]
+    mirror = [each async for each in accounts.examine(world.installation, mailbox)][-1]
     assert mirror.status == "failed" and "in 4 place(s), in INBOX" in mirror.text
 
 
-async def test_a_folder_that_the_mirror_lacks_is_a_difference(site, account, smtp):
-    mailbox = await add_mailbox(site, account, smtp)
-    await site.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
-    mirror = [each async for each in accounts.examine(site, mailbox)][-1]
+async def test_a_folder_that_the_mirror_lacks_is_a_difference(installation, account, smtp):
+    mailbox = await add_mailbox(installation, account, smtp)
+    await installation.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
+    mirror = [each async for each in accounts.examine(installation, mailbox)][-1]
     assert "in Archive, Drafts" in mirror.text
 
 
-async def test_tables_that_disagree_are_a_failure(cli, site, account, smtp):
-    mailbox = await add_mailbox(site, account, smtp)
-    folder = await site.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
-    await site.db.write(checkpoints.save, folder.id, messages=7)
+async def test_tables_that_disagree_are_a_failure(cli, installation, account, smtp):
+    mailbox = await add_mailbox(installation, account, smtp)
+    folder = await installation.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
+    await installation.db.write(checkpoints.save, folder.id, messages=7)
     assert "folders with wrong counts" in (await doctor(cli, status=1))["database"]
 
 
-async def test_a_login_that_works_again_names_the_command_that_resumes_it(site, account, smtp):
-    mailbox = await add_mailbox(site, account, smtp)
-    await site.db.write(mailboxes.set_state, mailbox.id, "needs_sign_in", "Locked out.")
-    mailbox = await site.db.read(mailboxes.get, mailbox.id)
-    login, *_ = [each async for each in accounts.examine(site, mailbox)]
+async def test_a_login_that_works_again_names_the_command_that_resumes_it(installation, account, smtp):
+    mailbox = await add_mailbox(installation, account, smtp)
+    await installation.db.write(mailboxes.set_state, mailbox.id, "needs_sign_in", "Locked out.")
+    mailbox = await installation.db.read(mailboxes.get, mailbox.id)
+    login, *_ = [each async for each in accounts.examine(installation, mailbox)]
     assert login.status == "failed" and "--sign-in" in login.text
 
 
@@ -105,7 +107,7 @@ async def test_a_proxy_that_buffers_and_a_wrong_public_url_are_caught(world, mon
     monkeypatch.setattr(public_url, "FIRST_EVENT_SECONDS", 1)
     with WebServer(tls=False) as proxy:
         proxy.pages = dict.fromkeys(["/mcp", "/.well-known/oauth-protected-resource/mcp"], whole_answer)
-        discover, metadata, stream = await through(proxy.url("", "127.0.0.1"), world.site)
+        discover, metadata, stream = await through(proxy.url("", "127.0.0.1"), world.installation)
     assert discover.startswith("ok")
     assert metadata.startswith("failed") and "MAILMCP_PUBLIC_URL" in metadata
     assert stream.startswith("failed") and "proxy_buffering off" in stream
@@ -119,13 +121,13 @@ async def test_a_proxy_that_buffers_and_a_wrong_public_url_are_caught(world, mon
         ((308, {"Location": "/x"}, b""), "final"),
     ],
 )
-async def test_another_answer_at_the_public_url_is_explained(site, page, words):
+async def test_another_answer_at_the_public_url_is_explained(installation, page, words):
     with WebServer(tls=False) as web:
         web.pages["/mcp"] = page
-        [finding] = await through(web.url("", "127.0.0.1"), site)
+        [finding] = await through(web.url("", "127.0.0.1"), installation)
     assert finding.startswith("failed") and words in finding
 
 
-async def test_an_untrusted_certificate_is_explained(site, https):
-    [finding] = await through(https.url("", "127.0.0.1"), site)
+async def test_an_untrusted_certificate_is_explained(installation, https):
+    [finding] = await through(https.url("", "127.0.0.1"), installation)
     assert "SSL_CERT_FILE" in finding

@@ -22,12 +22,14 @@ from tests.waiting import eventually
 OLD, NEW = new_key(), new_key()
 
 
-async def store_secrets(site):
+async def store_secrets(installation):
     config = MailboxConfig(
         identities=[Identity(address="me@example.com")], imap="imaps://127.0.0.1", user="me"
     )
-    await site.db.write(key_values.put, "sealed.webhook", site.vault.seal("a URL"))
-    return await site.db.write(mailboxes.add, "me@example.com", config, site.vault.seal("a password"))
+    await installation.db.write(key_values.put, "sealed.webhook", installation.vault.seal("a URL"))
+    return await installation.db.write(
+        mailboxes.add, "me@example.com", config, installation.vault.seal("a password")
+    )
 
 
 async def secrets_under(secret_key, db):
@@ -39,11 +41,11 @@ async def secrets_under(secret_key, db):
 @contextlib.asynccontextmanager
 async def replica(**settings):
     """As much of a replica as a rotation sees."""
-    async with open_installation(Settings(**settings)) as site:
-        supervisor = Supervisor(site, [])
+    async with open_installation(Settings(**settings)) as installation:
+        supervisor = Supervisor(installation, [])
         running = asyncio.create_task(supervisor.run())
-        await eventually(lambda: site.db.read(keys.held))
-        yield site
+        await eventually(lambda: installation.db.read(keys.held))
+        yield installation
         await supervisor.hand_over()
         running.cancel()
         await asyncio.wait([running])
@@ -57,45 +59,45 @@ def rotate(monkeypatch):
 
 
 @pytest.mark.both_databases
-async def test_the_key_file_rotates_and_tokens_last_until_the_old_key_is_retired(site, cli):
-    await store_secrets(site)
-    token = await tokens.create(site, "laptop")
-    (old,) = site.settings.keys()
+async def test_the_key_file_rotates_and_tokens_last_until_the_old_key_is_retired(installation, cli):
+    await store_secrets(installation)
+    token = await tokens.create(installation, "laptop")
+    (old,) = installation.settings.keys()
     output = cli("key", "rotate").stdout
-    new, kept = site.settings.keys()
+    new, kept = installation.settings.keys()
     assert new != old == kept and new not in output
-    assert site.settings.key_file.stat().st_mode & 0o777 == 0o600
-    assert await secrets_under(new, site.db) == ("a password", "a URL")
-    assert (await tokens.verify(site, token)).name == "laptop"
+    assert installation.settings.key_file.stat().st_mode & 0o777 == 0o600
+    assert await secrets_under(new, installation.db) == ("a password", "a URL")
+    assert (await tokens.verify(installation, token)).name == "laptop"
 
     cli("key", "retire")
-    assert site.settings.keys() == [new]
+    assert installation.settings.keys() == [new]
     with pytest.raises(tokens.BadToken):
-        await tokens.verify(site, token)
+        await tokens.verify(installation, token)
     async with open_installation(Settings()) as reopened:
-        assert reopened.id == site.id
+        assert reopened.id == installation.id
 
 
-async def test_two_rotations_at_once_lose_no_key(site, rotate):
-    await store_secrets(site)
+async def test_two_rotations_at_once_lose_no_key(installation, rotate):
+    await store_secrets(installation)
     await asyncio.gather(rotate(), rotate())
-    assert len(set(site.settings.keys())) == 3
-    assert await secrets_under(site.settings.keys()[0], site.db) == ("a password", "a URL")
+    assert len(set(installation.settings.keys())) == 3
+    assert await secrets_under(installation.settings.keys()[0], installation.db) == ("a password", "a URL")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
-async def test_root_leaves_the_key_file_to_its_owner(site, rotate):
-    os.chown(site.settings.key_file, 1234, 1234)
+async def test_root_leaves_the_key_file_to_its_owner(installation, rotate):
+    os.chown(installation.settings.key_file, 1234, 1234)
     await rotate()
-    assert site.settings.key_file.stat().st_uid == 1234
+    assert installation.settings.key_file.stat().st_uid == 1234
 
 
-async def test_a_replica_with_its_own_copy_of_the_key_stops_the_rotation(site, rotate):
-    before = site.settings.keys()
+async def test_a_replica_with_its_own_copy_of_the_key_stops_the_rotation(installation, rotate):
+    before = installation.settings.keys()
     async with replica(secret_key=before[0]):
         with pytest.raises(Conflict, match="not the key file of the running replica"):
             await rotate()
-    assert site.settings.keys() == before
+    assert installation.settings.keys() == before
 
 
 @pytest.mark.both_databases
@@ -103,26 +105,28 @@ async def test_keys_in_the_environment_rotate_once_every_replica_has_the_new_one
     assert "openssl rand" in cli("key", "rotate", status=1, MAILMCP_SECRET_KEY=OLD).stderr
     monkeypatch.setenv("MAILMCP_SECRET_KEY", NEW)
     monkeypatch.setenv("MAILMCP_OLD_SECRET_KEYS", OLD)
-    async with replica(secret_key=OLD, old_secret_keys=NEW) as site:
-        await store_secrets(site)
-        token = await tokens.create(site, "laptop")
+    async with replica(secret_key=OLD, old_secret_keys=NEW) as installation:
+        await store_secrets(installation)
+        token = await tokens.create(installation, "laptop")
         with pytest.raises(Conflict, match="still uses another key"):
             await rotate()
-        assert await secrets_under(OLD, site.db) == ("a password", "a URL")
-    async with replica() as site:
-        assert list((await site.db.read(keys.held)).values()) == [[fingerprint(NEW), fingerprint(OLD)]]
+        assert await secrets_under(OLD, installation.db) == ("a password", "a URL")
+    async with replica() as installation:
+        assert list((await installation.db.read(keys.held)).values()) == [
+            [fingerprint(NEW), fingerprint(OLD)]
+        ]
         await rotate()
-        assert await secrets_under(NEW, site.db) == ("a password", "a URL")
-        assert (await tokens.verify(site, token)).name == "laptop"
+        assert await secrets_under(NEW, installation.db) == ("a password", "a URL")
+        assert (await tokens.verify(installation, token)).name == "laptop"
     cli("migrate", MAILMCP_OLD_SECRET_KEYS="")
     refused = cli("migrate", status=1, MAILMCP_SECRET_KEY=OLD, MAILMCP_OLD_SECRET_KEYS="")
     assert "key does not fit" in refused.stderr
 
 
 @pytest.mark.parametrize("database", ["postgres"])
-async def test_a_token_refresh_under_way_is_not_overwritten(site, rotate):
-    mailbox = await store_secrets(site)
-    refreshed = site.vault.seal("a refreshed token")
+async def test_a_token_refresh_under_way_is_not_overwritten(installation, rotate):
+    mailbox = await store_secrets(installation)
+    refreshed = installation.vault.seal("a refreshed token")
     locked = asyncio.Event()
 
     def refresh(tx):
@@ -133,8 +137,11 @@ async def test_a_token_refresh_under_way_is_not_overwritten(site, rotate):
             tx.exec_driver_sql("SELECT pg_sleep(0.05)")
         mailboxes.reseal(tx, mailbox.id, refreshed)
 
-    refreshing = asyncio.create_task(site.db.write(refresh))
+    refreshing = asyncio.create_task(installation.db.write(refresh))
     await eventually(locked.is_set)
     await rotate()
     await refreshing
-    assert await secrets_under(site.settings.keys()[0], site.db) == ("a refreshed token", "a URL")
+    assert await secrets_under(installation.settings.keys()[0], installation.db) == (
+        "a refreshed token",
+        "a URL",
+    )

@@ -266,13 +266,13 @@ def test_google_sign_in_works_over_ssh_by_pasting_the_address(environment, oauth
 
 
 async def test_a_revoked_sign_in_keeps_the_mirror_and_one_command_mends_it(
-    cli, site, oauth_account, sign_in_service, smtp
+    cli, installation, oauth_account, sign_in_service, smtp
 ):
     account, flags = oauth_account
     account.fill([letter("Before")])
     assert "ABCD-1234" in cli("mailbox", "add", *flags, "--oauth", "microsoft", "--wait").stdout
     sign_in_service.revoke()
-    async with World(site, account, smtp).running() as world:
+    async with World(installation, account, smtp).running() as world:
         agent = await world.agent()
 
         async def in_state(state):

@@ -36,9 +36,9 @@ async def passed(node):
 
 
 @pytest.fixture
-async def endpoint(site, account, smtp, monkeypatch):
+async def endpoint(installation, account, smtp, monkeypatch):
     """The suite cannot send a token, so one is added on the way to the real gate."""
-    world = World(site, account, smtp)
+    world = World(installation, account, smtp)
     header = (b"authorization", f"Bearer {await world.token()}".encode())
 
     class GateWithToken(app.Gate):

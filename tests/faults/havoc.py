@@ -162,7 +162,7 @@ class Havoc:
     async def _read(self, function):
         while True:
             with contextlib.suppress(StorageUnavailable):
-                return await self.stage.site.db.read(function)
+                return await self.stage.installation.db.read(function)
             await asyncio.sleep(0.2)
 
 

@@ -44,7 +44,7 @@ class Stage:
     dovecot: Dovecot
     smtp: SmtpServer
     cluster: Cluster
-    site: object
+    installation: object
     http: object
     token: str
     mailboxes: list = field(default_factory=list)  # each with its Dovecot account
@@ -62,9 +62,9 @@ async def staged(seed):
         SmtpServer() as smtp,
         Cluster(postgres.new_database(), proxies=()) as cluster,
     ):
-        async with cluster.site() as site, cluster.http() as http:
-            token = await tokens.create(site, "fault run", SCOPES)
-            yield Stage(seed, postgres, dovecot, smtp, cluster, site, http, token)
+        async with cluster.installation() as installation, cluster.http() as http:
+            token = await tokens.create(installation, "fault run", SCOPES)
+            yield Stage(seed, postgres, dovecot, smtp, cluster, installation, http, token)
 
 
 async def run(stage, sends, tell=lambda line: None):
@@ -73,10 +73,10 @@ async def run(stage, sends, tell=lambda line: None):
     for _ in range(MAILBOXES):
         account = stage.dovecot.account()
         load.fill(account, LETTERS)
-        mailbox = await add_mailbox(stage.site, account, stage.smtp, mails_per_hour=100 * sends)
+        mailbox = await add_mailbox(stage.installation, account, stage.smtp, mails_per_hour=100 * sends)
         stage.mailboxes.append((mailbox, account))
     for mailbox, _ in stage.mailboxes:
-        await synced(stage.site, mailbox)
+        await synced(stage.installation, mailbox)
 
     faults = plan(stage.random("plan"), sends)
     async with asyncio.timeout(300 + 3 * sends), _in_background(stage, load), asyncio.TaskGroup() as group:
@@ -119,14 +119,14 @@ async def _in_background(stage, load):
 
 
 async def _evidence(stage, load, planned, struck):
-    db = stage.site.db
+    db = stage.installation.db
     live = or_(jobs.c.deadline.is_(None), jobs.c.deadline > NOW)
     unfinished = or_(jobs.c.state == "running", (jobs.c.state == "waiting") & live)
     left = await db.read(lambda tx: tx.execute(select(jobs.c.kind, jobs.c.state).where(unfinished)).all())
     stored = await db.read(drafts.in_states, get_args(drafts.State))
     on_server, in_mirror = {}, {}
     for mailbox, account in stage.mailboxes:
-        mirror = Mirror(stage.site, mailbox, account)
+        mirror = Mirror(stage.installation, mailbox, account)
         for whole, part in (
             (on_server, await asyncio.to_thread(mirror.on_server)),
             (in_mirror, await mirror.placements()),

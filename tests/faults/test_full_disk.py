@@ -67,9 +67,9 @@ async def test_a_full_disk_is_named_loses_nothing_and_needs_no_restart(
     (server,) = cluster.replicas
     account.fill([letter("Before")])
     async with cluster.http() as http:
-        async with cluster.site() as site:
-            mailbox = await synced(site, await add_mailbox(site, account, smtp))
-            agent = await BareAgent.of(site, http, scopes=SCOPES)
+        async with cluster.installation() as installation:
+            mailbox = await synced(installation, await add_mailbox(installation, account, smtp))
+            agent = await BareAgent.of(installation, http, scopes=SCOPES)
 
         async def refusal():
             fields = {"to": ["ann@example.org"], "subject": "Large", "body": "word " * 20_000}
@@ -105,5 +105,5 @@ async def test_a_full_disk_is_named_loses_nothing_and_needs_no_restart(
     assert len(smtp.received) == 1 and "ERROR" not in server.log
     with contextlib.closing(sqlite3.connect(tmp_path / "mailmcp.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-    async with cluster.site() as site:
-        assert await site.db.read(consistency.check) == []
+    async with cluster.installation() as installation:
+        assert await installation.db.read(consistency.check) == []

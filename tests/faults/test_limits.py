@@ -42,15 +42,15 @@ def server(cluster):
 
 
 @pytest.fixture
-async def site(cluster):
-    async with cluster.site() as site:
-        yield site
+async def installation(cluster):
+    async with cluster.installation() as installation:
+        yield installation
 
 
 @pytest.fixture
-async def agent(cluster, site):
+async def agent(cluster, installation):
     async with cluster.http() as http:
-        yield await BareAgent.of(site, http, scopes=SCOPES)
+        yield await BareAgent.of(installation, http, scopes=SCOPES)
 
 
 @pytest.fixture
@@ -68,12 +68,12 @@ def pad(server, agent):
 
 
 @pytest.fixture
-def receive(server, site, agent, account, smtp):
+def receive(server, installation, agent, account, smtp):
     """Puts a message in a mailbox of its own, and reads it."""
 
     async def read(raw):
         account.fill([b"Subject: Kept\n" + raw])
-        mailbox = await synced(site, await add_mailbox(site, account, smtp))
+        mailbox = await synced(installation, await add_mailbox(installation, account, smtp))
         (hit,) = (await agent.call(server, "search_messages", mailbox=mailbox.handle))["messages"]
         message = await agent.call(server, "read_message", message=hit["message"])
         assert message["subject"] == "Kept"
@@ -185,7 +185,7 @@ async def test_a_far_larger_message_gives_its_text_and_refuses_its_file(server, 
     assert "too large to fetch" in (await read_file(server, agent, message))["error"]["message"]
 
 
-async def test_streams_per_token(server, site, agent):
+async def test_streams_per_token(server, installation, agent):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
     held = []
@@ -209,6 +209,6 @@ async def test_streams_per_token(server, site, agent):
         for _ in range(feed.STREAMS_PER_TOKEN // 100 + 10):
             await asyncio.gather(*(opens(agent.token) for _ in range(100)))
         assert len(held) == feed.STREAMS_PER_TOKEN
-        assert await opens((await BareAgent.of(site, agent.http, scopes=SCOPES)).token)
+        assert await opens((await BareAgent.of(installation, agent.http, scopes=SCOPES)).token)
         held[0]()
         await eventually(lambda: opens(agent.token))

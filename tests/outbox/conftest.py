@@ -1,6 +1,6 @@
 import pytest
 
-from mailmcp.worker import delivery
+from mailmcp.outbox import delivery
 
 
 @pytest.fixture(autouse=True)

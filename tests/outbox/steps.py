@@ -6,7 +6,7 @@ from email.message import EmailMessage
 
 from sqlalchemy import update
 
-from mailmcp.mail import outbox
+from mailmcp.outbox import approval
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.tables.core import jobs
 from mailmcp.store.tables.outbox import drafts
@@ -25,8 +25,8 @@ async def edit(agent, draft, **fields):
 
 
 async def approve(world, draft):
-    shown = await outbox.show(world.site, draft["draft"])
-    return await outbox.approve(world.site, draft["draft"], shown.code)
+    shown = await approval.show(world.installation, draft["draft"])
+    return await approval.approve(world.installation, draft["draft"], shown.code)
 
 
 async def configure(world, mailbox, **changes):
@@ -36,12 +36,12 @@ async def configure(world, mailbox, **changes):
 async def pass_time(world, seconds):
     """Moves every stored time of the outbox back."""
 
-    def shift(tx):
+    def leased(tx):
         times = ("due", "send_at", "submitted", "started", "updated")
         tx.execute(update(drafts).values({name: drafts.c[name] - seconds for name in times}))
         tx.execute(update(jobs).values(run_at=jobs.c.run_at - seconds))
 
-    await world.db.write(shift)
+    await world.db.write(leased)
 
 
 def mails(account, folder):

@@ -6,15 +6,15 @@ import pytest
 from sqlalchemy import func, select
 
 from mailmcp.errors import Conflict
-from mailmcp.mail import outbox
 from mailmcp.mail.drafts import sending
+from mailmcp.outbox import approval, delivery
 from mailmcp.remote import smtp
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.history import audit
 from mailmcp.store.outbox import drafts
 from mailmcp.store.tables.outbox import draft_pieces
-from mailmcp.worker import delivery, supervisor
+from mailmcp.worker import supervisor
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, write
 from tests.waiting import eventually
 from tests.world import ToolError
@@ -90,7 +90,7 @@ async def test_a_permanent_refusal_fails_once_and_puts_the_draft_back(world, age
 
     assert (world.smtp.reached["greeting"], world.smtp.received) == (4, [])
     assert [copy["subject"] for copy in mails(world.account, "Drafts")] == ["mail", "rcpt", "data", "dot"]
-    assert await outbox.retry(world.site, draft["draft"]) == "queued"
+    assert await approval.retry(world.installation, draft["draft"]) == "queued"
     await agent.settled(draft["draft"], "sent")
     assert (subjects(world), len(mails(world.account, "Drafts"))) == (["dot"], 3)
 
@@ -124,11 +124,11 @@ async def test_a_lost_reply_is_unknown_and_only_the_owner_sends_it_again(world, 
     twin = await send(agent, await write(agent, to=["Ann <ANN@example.org>"], body="Hi.\n"))
     assert twin["state"] == "awaiting_approval" and draft["draft"] in twin["problem"]
     with pytest.raises(Conflict, match="may still arrive"):
-        await outbox.retry(world.site, draft["draft"])
+        await approval.retry(world.installation, draft["draft"])
     assert (len(world.smtp.received), mails(world.account, "Drafts")) == (1, [])
 
     await pass_time(world, smtp.DATA_SECONDS)
-    await outbox.retry(world.site, draft["draft"])
+    await approval.retry(world.installation, draft["draft"])
     await agent.settled(draft["draft"], "sent")
     first, second = world.smtp.received
     assert first.data == second.data
@@ -164,7 +164,7 @@ async def test_a_stop_lets_a_delivery_under_way_finish(world, agent, impatient):
     await eventually(lambda: world.smtp.received)
 
     restart = asyncio.create_task(world.restart())
-    await eventually(world.site.draining.is_set)
+    await eventually(world.installation.draining.is_set)
     world.smtp.release()
     await restart
 
@@ -200,7 +200,7 @@ async def test_a_token_revoked_during_the_smtp_dialogue_sends_nothing(world, age
     world.smtp.release()
 
     await eventually(lambda: mails(world.account, "Drafts"))
-    (entry,) = await outbox.waiting(world.site)
+    (entry,) = await approval.waiting(world.installation)
     assert entry.state == "failed" and "access of agent 1 has ended" in entry.problem
     assert world.smtp.reached["data"] == 0
     (logged,) = await world.db.read(audit.newest, 5, audit.Filter(action="deliver"))
@@ -215,7 +215,7 @@ async def test_a_refused_password_is_tried_once_and_the_mail_goes_when_it_is_men
         await send(agent, draft)
 
     async def both_explained():
-        return all("refused the login" in each.problem for each in await outbox.waiting(world.site))
+        return all("refused the login" in each.problem for each in await approval.waiting(world.installation))
 
     await eventually(both_explained)
     assert len(world.smtp.logins) == 1

@@ -2,9 +2,10 @@
 
 import pytest
 
+from mailmcp.outbox import filing
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.outbox import drafts
-from mailmcp.worker import filing, jobs
+from mailmcp.worker import jobs
 from tests.outbox.steps import edit, mails, send, text, with_files, write
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.faulty_imap import FaultyImap

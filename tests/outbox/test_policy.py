@@ -4,9 +4,8 @@ import json
 import pytest
 
 from mailmcp.errors import Conflict, Refused
-from mailmcp.mail import outbox
+from mailmcp.outbox import approval, policy
 from mailmcp.store.history import audit
-from mailmcp.worker import policy
 from tests.outbox.steps import approve, configure, edit, mails, pass_time, send, text, with_files, write
 from tests.servers.dovecot import letter
 from tests.servers.https import WebServer
@@ -68,19 +67,21 @@ async def test_the_owner_is_shown_what_then_goes(world, agent):
     await send(agent, draft)
     assert mails(world.account, "Drafts") == []
 
-    shown = await outbox.show(world.site, draft["draft"])
+    shown = await approval.show(world.installation, draft["draft"])
 
     assert [(each.kind, each.address, each.first_time) for each in shown.recipients] == [
         ("to", "bo@example.com", False),
         ("bcc", "cy@xn--exmple-4nf.org", True),
     ]
-    assert [(await outbox.file(world.site, shown.draft, each.part)).data for each in shown.files] == [
+    assert [
+        (await approval.file(world.installation, shown.draft, each.part)).data for each in shown.files
+    ] == [
         b"first",
         b"second",
     ]
     assert shown.code not in json.dumps(await agent.get_draft(draft=draft["draft"]))
     for _ in range(2):
-        await outbox.approve(world.site, shown.draft, f" {shown.code.upper()} ")
+        await approval.approve(world.installation, shown.draft, f" {shown.code.upper()} ")
     await agent.settled(draft["draft"], "sent")
     _, mail = world.smtp.received
     assert (text(mail.message).rstrip(), len(mail.data)) == (shown.text, shown.size)
@@ -95,24 +96,24 @@ async def test_the_owner_is_shown_what_then_goes(world, agent):
 async def test_an_edit_or_a_new_time_voids_an_approval(world, agent):
     draft = await write(agent)
     await send(agent, draft, send_at="in 2 hours")
-    first = await outbox.show(world.site, draft["draft"])
+    first = await approval.show(world.installation, draft["draft"])
     await send(agent, draft, send_at="in 2 hours")
-    assert await outbox.approve(world.site, first.draft, first.code) == "scheduled"
+    assert await approval.approve(world.installation, first.draft, first.code) == "scheduled"
 
     assert (await send(agent, draft, send_at="now"))["state"] == "awaiting_approval"
     with pytest.raises(Conflict, match="not the code"):
-        await outbox.approve(world.site, first.draft, first.code)
+        await approval.approve(world.installation, first.draft, first.code)
 
     await send(agent, draft, send_at="in 1 hour")
-    second = await outbox.show(world.site, draft["draft"])
-    await outbox.approve(world.site, second.draft, second.code)
+    second = await approval.show(world.installation, draft["draft"])
+    await approval.approve(world.installation, second.draft, second.code)
     draft = await edit(agent, draft, body="Something else.")
     assert draft["state"] == "draft"
     await pass_time(world, 7200)
     assert (await send(agent, draft))["state"] == "awaiting_approval"
     for code in (second.code, ""):
         with pytest.raises(Conflict, match="not the code"):
-            await outbox.approve(world.site, second.draft, code)
+            await approval.approve(world.installation, second.draft, code)
     assert world.smtp.reached["greeting"] == 0
 
 
@@ -123,7 +124,7 @@ async def test_a_rejected_or_expired_mail_returns_to_drafts_and_a_repeated_send_
     for draft in (rejected, expired):
         await send(agent, draft)
 
-    await outbox.reject(world.site, rejected["draft"])
+    await approval.reject(world.installation, rejected["draft"])
     await pass_time(world, policy.APPROVAL_SECONDS)
 
     with pytest.raises(Conflict):
@@ -132,7 +133,7 @@ async def test_a_rejected_or_expired_mail_returns_to_drafts_and_a_repeated_send_
     for draft, cause in [(rejected, "owner rejected it"), (expired, "not approve it in time")]:
         with pytest.raises(ToolError, match=cause):
             await send(agent, draft)
-    assert await outbox.waiting(world.site) == []
+    assert await approval.waiting(world.installation) == []
 
 
 async def test_what_the_rules_forbid_is_refused_before_the_owner_is_asked(world):
@@ -149,7 +150,7 @@ async def test_what_the_rules_forbid_is_refused_before_the_owner_is_asked(world)
         with pytest.raises(ToolError, match=cause):
             await send(agent, draft)
     assert (await agent.get_draft(draft=draft["draft"]))["state"] == "draft"
-    assert await outbox.waiting(world.site) == []
+    assert await approval.waiting(world.installation) == []
     await configure(world, mailbox, read_only=True)
     with pytest.raises(ToolError, match="read-only"):
         await write(agent)
@@ -167,7 +168,7 @@ async def test_the_policy_is_checked_again_when_the_time_comes(world):
     assert "allowlist" in (await agent.settled(barred["draft"], "failed"))["problem"]
     await agent.settled(held["draft"], "awaiting_approval")
     with pytest.raises(Refused, match="allowlist"):
-        await outbox.retry(world.site, barred["draft"])
+        await approval.retry(world.installation, barred["draft"])
     assert world.smtp.reached["greeting"] == 0
 
 
@@ -223,7 +224,9 @@ async def test_mails_per_hour_holds_under_concurrent_calls_and_for_scheduled_mai
     await pass_time(world, 7200)
 
     async def one_is_held_back():
-        return ["2 mails an hour" in each.problem for each in await outbox.waiting(world.site)] == [True]
+        return ["2 mails an hour" in each.problem for each in await approval.waiting(world.installation)] == [
+            True
+        ]
 
     await eventually(one_is_held_back)
     assert len(world.smtp.received) == 2

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from mailmcp.mail.drafts import attachments, editing
+from mailmcp.mail.drafts import attaching, editing
 from mailmcp.store.accounts.config import Identity
 from mailmcp.store.auth.grants import DRAFT, SEND
 from tests.mails import file, multipart, part
@@ -131,7 +131,7 @@ async def test_an_update_replaces_what_it_names_and_repeating_it_changes_nothing
 
 
 async def test_bad_input_gets_its_cause_and_saves_nothing(world, agent, monkeypatch):
-    monkeypatch.setattr(attachments, "MAX_BYTES", 1000)
+    monkeypatch.setattr(attaching, "MAX_BYTES", 1000)
     cases = [
         ({"to": ["ann"]}, "not an address"),
         ({"bcc": ["a@example.org\r\nRCPT TO:<b@example.org>"]}, "line break"),

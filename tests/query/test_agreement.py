@@ -75,9 +75,12 @@ def has_tokyo(mail):
 
 
 async def answers(settings, account, smtp, queries):
-    async with open_installation(settings) as site, World(site, account, smtp).running() as world:
+    async with (
+        open_installation(settings) as installation,
+        World(installation, account, smtp).running() as world,
+    ):
         await world.connect()
-        caller = await Caller.of(site, Grant("test", "test", frozenset(SCOPES)))
+        caller = await Caller.of(installation, Grant("test", "test", frozenset(SCOPES)))
         found = []
         for query, limit in queries:
             page = await search.search_messages(caller, query, limit=limit)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailmcp.mime.message.content import Address, Content
-from mailmcp.query import snippets, tokens, words
+from mailmcp.query import snippets, tokenizer, tokens
 from mailmcp.query.parser import parse
 
 
@@ -23,7 +23,7 @@ from mailmcp.query.parser import parse
     ],
 )
 def test_spellings_of_one_word_give_one_term(one, other):
-    assert words.terms(one) == words.terms(other)
+    assert tokenizer.terms(one) == tokenizer.terms(other)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_spellings_of_one_word_give_one_term(one, other):
     ],
 )
 def test_words_are_cut_where_their_script_cuts_them(text, terms):
-    assert words.terms(text) == terms
+    assert tokenizer.terms(text) == terms
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -55,7 +55,7 @@ def test_no_term_holds_query_syntax(text):
 def test_a_document_of_any_text_fits_postgresql(text):
     terms = tokens.document(Content(text=text)).terms
     assert 0 < len(terms.encode()) <= tokens.MAX_BYTES
-    assert max(map(len, terms.split())) <= words.MAX_WORD
+    assert max(map(len, terms.split())) <= tokenizer.MAX_WORD
 
 
 @pytest.mark.parametrize(

@@ -49,9 +49,9 @@ def proxy(request, cluster):
 
 
 @pytest.fixture
-async def site(cluster):
-    async with cluster.site() as site:
-        yield site
+async def installation(cluster):
+    async with cluster.installation() as installation:
+        yield installation
 
 
 @pytest.fixture
@@ -74,27 +74,27 @@ def imap_connections(own_dovecot):
 
 
 @pytest.fixture
-async def mailbox(site, account, smtp, imap_connections):
+async def mailbox(installation, account, smtp, imap_connections):
     await eventually(lambda: imap_connections() == 0)
-    mailbox = await add_mailbox(site, account, smtp)
+    mailbox = await add_mailbox(installation, account, smtp)
     try:
-        yield await synced(site, mailbox)
+        yield await synced(installation, mailbox)
     finally:
-        await site.db.write(mailboxes.remove, mailbox.id)
+        await installation.db.write(mailboxes.remove, mailbox.id)
 
 
 @pytest.fixture
-async def agent(cluster, site, mailbox):
+async def agent(cluster, installation, mailbox):
     async with cluster.http() as http:
-        yield await BareAgent.of(site, http, mailbox_ids=[mailbox.id])
+        yield await BareAgent.of(installation, http, mailbox_ids=[mailbox.id])
 
 
 @pytest.fixture
-def holder(cluster, site, mailbox):
+def holder(cluster, installation, mailbox):
     """`await holder()` is the replica that works on the mailbox, once one other than `but` does."""
 
     async def find(but):
-        name = (await site.db.read(leases.holders)).get(mailbox.id, "")
+        name = (await installation.db.read(leases.holders)).get(mailbox.id, "")
         others = [replica for replica in cluster.replicas if replica.running and replica is not but]
         return next((replica for replica in others if f":{replica.process.pid}:" in name), None)
 

@@ -115,15 +115,15 @@ async def test_errors_metadata_and_the_owners_pages_pass_through(cluster, proxy)
     assert "max-age" in page.headers["strict-transport-security"]
 
 
-async def test_the_doctor_finds_no_fault_in_the_proxy(cluster, proxy, site, monkeypatch):
+async def test_the_doctor_finds_no_fault_in_the_proxy(cluster, proxy, installation, monkeypatch):
     monkeypatch.setattr(public_url, "verifying_context", lambda: cluster.tls)
-    settings = site.settings.model_copy(update={"public_url": proxy.url})
-    found = [each.status async for each in public_url.examine(replace(site, settings=settings))]
+    settings = installation.settings.model_copy(update={"public_url": proxy.url})
+    found = [each.status async for each in public_url.examine(replace(installation, settings=settings))]
     # Only one of the two proxies can have the address that the replicas call their own.
     assert found == ["ok", "ok" if proxy.url == cluster.url else "failed", "ok"]
 
 
-async def test_only_the_proxy_is_believed_about_a_clients_address(cluster, proxy, site):
+async def test_only_the_proxy_is_believed_about_a_clients_address(cluster, proxy, installation):
     """The limit on requests without a token counts by address, which shows who was believed."""
     network = f"127.{secrets.randbelow(250) + 1}.{secrets.randbelow(250)}"
     call = request("server/discover")
@@ -134,7 +134,7 @@ async def test_only_the_proxy_is_believed_about_a_clients_address(cluster, proxy
             transport = httpx2.AsyncHTTPTransport(verify=cluster.tls, local_address=source)
             async with cluster.http(transport=transport) as http:
                 assert (await http.post(f"{at.url}/mcp", **call)).status_code == 200
-        keys = await site.db.read(lambda tx: tx.scalars(select(rates.c.key)).all())
+        keys = await installation.db.read(lambda tx: tx.scalars(select(rates.c.key)).all())
         addresses = {key.split()[-1] for key in keys if network in key}
         return len(addresses) > 1 and addresses
 

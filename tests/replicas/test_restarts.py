@@ -102,7 +102,7 @@ async def test_the_rolling_restart_stops_at_a_replica_that_does_not_come_back(cl
 
 
 async def test_on_sigterm_a_replica_ends_its_streams_and_hands_over_at_once(
-    site, agent, mailbox, holder, most_connections
+    installation, agent, mailbox, holder, most_connections
 ):
     leaving = await holder()
     async with agent.listening([leaving], f"mail://mailbox/{mailbox.handle}/sent") as (stream,):
@@ -161,7 +161,7 @@ async def test_after_kill_9_another_takes_over_and_never_sends_again(
 
 
 async def test_a_frozen_replica_that_wakes_commits_and_sends_nothing(
-    cluster, site, agent, mailbox, holder, account, smtp, imap_connections
+    cluster, installation, agent, mailbox, holder, account, smtp, imap_connections
 ):
     frozen = await holder()
     bystander = next(replica for replica in cluster.replicas if replica is not frozen)
@@ -187,12 +187,14 @@ async def test_a_frozen_replica_that_wakes_commits_and_sends_nothing(
     assert await holder() is heir
     assert await asyncio.to_thread(frozen.stop) == 0
     assert len(smtp.received) == smtp.reached["data"] == len(account.messages("Sent")) == 1
-    log = await site.db.read(events.after, mailbox.id, mailbox.last_change, 1000)
+    log = await installation.db.read(events.after, mailbox.id, mailbox.last_change, 1000)
     assert set(Counter(change.message for change in log if change.kind == "arrived").values()) == {1}
 
 
-async def test_a_lost_listen_connection_loses_no_change(cluster, site, own_postgres, agent, mailbox, account):
-    name = site.db.url.database
+async def test_a_lost_listen_connection_loses_no_change(
+    cluster, installation, own_postgres, agent, mailbox, account
+):
+    name = installation.db.url.database
     # Pooled connections give their name, and those that listen give none.
     listening = f"FROM pg_stat_activity WHERE datname = '{name}' AND application_name = ''"
 

@@ -27,9 +27,11 @@ async def page():
 
 
 async def test_from_the_bare_url_to_an_approved_and_delivered_mail(
-    cluster, site, mailbox, smtp, page, monkeypatch
+    cluster, installation, mailbox, smtp, page, monkeypatch
 ):
-    await site.db.write(mailboxes.edit, mailbox.id, mailbox.config.model_copy(update={"send": "approve"}))
+    await installation.db.write(
+        mailboxes.edit, mailbox.id, mailbox.config.model_copy(update={"send": "approve"})
+    )
     await cluster.command("password", stdin=PASSWORD)
     monkeypatch.setenv("SSL_CERT_FILE", str(cluster.ca_file))
     blocked = []

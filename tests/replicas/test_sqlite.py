@@ -16,9 +16,9 @@ from tests.world import add_mailbox, synced
 async def test_four_replicas_start_together_on_nothing_and_outlive_a_key_rotation(account, smtp):
     with Cluster() as cluster:
         caddy = cluster.proxies["caddy"]
-        async with cluster.site() as site, cluster.http() as http:
-            mailbox = await synced(site, await add_mailbox(site, account, smtp))
-            agent = await BareAgent.of(site, http)
+        async with cluster.installation() as installation, cluster.http() as http:
+            mailbox = await synced(installation, await add_mailbox(installation, account, smtp))
+            agent = await BareAgent.of(installation, http)
             async with agent.listening(cluster.replicas, f"mail://mailbox/{mailbox.handle}/inbox") as streams:
                 rotating = asyncio.create_task(cluster.command("key", "rotate"))
                 while not rotating.done():
@@ -29,7 +29,7 @@ async def test_four_replicas_start_together_on_nothing_and_outlive_a_key_rotatio
                 for stream in streams:
                     assert (await anext(stream))["method"] == "notifications/resources/updated"
 
-            successor = await BareAgent.of(site, http)
+            successor = await BareAgent.of(installation, http)
             await cluster.command("key", "retire")
             for replica in cluster.replicas:
                 assert (await agent.post(replica, "list_mailboxes")).status_code == 401
@@ -44,15 +44,15 @@ async def test_four_workers_share_a_port_and_one_that_dies_is_replaced(account, 
     with Cluster(proxies=(), replicas=1, workers=4) as cluster:
         (server,) = cluster.replicas
         fresh_connections = httpx2.Limits(max_keepalive_connections=0)
-        async with cluster.site() as site, cluster.http(limits=fresh_connections) as http:
+        async with cluster.installation() as installation, cluster.http(limits=fresh_connections) as http:
 
             async def pids(count):
-                names = await site.db.read(keys.held)
+                names = await installation.db.read(keys.held)
                 return len(names) == count and {int(name.split(":")[1]) for name in names}
 
             first = await eventually(lambda: pids(4))
-            mailbox = await synced(site, await add_mailbox(site, account, smtp))
-            agent = await BareAgent.of(site, http)
+            mailbox = await synced(installation, await add_mailbox(installation, account, smtp))
+            agent = await BareAgent.of(installation, http)
             draft = await agent.draft(server, mailbox)
             await asyncio.gather(*(agent.call(server, "send_draft", **draft) for _ in range(20)))
             await agent.reaches(server, draft, "sent")
@@ -61,7 +61,9 @@ async def test_four_workers_share_a_port_and_one_that_dies_is_replaced(account, 
             os.kill(min(first), signal.SIGKILL)
 
             async def replaced():
-                return any(int(name.split(":")[1]) not in first for name in await site.db.read(keys.held))
+                return any(
+                    int(name.split(":")[1]) not in first for name in await installation.db.read(keys.held)
+                )
 
             await eventually(replaced)
             assert await agent.search(server, "note")

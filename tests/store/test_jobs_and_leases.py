@@ -11,7 +11,7 @@ from mailmcp.store.history import events
 from mailmcp.store.tables import core
 from mailmcp.store.worker import leases
 from mailmcp.worker import jobs
-from mailmcp.worker.shift import LeaseLost, Shift
+from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
 from mailmcp.worker.supervisor import Supervisor
 from tests.waiting import eventually
 
@@ -24,16 +24,16 @@ async def add_mailbox(db, address="me@example.com"):
 
 
 @pytest.fixture
-async def supervise(site):
+async def supervise(installation):
     tasks = []
 
     def start(handle):
-        async def duty(shift):
+        async def duty(leased):
             while True:
-                await shift.due["imap"].wait()
-                await jobs.run_due(shift, "imap", handle)
+                await leased.due["imap"].wait()
+                await jobs.run_due(leased, "imap", handle)
 
-        supervisor = Supervisor(site, [duty])
+        supervisor = Supervisor(installation, [duty])
         tasks.append(asyncio.create_task(supervisor.run()))
         return supervisor
 
@@ -72,30 +72,30 @@ async def test_a_job_nobody_starts_is_withdrawn_and_never_runs(db, supervise, mo
     assert ran == ["on time"]
 
 
-async def test_a_replica_that_lost_its_lease_commits_nothing(site, db):
+async def test_a_replica_that_lost_its_lease_commits_nothing(installation, db):
     mailbox = await add_mailbox(db)
     (lease,) = (await db.write(leases.renew, "frozen", take=True)).revisions
     assert not (await db.write(leases.renew, "other", take=True)).revisions
     await db.write(lambda tx: tx.execute(update(core.leases).values(expires=0)))
     assert (await db.write(leases.renew, "other", take=True)).revisions
 
-    shift = Shift(site, mailbox, lease)
+    leased = LeasedMailbox(installation, mailbox, lease)
     with pytest.raises(LeaseLost):
-        await shift.write(events.log, mailbox.id, [events.Event("mailbox")])
+        await leased.write(events.log, mailbox.id, [events.Event("mailbox")])
     with pytest.raises(LeaseLost):
-        await shift.check()
+        await leased.check()
     assert await db.read(events.latest) == {mailbox.id: 0}
 
 
-async def test_an_answer_about_the_lease_from_before_a_freeze_allows_no_write(site, db, monkeypatch):
+async def test_an_answer_about_the_lease_from_before_a_freeze_allows_no_write(installation, db, monkeypatch):
     mailbox = await add_mailbox(db)
     (lease,) = (await db.write(leases.renew, "frozen", take=True)).revisions
-    await Shift(site, mailbox, lease).check()
+    await LeasedMailbox(installation, mailbox, lease).check()
 
     clock = SimpleNamespace(monotonic=iter([0, leases.SECONDS]).__next__)
-    monkeypatch.setattr("mailmcp.worker.shift.time", clock)
+    monkeypatch.setattr("mailmcp.worker.leased_mailbox.time", clock)
     with pytest.raises(StorageUnavailable):
-        await Shift(site, mailbox, lease).check()
+        await LeasedMailbox(installation, mailbox, lease).check()
 
 
 async def test_mailboxes_spread_over_replicas_and_are_handed_over(db, supervise):

@@ -31,7 +31,7 @@ async def test_an_interrupted_removal_syncs_afresh_and_a_whole_one_spares_the_ot
         patch.setattr(leases, "SECONDS", 3)
         await removal.erase(world.db, mailbox.id)
     assert [hit["subject"] for hit in await agent.search()] == ["Kept"]
-    await synced(world.site, mailbox)
+    await synced(world.installation, mailbox)
     assert len(await agent.search("gone")) == 5
 
     await removal.erase(world.db, mailbox.id)

@@ -25,18 +25,25 @@ def public_url():
 
 
 @pytest.fixture
-def site(site, public_url):
-    return dataclasses.replace(site, settings=site.settings.model_copy(update={"public_url": public_url}))
+def installation(installation, public_url):
+    return dataclasses.replace(
+        installation, settings=installation.settings.model_copy(update={"public_url": public_url})
+    )
 
 
 @pytest.fixture
-async def reach(public_url, site):
+async def reach(public_url, installation):
     """`reach()` gives an HTTP client of a new replica's routes: replicas share nothing but SQL."""
     async with contextlib.AsyncExitStack() as stack:
 
-        def reach(address="192.0.2.1", network=None, site=site):
+        def reach(address="192.0.2.1", network=None, installation=installation):
             app = Starlette(
-                routes=routes(site, Audit(site.db), Limits(site.db), network or Network(_no_names))
+                routes=routes(
+                    installation,
+                    Audit(installation.db),
+                    Limits(installation.db),
+                    network or Network(_no_names),
+                )
             )
             transport = httpx2.ASGITransport(app, client=(address, 1))
             client = httpx2.AsyncClient(transport=transport, base_url=public_url, trust_env=False)

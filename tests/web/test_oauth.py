@@ -19,9 +19,9 @@ def refusal(response):
     return response.status_code, response.json()["error"]
 
 
-async def works(site, issued):
+async def works(installation, issued):
     try:
-        return await tokens.verify(site, issued["access_token"])
+        return await tokens.verify(installation, issued["access_token"])
     except BadToken:
         return None
 
@@ -43,7 +43,9 @@ async def test_metadata_leads_from_the_resource_to_every_endpoint(reach, public_
 
 
 @pytest.mark.both_databases
-async def test_each_step_may_reach_another_replica(reach, site, browser, host, stored_mailboxes, public_url):
+async def test_each_step_may_reach_another_replica(
+    reach, installation, browser, host, stored_mailboxes, public_url
+):
     elsewhere = Browser(reach())
     elsewhere.http.cookies = browser.http.cookies
     page = await browser.open(host.url())
@@ -61,10 +63,10 @@ async def test_each_step_may_reach_another_replica(reach, site, browser, host, s
     )
 
     host.http = reach()
-    grant = await works(site, (await host.refresh(issued)).json())
+    grant = await works(installation, (await host.refresh(issued)).json())
     assert (grant.name, grant.scopes) == ("Host (host.example)", {READ, SEND})
     assert (grant.mailbox_ids, grant.folders) == ({stored_mailboxes[1].id}, ("inbox", "A, B"))
-    assert grant.id == (await works(site, issued)).id
+    assert grant.id == (await works(installation, issued)).id
 
 
 async def test_consent_offers_every_scope_and_ticks_those_asked_for(browser, host):
@@ -75,10 +77,10 @@ async def test_consent_offers_every_scope_and_ticks_those_asked_for(browser, hos
     assert "form-action" not in page.headers["content-security-policy"]
 
 
-async def test_later_mailboxes_are_allowed_only_when_ticked(site, browser, host, stored_mailboxes):
-    usual = await works(site, await host.connect(browser))
+async def test_later_mailboxes_are_allowed_only_when_ticked(installation, browser, host, stored_mailboxes):
+    usual = await works(installation, await host.connect(browser))
     assert usual.mailbox_ids == {mailbox.id for mailbox in stored_mailboxes}
-    later = await works(site, await host.connect(browser, later="on"))
+    later = await works(installation, await host.connect(browser, later="on"))
     assert (later.mailbox_ids, later.name) == (None, "Host (host.example) 2")
 
 
@@ -160,7 +162,7 @@ async def test_markup_in_a_client_name_stays_text(browser, host):
         assert not html(page).css("script, b")
 
 
-async def test_a_code_needs_its_own_client_verifier_redirect_and_resource(reach, site, browser, host):
+async def test_a_code_needs_its_own_client_verifier_redirect_and_resource(reach, installation, browser, host):
     other = Host(reach())
     await other.register()
     code = await host.code(browser)
@@ -174,16 +176,16 @@ async def test_a_code_needs_its_own_client_verifier_redirect_and_resource(reach,
     ]:
         assert refusal(await host.exchange(code, **changed)) == (400, error)
     assert refusal(await host.exchange("")) == (400, "invalid_request")
-    assert await works(site, (await host.exchange(code)).json())
+    assert await works(installation, (await host.exchange(code)).json())
 
 
 @pytest.mark.both_databases
-async def test_a_replayed_code_revokes_what_it_gave(site, browser, host):
+async def test_a_replayed_code_revokes_what_it_gave(installation, browser, host):
     code = await host.code(browser)
     first, second = sorted(await asyncio.gather(*map(host.exchange, [code] * 2)), key=lambda r: r.status_code)
     assert first.status_code == 200 and refusal(second) == (400, "invalid_grant")
-    assert not await works(site, first.json())
-    assert (await site.db.read(audit.newest, 1))[0].outcome == "code used twice"
+    assert not await works(installation, first.json())
+    assert (await installation.db.read(audit.newest, 1))[0].outcome == "code used twice"
 
 
 async def test_a_code_expires(browser, host, monkeypatch):
@@ -192,15 +194,15 @@ async def test_a_code_expires(browser, host, monkeypatch):
 
 
 @pytest.mark.both_databases
-async def test_a_clients_immediate_retry_gets_the_same_refresh_token(site, browser, host):
+async def test_a_clients_immediate_retry_gets_the_same_refresh_token(installation, browser, host):
     issued = await host.connect(browser)
     answers = [each.json() for each in await asyncio.gather(*map(host.refresh, [issued] * 5))]
     assert len({answer["refresh_token"] for answer in answers} - {issued["refresh_token"]}) == 1
-    assert await works(site, (await host.refresh(answers[-1])).json())
+    assert await works(installation, (await host.refresh(answers[-1])).json())
 
 
 @pytest.mark.parametrize("reuse", ["late", "after its successor was used"])
-async def test_a_reused_refresh_token_revokes_the_grant(site, browser, host, monkeypatch, reuse):
+async def test_a_reused_refresh_token_revokes_the_grant(installation, browser, host, monkeypatch, reuse):
     first = await host.connect(browser)
     newest = (await host.refresh(first)).json()
     if reuse == "late":
@@ -209,10 +211,10 @@ async def test_a_reused_refresh_token_revokes_the_grant(site, browser, host, mon
         newest = (await host.refresh(newest)).json()
     assert refusal(await host.refresh(first)) == (400, "invalid_grant")
     assert refusal(await host.refresh(newest)) == (400, "invalid_grant")
-    assert not await works(site, newest)
+    assert not await works(installation, newest)
 
 
-async def test_a_refresh_can_narrow_but_never_widen(reach, site, browser, host):
+async def test_a_refresh_can_narrow_but_never_widen(reach, installation, browser, host):
     issued = await host.connect(browser, scope=[READ, SEND])
     other = Host(reach())
     await other.register()
@@ -220,8 +222,8 @@ async def test_a_refresh_can_narrow_but_never_widen(reach, site, browser, host):
     assert refusal(await host.refresh(issued, scope="mail:draft")) == (400, "invalid_scope")
     assert refusal(await host.refresh(issued, resource="https://other.example")) == (400, "invalid_target")
     narrow = (await host.refresh(issued, scope="mail:read mail:draft")).json()
-    assert (await works(site, narrow)).scopes == {READ}
-    assert (await works(site, (await host.refresh(narrow)).json())).scopes == {READ, SEND}
+    assert (await works(installation, narrow)).scopes == {READ}
+    assert (await works(installation, (await host.refresh(narrow)).json())).scopes == {READ, SEND}
 
 
 async def test_a_connection_left_idle_ends(browser, host, monkeypatch):
@@ -230,16 +232,16 @@ async def test_a_connection_left_idle_ends(browser, host, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["access_token", "refresh_token"])
-async def test_only_its_own_client_revokes_a_token(reach, site, browser, host, kind):
+async def test_only_its_own_client_revokes_a_token(reach, installation, browser, host, kind):
     issued, second = await host.connect(browser), await host.connect(browser)
     other = Host(reach())
     await other.register()
     for client, token, alive in [(other, issued[kind], True), (host, "é", True), (host, issued[kind], False)]:
         response = await client.http.post("/revoke", data={"client_id": client.id, "token": token})
         assert response.status_code == 200
-        assert bool(await works(site, issued)) == alive
+        assert bool(await works(installation, issued)) == alive
     assert refusal(await host.refresh(issued)) == (400, "invalid_grant")
-    assert await works(site, second)
+    assert await works(installation, second)
 
 
 async def test_a_client_with_a_secret_must_show_it(browser, host):
@@ -251,21 +253,23 @@ async def test_a_client_with_a_secret_must_show_it(browser, host):
     assert (await host.refresh(issued, client_secret=secret)).status_code == 200
 
 
-async def test_sessions_and_connections_outlive_the_key_they_were_made_under(reach, site, browser, host):
+async def test_sessions_and_connections_outlive_the_key_they_were_made_under(
+    reach, installation, browser, host
+):
     issued = await host.connect(browser)
     key = new_key()
-    rotated = dataclasses.replace(site, vault=Vault(lambda: [key]))
-    host.http = reach(site=rotated)
+    rotated = dataclasses.replace(installation, vault=Vault(lambda: [key]))
+    host.http = reach(installation=rotated)
     assert await works(rotated, (await host.refresh(issued)).json())
     host.http.cookies = browser.http.cookies
     assert (await host.http.get("/")).status_code == 200
 
 
-async def test_the_database_holds_no_secret_in_clear(site, browser, host):
+async def test_the_database_holds_no_secret_in_clear(installation, browser, host):
     secret = (await host.register(token_endpoint_auth_method="client_secret_post")).json()["client_secret"]
     code = await host.code(browser)
     issued = (await host.exchange(code, client_secret=secret)).json()
-    stored = b"".join(file.read_bytes() for file in site.settings.home.glob("mailmcp.db*"))
+    stored = b"".join(file.read_bytes() for file in installation.settings.home.glob("mailmcp.db*"))
     assert host.id.encode() in stored
     for each in (secret, code, *issued["refresh_token"].split("."), *browser.http.cookies.values(), "horse"):
         assert each.encode() not in stored

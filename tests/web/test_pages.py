@@ -17,9 +17,13 @@ FOR_PROGRAMS = ("/.well-known", "/register", "/token", "/revoke", "/static")
 
 
 @pytest.fixture
-def pages(reach, site):
+def pages(reach, installation):
     """Every page's method and path, so that a new one cannot skip these tests."""
-    every = [r for r in routes(site, Audit(site.db), Limits(site.db)) if not r.path.startswith(FOR_PROGRAMS)]
+    every = [
+        r
+        for r in routes(installation, Audit(installation.db), Limits(installation.db))
+        if not r.path.startswith(FOR_PROGRAMS)
+    ]
     return [(min(route.methods), re.sub(r"{.*?}", "2", route.path)) for route in every]
 
 
@@ -28,8 +32,8 @@ def one_window(monkeypatch):
     monkeypatch.setattr(owner, "window_end", lambda now, seconds: 2**33)
 
 
-async def test_no_page_opens_to_a_stranger_or_to_an_agents_token(reach, site, browser, pages):
-    token = await tokens.create(site, "agent")
+async def test_no_page_opens_to_a_stranger_or_to_an_agents_token(reach, installation, browser, pages):
+    token = await tokens.create(installation, "agent")
     stranger = reach()
     stranger.headers["Authorization"] = f"Bearer {token}"
     stranger.cookies["__Host-mailmcp"] = token
@@ -128,10 +132,10 @@ async def test_a_session_ends_at_sign_out_and_in_time(reach, browser, monkeypatc
 
 
 @pytest.mark.both_databases
-async def test_the_overview_shows_health_and_agents_and_revokes(site, browser, stored_mailboxes):
+async def test_the_overview_shows_health_and_agents_and_revokes(installation, browser, stored_mailboxes):
     me, work = stored_mailboxes
-    await site.db.write(mailboxes.set_state, work.id, "needs_sign_in", f"The server said {MARKUP}")
-    token = await tokens.create(site, MARKUP, [READ], [me.id], ["inbox"])
+    await installation.db.write(mailboxes.set_state, work.id, "needs_sign_in", f"The server said {MARKUP}")
+    token = await tokens.create(installation, MARKUP, [READ], [me.id], ["inbox"])
     page = await browser.open("/")
     assert f"needs sign in The server said {MARKUP}" in words(page)
     assert f"{MARKUP} token May read in inbox of me@example.com Not used yet" in words(page)
@@ -140,5 +144,5 @@ async def test_the_overview_shows_health_and_agents_and_revokes(site, browser, s
     grant = html(page).css_first("[name=grant]").attributes["value"]
     await browser.submit(page, "[action='/agents/revoke']", grant=grant)
     with pytest.raises(BadToken, match="revoked"):
-        await tokens.verify(site, token)
+        await tokens.verify(installation, token)
     assert f"revoke owner · {MARKUP}" in words(await browser.open("/activity"))

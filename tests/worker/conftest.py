@@ -9,23 +9,23 @@ from sqlalchemy import select
 
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
-from mailmcp.store.db.consistency import audit
+from mailmcp.store.db import consistency
 from mailmcp.store.history import events
 from mailmcp.store.mirror import contents, folders
 from mailmcp.store.tables import mirror as tables
-from mailmcp.worker import jobs, mailbox
-from mailmcp.worker.mirror import sync
+from mailmcp.worker import jobs
+from mailmcp.worker.imap import main_loop, sync
 from mailmcp.worker.supervisor import Supervisor
 from tests.waiting import eventually
 
 
 class Mirror:
-    def __init__(self, site, row, account):
-        self.site, self.db, self.id, self.account = site, site.db, row.id, account
+    def __init__(self, installation, row, account):
+        self.installation, self.db, self.id, self.account = installation, installation.db, row.id, account
         self.supervisor = None
 
     async def start(self):
-        self.supervisor = Supervisor(self.site, [mailbox.run])
+        self.supervisor = Supervisor(self.installation, [main_loop.run])
         self.task = asyncio.create_task(self.supervisor.run())
 
     async def stop(self):
@@ -115,7 +115,7 @@ class Mirror:
 
 
 @pytest.fixture
-async def mirror_of(site, monkeypatch):
+async def mirror_of(installation, monkeypatch):
     """Connects an account, waits for the first sync unless told not to, and audits the store at the end."""
     monkeypatch.setattr(sync, "POLL_SECONDS", 0.1)
 
@@ -129,8 +129,10 @@ async def mirror_of(site, monkeypatch):
             plain_text=server.security == "plain",
             **options,
         )
-        sealed = site.vault.seal(Credentials(password=password or account.password).model_dump_json())
-        mirror = Mirror(site, await site.db.write(mailboxes.add, account.address, config, sealed), account)
+        sealed = installation.vault.seal(Credentials(password=password or account.password).model_dump_json())
+        mirror = Mirror(
+            installation, await installation.db.write(mailboxes.add, account.address, config, sealed), account
+        )
         await mirror.start()
         stack.push_async_callback(mirror.stop)
         if wait:
@@ -139,7 +141,7 @@ async def mirror_of(site, monkeypatch):
 
     async with AsyncExitStack() as stack:
         yield connect
-    assert await site.db.read(audit) == []
+    assert await installation.db.read(consistency.check) == []
 
 
 @pytest.fixture(autouse=True)

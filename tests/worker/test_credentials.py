@@ -14,7 +14,7 @@ from tests.waiting import eventually
 
 
 @pytest.fixture
-def connected(site, smtp, sign_in_service):
+def connected(installation, smtp, sign_in_service):
     """Adds a Google mailbox whose access token has `seconds` left."""
     smtp.access_tokens = sign_in_service.access_tokens
 
@@ -33,20 +33,22 @@ def connected(site, smtp, sign_in_service):
             user="me@example.com",
             oauth=OAuthClient(provider="google", client_id=CLIENT_ID, base_url=sign_in_service.base_url),
         )
-        sealed = site.vault.seal(secret.model_dump_json())
-        mailbox = await site.db.write(mailboxes.add, "me@example.com", config, sealed)
-        return SimpleNamespace(site=site, mailbox=mailbox)
+        sealed = installation.vault.seal(secret.model_dump_json())
+        mailbox = await installation.db.write(mailboxes.add, "me@example.com", config, sealed)
+        return SimpleNamespace(installation=installation, mailbox=mailbox)
 
     return add
 
 
-async def log_in(shift):
-    async with credentials.connect_smtp(shift):
+async def log_in(leased):
+    async with credentials.connect_smtp(leased):
         pass
 
 
-async def stored(shift):
-    return credentials.unseal(shift.site.vault, await shift.site.db.read(mailboxes.get, shift.mailbox.id))
+async def stored(leased):
+    return credentials.unseal(
+        leased.installation.vault, await leased.installation.db.read(mailboxes.get, leased.mailbox.id)
+    )
 
 
 def hold_refreshes(service):
@@ -62,60 +64,62 @@ async def test_a_fresh_token_is_used_as_it_is(connected, sign_in_service):
 
 @pytest.mark.both_databases
 async def test_a_token_about_to_expire_is_replaced_once_for_all_connections(connected, sign_in_service, smtp):
-    shift = await connected(60)
-    await asyncio.gather(*(log_in(shift) for _ in range(3)))
-    await log_in(shift)
+    leased = await connected(60)
+    await asyncio.gather(*(log_in(leased) for _ in range(3)))
+    await log_in(leased)
     assert sign_in_service.refreshes == 1
     assert smtp.logins == [("me@example.com", True)] * 4
-    assert {(await stored(shift)).refresh_token} == sign_in_service.refresh_tokens
+    assert {(await stored(leased)).refresh_token} == sign_in_service.refresh_tokens
 
 
 async def test_a_refused_token_gets_one_refresh(connected, sign_in_service, smtp):
-    shift = await connected(3000)
+    leased = await connected(3000)
     sign_in_service.access_tokens.clear()
-    await log_in(shift)
+    await log_in(leased)
     smtp.access_tokens = set()
     with pytest.raises(SignInRefused):
-        await log_in(shift)
+        await log_in(leased)
     assert [accepted for _, accepted in smtp.logins] == [False, True, False, False]
 
 
 async def test_a_revoked_sign_in_names_its_likely_cause_and_the_command(connected, sign_in_service):
-    shift = await connected(0)
+    leased = await connected(0)
     sign_in_service.revoke()
     with pytest.raises(SignInRefused, match=r"revoked.*Testing.*mailbox set me@example.com --sign-in"):
-        await log_in(shift)
+        await log_in(leased)
 
 
 @pytest.mark.parametrize("seconds", [60, 0])
 async def test_an_outage_matters_only_once_the_token_has_expired(connected, sign_in_service, smtp, seconds):
-    shift = await connected(seconds)
+    leased = await connected(seconds)
     sign_in_service.pages["/token"] = (503, {}, b"")
-    [outcome] = await asyncio.gather(log_in(shift), return_exceptions=True)
+    [outcome] = await asyncio.gather(log_in(leased), return_exceptions=True)
     assert (outcome is None) if seconds else isinstance(outcome, Unavailable)
 
 
 async def test_a_rotated_token_is_stored_though_the_worker_was_cancelled(connected, sign_in_service):
-    shift = await connected(0)
-    old, go = await stored(shift), hold_refreshes(sign_in_service)
-    task = asyncio.create_task(log_in(shift))
+    leased = await connected(0)
+    old, go = await stored(leased), hold_refreshes(sign_in_service)
+    task = asyncio.create_task(log_in(leased))
     await eventually(lambda: sign_in_service.requests)
     task.cancel()
     go.set()
     await eventually(lambda: not credentials._refreshing)
-    assert {(await stored(shift)).refresh_token} == sign_in_service.refresh_tokens != {old.refresh_token}
+    assert {(await stored(leased)).refresh_token} == sign_in_service.refresh_tokens != {old.refresh_token}
 
 
 @pytest.mark.parametrize("old_one_works", [True, False])
-async def test_a_new_sign_in_during_a_refresh_stands(connected, sign_in_service, site, old_one_works):
-    shift = await connected(0)
+async def test_a_new_sign_in_during_a_refresh_stands(connected, sign_in_service, installation, old_one_works):
+    leased = await connected(0)
     go = hold_refreshes(sign_in_service)
-    task = asyncio.create_task(log_in(shift))
+    task = asyncio.create_task(log_in(leased))
     await eventually(lambda: sign_in_service.requests)
     if not old_one_works:
         sign_in_service.revoke()
     new = Credentials(**sign_in_service.issue(), expires_at=time.time() + 3600)
-    await site.db.write(mailboxes.reseal, shift.mailbox.id, site.vault.seal(new.model_dump_json()))
+    await installation.db.write(
+        mailboxes.reseal, leased.mailbox.id, installation.vault.seal(new.model_dump_json())
+    )
     go.set()
     await task
-    assert await stored(shift) == new
+    assert await stored(leased) == new

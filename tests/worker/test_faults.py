@@ -10,14 +10,16 @@ from mailmcp.remote.imap import wire
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials
 from mailmcp.store.search import index
-from mailmcp.worker import credentials, jobs, mailbox
-from mailmcp.worker.mirror import chores, parsing, sync
-from mailmcp.worker.mirror.sources import MISSING, UNREADABLE, Source, unreadable
+from mailmcp.worker import credentials, jobs
+from mailmcp.worker.imap import main_loop, maintenance, parsing, sync
+from mailmcp.worker.imap.sources import MISSING, UNREADABLE, Source, unreadable
 from tests.servers.dovecot import Dovecot, letter
 from tests.waiting import eventually
 
 
-async def test_refused_password_is_tried_once_until_the_owner_gives_another(mirror_of, account, faulty, site):
+async def test_refused_password_is_tried_once_until_the_owner_gives_another(
+    mirror_of, account, faulty, installation
+):
     mirror = await mirror_of(account, faulty.server, wait=False, password="wrong")
     refused = await mirror.in_state("needs_sign_in", "mailmcp mailbox set")
     with pytest.raises(jobs.NotStarted, match="Nothing was changed"):
@@ -26,8 +28,8 @@ async def test_refused_password_is_tried_once_until_the_owner_gives_another(mirr
     await mirror.stop()
     assert len(faulty.sent("^LOGIN")) == 1
 
-    sealed = site.vault.seal(Credentials(password=account.password).model_dump_json())
-    await site.db.write(mailboxes.edit, mirror.id, refused.config, sealed)
+    sealed = installation.vault.seal(Credentials(password=account.password).model_dump_json())
+    await installation.db.write(mailboxes.edit, mirror.id, refused.config, sealed)
     await mirror.start()
     await mirror.in_state("ready")
 
@@ -50,15 +52,15 @@ async def test_outage_is_reported_and_the_mirror_recovers(mirror_of):
 @pytest.mark.parametrize("command", ["^LOGIN", '^EXAMINE "Archive"'])
 async def test_server_that_always_hangs_is_reported(mirror_of, account, faulty, monkeypatch, command):
     monkeypatch.setattr(wire, "SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr(mailbox, "STEADY_SECONDS", 0.4)
+    monkeypatch.setattr(main_loop, "STEADY_SECONDS", 0.4)
     faulty.answer(command, "stall")
     mirror = await mirror_of(account, faulty.server, wait=False)
     await mirror.in_state("unreachable", "stopped answering")
 
 
 async def test_refused_second_connection_is_not_a_wrong_password(mirror_of, account, faulty, monkeypatch):
-    async def connect_once(shift, real=credentials.connect_imap):
-        connection = await real(shift)
+    async def connect_once(leased, real=credentials.connect_imap):
+        connection = await real(leased)
         faulty.answer("^LOGIN", "TAG NO Already logged in elsewhere")
         return connection
 
@@ -83,7 +85,7 @@ async def test_silent_connections_are_replaced(mirror_of, account, faulty, monke
 
 
 async def test_idle_is_renewed_and_a_repeated_notice_is_one_arrival(mirror_of, account, faulty, monkeypatch):
-    monkeypatch.setattr(mailbox, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(main_loop, "IDLE_SECONDS", 0.05)
     faulty.rewrite(rb"\A\* \d+ EXISTS\r\n", rb"\g<0>\g<0>")
     mirror = await mirror_of(account, faulty.server)
     account.append(letter("a"))
@@ -123,7 +125,7 @@ async def test_throttling_is_obeyed(mirror_of, account, faulty):
     faulty.answer("^LIST", "TAG BAD Request is throttled. Suggested Backoff Time: 90000 milliseconds")
     mirror = await mirror_of(account, faulty.server, wait=False)
     await mirror.in_state("unreachable", "90 seconds")
-    await asyncio.sleep(3 * mailbox.FIRST_PAUSE)
+    await asyncio.sleep(3 * main_loop.FIRST_PAUSE)
     assert len(faulty.sent("^LIST")) == 1
 
 
@@ -143,8 +145,8 @@ async def test_folder_that_will_not_open_is_named_and_stops_no_other(mirror_of, 
 async def test_message_without_text_is_named_and_asked_for_again(
     mirror_of, account, faulty, monkeypatch, reply, retry
 ):
-    monkeypatch.setattr(mailbox, "FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(chores, "ROUND_SECONDS", 0.5 if retry == "hourly" else 3600)
+    monkeypatch.setattr(main_loop, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(maintenance, "ROUND_SECONDS", 0.5 if retry == "hourly" else 3600)
     account.fill(letter(name, f"text {name}") for name in "abc")
     faulty.answer(r"FETCH (1:3|1:2|2:3|2) \(UID BODY.PEEK\[\]", reply)
     mirror = await mirror_of(account, faulty.server)

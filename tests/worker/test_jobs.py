@@ -6,8 +6,8 @@ from sqlalchemy import select
 from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.store.mirror import originals as cache
 from mailmcp.store.tables import mirror as tables
-from mailmcp.worker import mailbox, originals
-from mailmcp.worker.mirror import sync
+from mailmcp.worker import originals
+from mailmcp.worker.imap import main_loop, sync
 from tests.servers.dovecot import letter
 
 
@@ -272,14 +272,14 @@ async def test_originals_are_cached_within_a_bound(mirror_of, account, faulty, m
         await originals.fetch(mirror.db, row, ids[0])
 
 
-async def test_desk_appends_finds_and_removes(mirror_of, bare_dovecot, monkeypatch):
-    async def replace_draft(desk, job):
-        drafts = await desk.folder("drafts", create=True)
-        old = await desk.find(drafts, "<draft@x>")
-        await desk.append(drafts, letter(job.args["subject"], message_id="<draft@x>"), ["\\Draft"])
-        await desk.remove(drafts, old)
+async def test_job_context_appends_finds_and_removes(mirror_of, bare_dovecot, monkeypatch):
+    async def replace_draft(context, job):
+        drafts = await context.folder("drafts", create=True)
+        old = await context.find(drafts, "<draft@x>")
+        await context.append(drafts, letter(job.args["subject"], message_id="<draft@x>"), ["\\Draft"])
+        await context.remove(drafts, old)
 
-    monkeypatch.setitem(mailbox.HANDLERS, "replace_draft", replace_draft)
+    monkeypatch.setitem(main_loop.HANDLERS, "replace_draft", replace_draft)
     mirror = await mirror_of(bare_dovecot.account())
     for subject in ("first", "second"):
         await mirror.ask("replace_draft", subject=subject)

@@ -12,8 +12,8 @@ from contextlib import suppress
 import pytest
 
 from mailmcp.errors import MailError
-from mailmcp.worker import jobs, mailbox, supervisor
-from mailmcp.worker.mirror import compare, intake
+from mailmcp.worker import jobs, supervisor
+from mailmcp.worker.imap import compare, fetch, main_loop
 from tests.servers.dovecot import letter
 from tests.servers.faulty_imap import FaultyImap
 
@@ -113,12 +113,12 @@ def owner(request, server):
     [("dovecot", "sqlite"), ("dovecot", "postgres"), ("bare_dovecot", "sqlite"), ("pymap", "sqlite")],
 )
 async def test_mirror_ends_equal_to_the_server(mirror_of, owner, monkeypatch, server, database, seed):
-    monkeypatch.setattr(mailbox, "LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr(main_loop, "LONGEST_PAUSE", 0.02)
     monkeypatch.setattr(jobs, "LONGEST_BACKOFF", 0)
     monkeypatch.setattr(supervisor, "JOB_POLL_SECONDS", 0.05)
     monkeypatch.setattr(compare, "WINDOW", 4)
     for name in ("FIRST_BATCH", "BATCH"):
-        monkeypatch.setattr(intake, name, 3)
+        monkeypatch.setattr(fetch, name, 3)
     with FaultyImap(owner.port) as proxy:
         chaos = Chaos(
             f"{server} {database} {seed}", owner, "INBOX." if server == "bare_dovecot" else "", proxy

@@ -7,10 +7,10 @@ from email.policy import SMTP
 import pytest
 from sqlalchemy import select, text, update
 
-from mailmcp.store.db.consistency import audit
+from mailmcp.store.db import consistency
 from mailmcp.store.mirror import maintenance, parsed_message
 from mailmcp.store.tables import mirror as tables
-from mailmcp.worker.mirror import compare, intake, sync
+from mailmcp.worker.imap import compare, fetch, sync
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 
@@ -124,7 +124,7 @@ async def test_large_message_is_mirrored_without_its_attachment(mirror_of, accou
 
 
 async def test_job_goes_before_the_backfill(mirror_of, account, monkeypatch):
-    monkeypatch.setattr(intake, "BATCH", 2)
+    monkeypatch.setattr(fetch, "BATCH", 2)
     account.fill(letter(f"n{n}") for n in range(600))
     mirror = await mirror_of(account, wait=False)
     newest = next(iter((await eventually(mirror.messages)).values()))

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.drafts import editing, sending, unsubscribe
-from mailmcp.mail.drafts.attachments import Given
+from mailmcp.mail.drafts.attaching import Given
 from mailmcp.store.auth.grants import DRAFT, SEND
 
 

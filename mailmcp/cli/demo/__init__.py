@@ -83,21 +83,23 @@ async def _serve(
     running.tune_process()
     running.start_logging()
     await provider.start()
-    async with open_installation(settings) as site:
-        mailbox = await _connect(site, provider)
-        token, password = await tokens.create(site, "demo"), secrets.token_hex(6)
-        await owner.set_password(site.db, password)
-        replica = Replica(site)
+    async with open_installation(settings) as installation:
+        mailbox = await _connect(installation, provider)
+        token, password = await tokens.create(installation, "demo"), secrets.token_hex(6)
+        await owner.set_password(installation.db, password)
+        replica = Replica(installation)
         # Closing the terminal should erase the data folder too.
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, replica.drain)
-        greeting = asyncio.create_task(_greet(site, mailbox, _guide(settings, token, password, variables)))
+        greeting = asyncio.create_task(
+            _greet(installation, mailbox, _guide(settings, token, password, variables))
+        )
         try:
             await running.serve_until_signalled(replica, listener)
         finally:
             greeting.cancel()
 
 
-async def _connect(site: Installation, provider: "Provider") -> Mailbox:
+async def _connect(installation: Installation, provider: "Provider") -> Mailbox:
     config = MailboxConfig(
         name="demo",
         identities=[Identity(address=sample_mail.ADDRESS, name=sample_mail.NAME)],
@@ -106,13 +108,13 @@ async def _connect(site: Installation, provider: "Provider") -> Mailbox:
         user=provider.login.user,
         ca_pem=provider.imap.ca_pem,
     )
-    sealed = site.vault.seal(Credentials(password=provider.login.password).model_dump_json())
-    return await site.db.write(mailboxes.add, sample_mail.ADDRESS, config, sealed)
+    sealed = installation.vault.seal(Credentials(password=provider.login.password).model_dump_json())
+    return await installation.db.write(mailboxes.add, sample_mail.ADDRESS, config, sealed)
 
 
-async def _greet(site: Installation, mailbox: Mailbox, guide: str) -> None:
+async def _greet(installation: Installation, mailbox: Mailbox, guide: str) -> None:
     """Only once the mirror is full, so that the first call already finds everything."""
-    while (now := await site.db.read(mailboxes.get, mailbox.id)) and not (now.synced or now.problem):
+    while (now := await installation.db.read(mailboxes.get, mailbox.id)) and not (now.synced or now.problem):
         await asyncio.sleep(0.05)
     say(now.problem if now and now.problem else guide)
 

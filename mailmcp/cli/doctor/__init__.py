@@ -59,16 +59,16 @@ def _settings(url: str | None) -> Settings:
 
 async def _examine(settings: Settings) -> AsyncIterator[Finding]:
     try:
-        async with open_installation(settings) as site:
-            yield await outcome("database", _database(site))
-            yield await outcome("key", _key(site))
-            connected = await site.db.read(mailboxes.every)
+        async with open_installation(settings) as installation:
+            yield await outcome("database", _database(installation))
+            yield await outcome("key", _key(installation))
+            connected = await installation.db.read(mailboxes.every)
             if not connected:
                 yield Finding("mailboxes", "note", "None is connected. Run `mailmcp mailbox add ADDRESS`.")
             for mailbox in connected:
-                async for finding in accounts.examine(site, mailbox):
+                async for finding in accounts.examine(installation, mailbox):
                     yield finding
-            async for finding in public_url.examine(site):
+            async for finding in public_url.examine(installation):
                 yield finding
     except WrongKey as error:
         yield Finding("key", "failed", str(error))
@@ -79,20 +79,20 @@ async def _examine(settings: Settings) -> AsyncIterator[Finding]:
         yield Finding("database", "failed", str(error))
 
 
-async def _database(site: Installation) -> str:
-    if faults := await site.db.read(consistency.check):
+async def _database(installation: Installation) -> str:
+    if faults := await installation.db.read(consistency.check):
         raise Invalid(
             f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
         )
-    url = site.db.url
+    url = installation.db.url
     if url.drivername == "sqlite" and shutil.disk_usage(str(url.database)).free < LEAST_FREE_BYTES:
         raise Invalid(f"The disk that holds {url.database} is full. Free some space; no restart is needed.")
     where = f"SQLite at {url.database}" if url.drivername == "sqlite" else f"PostgreSQL, {url.database}"
-    return f"{where}, schema {await site.db.read(migrations.revision)}; its tables agree."
+    return f"{where}, schema {await installation.db.read(migrations.revision)}; its tables agree."
 
 
-async def _key(site: Installation) -> str:
-    for mailbox in await site.db.read(mailboxes.every):
-        credentials.unseal(site.vault, mailbox)
-    source = "MAILMCP_SECRET_KEY" if site.settings.secret_key else site.settings.key_file
+async def _key(installation: Installation) -> str:
+    for mailbox in await installation.db.read(mailboxes.every):
+        credentials.unseal(installation.vault, mailbox)
+    source = "MAILMCP_SECRET_KEY" if installation.settings.secret_key else installation.settings.key_file
     return f"{source} fits the database."

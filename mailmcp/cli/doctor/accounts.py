@@ -12,7 +12,7 @@ from mailmcp.store.mirror import checkpoints, placements
 from mailmcp.store.worker import leases
 from mailmcp.worker import jobs
 from mailmcp.worker.credentials import server_of, signed_in
-from mailmcp.worker.mirror.listing import VIEWS
+from mailmcp.worker.imap.folder_list import VIEWS
 
 # A search by date is inexact by up to a day each way.
 DATE_MARGIN = 3 * 86400
@@ -21,31 +21,31 @@ EVERY_UID = 2**32
 Differences = set[tuple[str, int]]  # folder and UID; 0 for a folder that the mirror lacks
 
 
-async def examine(site: Installation, mailbox: Mailbox) -> AsyncIterator[Finding]:
-    incoming = await outcome(f"{mailbox.address} IMAP", _imap(site, mailbox))
+async def examine(installation: Installation, mailbox: Mailbox) -> AsyncIterator[Finding]:
+    incoming = await outcome(f"{mailbox.address} IMAP", _imap(installation, mailbox))
     yield incoming
     check = f"{mailbox.address} SMTP"
     if not mailbox.config.smtp or mailbox.config.read_only:
         yield Finding(check, "note", "This mailbox does not send.")
     else:
-        yield await outcome(check, _smtp(site, mailbox))
+        yield await outcome(check, _smtp(installation, mailbox))
     if incoming.status == "ok":
         check = f"{mailbox.address} mirror"
         try:
-            yield await _mirror(check, site, mailbox)
+            yield await _mirror(check, installation, mailbox)
         except MailError as error:
             yield Finding(check, "failed", str(error))
 
 
-async def _imap(site: Installation, mailbox: Mailbox) -> str:
-    folders = await signed_in(site, mailbox, "imap", imap.check_login)
+async def _imap(installation: Installation, mailbox: Mailbox) -> str:
+    folders = await signed_in(installation, mailbox, "imap", imap.check_login)
     if mailbox.state == "needs_sign_in":
         raise _works_again(mailbox)
     return f"Signed in to {server_of(mailbox.config, 'imap')}, which has {len(folders)} folders."
 
 
-async def _smtp(site: Installation, mailbox: Mailbox) -> str:
-    limit = await signed_in(site, mailbox, "smtp", smtp.check)
+async def _smtp(installation: Installation, mailbox: Mailbox) -> str:
+    limit = await signed_in(installation, mailbox, "smtp", smtp.check)
     if mailbox.send_problem:
         raise _works_again(mailbox)
     takes = f", which takes {limit / 1e6:.0f} MB a mail" if limit else ""
@@ -59,13 +59,13 @@ def _works_again(mailbox: Mailbox) -> MailError:
     )
 
 
-async def _mirror(check: str, site: Installation, mailbox: Mailbox) -> Finding:
-    served = mailbox.id in await site.db.read(leases.holders)
-    differences = await _differences(site, mailbox)
+async def _mirror(check: str, installation: Installation, mailbox: Mailbox) -> Finding:
+    served = mailbox.id in await installation.db.read(leases.holders)
+    differences = await _differences(installation, mailbox)
     if differences and served:
         # Mail comes and goes all the time. Only what outlasts a catch-up is a fault.
-        await jobs.ask(site.db, mailbox, "refresh", {})
-        differences &= await _differences(site, mailbox)
+        await jobs.ask(installation.db, mailbox, "refresh", {})
+        differences &= await _differences(installation, mailbox)
     folders = ", ".join(sorted({name for name, _ in differences})[:10])
     differs = f"It differs from the server in {len(differences):,} place(s), in {folders}."
     if not served:
@@ -87,14 +87,14 @@ async def _mirror(check: str, site: Installation, mailbox: Mailbox) -> Finding:
     return Finding(check, "ok", "It holds the same messages as the server, folder by folder.")
 
 
-async def _differences(site: Installation, mailbox: Mailbox) -> Differences:
+async def _differences(installation: Installation, mailbox: Mailbox) -> Differences:
     """The UIDs that only one side has, in the part of each folder that is mirrored so far."""
     since = mailbox.config.since and mailbox.config.since + DATE_MARGIN
     differences: Differences = set()
-    connection = await signed_in(site, mailbox, "imap", imap.connect)
+    connection = await signed_in(installation, mailbox, "imap", imap.connect)
     try:
         listed = {each.name for each in await connection.list_folders() if each.role not in VIEWS}
-        known = await site.db.read(checkpoints.of, mailbox.id)
+        known = await installation.db.read(checkpoints.of, mailbox.id)
         if known:
             differences |= {(name, 0) for name in listed - {folder.name for folder in known}}
         # On Gmail, a label that is left out hides its mail in every other folder too.
@@ -108,7 +108,7 @@ async def _differences(site: Installation, mailbox: Mailbox) -> Differences:
                 await connection.select(folder.name)
                 there = set(await connection.uids(deleted=False))
                 wanted = set(await connection.uids(since=since)) & there if since else there
-            here = set(await site.db.read(placements.window, folder.id, EVERY_UID, EVERY_UID))
+            here = set(await installation.db.read(placements.window, folder.id, EVERY_UID, EVERY_UID))
             missing = set() if hides_mail else {uid for uid in wanted - here if uid >= folder.floor}
             differences |= {(folder.name, uid) for uid in missing | (here - there) if uid > 0}
     finally:

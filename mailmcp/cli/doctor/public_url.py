@@ -31,8 +31,8 @@ REMEDIES = {
 }
 
 
-async def examine(site: Installation) -> AsyncIterator[Finding]:
-    if not (url := site.settings.public_url):
+async def examine(installation: Installation) -> AsyncIterator[Finding]:
+    if not (url := installation.settings.public_url):
         yield Finding("public URL", "note", "Not checked. Set MAILMCP_PUBLIC_URL, or give --url.")
         return
     async with httpx2.AsyncClient(
@@ -41,8 +41,8 @@ async def examine(site: Installation) -> AsyncIterator[Finding]:
         reached = await outcome(f"{url} discover", _explained(_discover(http)))
         yield reached
         if reached.status == "ok":
-            yield await outcome(f"{url} OAuth metadata", _explained(_metadata(http, site)))
-            yield await outcome(f"{url} stream", _explained(_stream(http, site)))
+            yield await outcome(f"{url} OAuth metadata", _explained(_metadata(http, installation)))
+            yield await outcome(f"{url} stream", _explained(_stream(http, installation)))
 
 
 async def _discover(http: httpx2.AsyncClient) -> str:
@@ -53,25 +53,25 @@ async def _discover(http: httpx2.AsyncClient) -> str:
     return f"It speaks MCP {VERSION}."
 
 
-async def _metadata(http: httpx2.AsyncClient, site: Installation) -> str:
-    url = site.settings.public_url
+async def _metadata(http: httpx2.AsyncClient, installation: Installation) -> str:
+    url = installation.settings.public_url
     async with asyncio.timeout(SECONDS):
         named = _object(await http.get("/.well-known/oauth-protected-resource/mcp")).get("resource")
-        if named != tokens.resource(site):
+        if named != tokens.resource(installation):
             raise MailError(
                 f"The server calls itself {said(str(named))}, so hosts will refuse it. {REMEDIES[421]}"
             )
-        if site.settings.oauth_issuer:
-            return f"Agents sign in at {site.settings.oauth_issuer}."
+        if installation.settings.oauth_issuer:
+            return f"Agents sign in at {installation.settings.oauth_issuer}."
         if _object(await http.get("/.well-known/oauth-authorization-server")).get("issuer") != url:
             raise MailError(f"Another authorization server answers at this address. {PROXY}")
     return "It names this address as resource and issuer."
 
 
-async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
+async def _stream(http: httpx2.AsyncClient, installation: Installation) -> str:
     # The token reaches no mailbox, so it is harmless wherever the address really leads.
-    token = await tokens.create(site, f"doctor {secrets.token_hex(3)}", [grants.READ], [], seconds=60)
-    grant = await tokens.verify(site, token)
+    token = await tokens.create(installation, f"doctor {secrets.token_hex(3)}", [grants.READ], [], seconds=60)
+    grant = await tokens.verify(installation, token)
     request = _call(http, "subscriptions/listen", {"notifications": {"toolsListChanged": True}}, token)
     try:
         async with asyncio.timeout(FIRST_EVENT_SECONDS):
@@ -85,7 +85,7 @@ async def _stream(http: httpx2.AsyncClient, site: Installation) -> str:
             "Turn off buffering and compression for /mcp in any proxy or CDN (nginx: proxy_buffering off)."
         ) from None
     finally:
-        await site.db.write(grants.revoke, grant.id)
+        await installation.db.write(grants.revoke, grant.id)
     raise MailError(f"The listen stream ended before its first event. {PROXY}")
 
 

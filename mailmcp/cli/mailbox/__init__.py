@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.installation import find_mailbox, with_site
+from mailmcp.cli.installation import find_mailbox, with_installation
 from mailmcp.cli.mailbox import choices, report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
@@ -22,7 +22,7 @@ from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import checkpoints
 from mailmcp.worker import credentials
-from mailmcp.worker.mirror.folder import DOUBTED
+from mailmcp.worker.imap.folder_state import DOUBTED
 
 command = typer.Typer()
 
@@ -34,9 +34,9 @@ CONNECTION = {"imap", "smtp", "user", "smtp_user", "oauth", "ca_pem", "plain_tex
 
 @command.command()
 @with_options
-@with_site
+@with_installation
 async def add(
-    site: Installation,
+    installation: Installation,
     address: Annotated[str, typer.Argument(help="ann@example.com, or 'Ann Lee <ann@example.com>'.")],
     options: Options,
     wait: Annotated[
@@ -45,11 +45,11 @@ async def add(
 ) -> None:
     """Connect a mail account. Nothing is saved unless its logins work."""
     own = choices.one_address(address)
-    others = await site.db.read(mailboxes.every)
+    others = await installation.db.read(mailboxes.every)
     if any(other.address == own.address.lower() for other in others):
         raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
     found = await _servers(own.address, options)
-    config = choices.apply(_defaults(own, found, options), options, site.settings.zone)
+    config = choices.apply(_defaults(own, found, options), options, installation.settings.zone)
     _check_name(config, others)
 
     say(f"The servers, from {found.source}:")
@@ -63,53 +63,55 @@ async def add(
     secret = Credentials(**given, **signin.ask_for_smtp(config, options, Credentials()))
     config = await signin.tried(config, secret, options)
 
-    mailbox = await site.db.write_durably(
-        _add, own.address, config, site.vault.seal(secret.model_dump_json())
+    mailbox = await installation.db.write_durably(
+        _add, own.address, config, installation.vault.seal(secret.model_dump_json())
     )
     say(f"Connected {mailbox.address}. {report.sending(config)}")
-    await show_first_sync(site, mailbox, wait=can_ask() if wait is None else wait)
+    await show_first_sync(installation, mailbox, wait=can_ask() if wait is None else wait)
 
 
 @command.command("list")
-@with_site
-async def list_mailboxes(site: Installation, as_json: AsJson = False) -> None:
+@with_installation
+async def list_mailboxes(installation: Installation, as_json: AsJson = False) -> None:
     """List the mailboxes, with their state and how far the mirror is."""
-    statuses = await site.db.read(report.statuses)
+    statuses = await installation.db.read(report.statuses)
     if as_json:
-        print_json([report.as_json(status, site.settings.zone) for status in statuses])
+        print_json([report.as_json(status, installation.settings.zone) for status in statuses])
     else:
         report.print_list(statuses)
 
 
 @command.command()
-@with_site
-async def show(site: Installation, which: Which, as_json: AsJson = False) -> None:
+@with_installation
+async def show(installation: Installation, which: Which, as_json: AsJson = False) -> None:
     """Show a mailbox's settings and folders. Passwords and tokens are never shown."""
-    status = await site.db.read(report.status, await find_mailbox(site, which))
+    status = await installation.db.read(report.status, await find_mailbox(installation, which))
     if as_json:
-        print_json(report.as_json(status, site.settings.zone))
+        print_json(report.as_json(status, installation.settings.zone))
     else:
-        report.print_details(status, site.settings.zone)
+        report.print_details(status, installation.settings.zone)
 
 
 @command.command("set")
 @with_options
-@with_site
+@with_installation
 async def change(
-    site: Installation,
+    installation: Installation,
     which: Which,
     options: Options,
     sign_in: Annotated[bool, typer.Option("--sign-in", help="Sign in again, keeping the mirror.")] = False,
 ) -> None:
     """Change a mailbox. --trust, --allow and --exclude-folder each replace the whole list."""
-    mailbox, zone = await find_mailbox(site, which), site.settings.zone
+    mailbox, zone = await find_mailbox(installation, which), installation.settings.zone
     if options == Options() and not sign_in:
         raise Invalid("Nothing to change was given. `mailmcp mailbox set --help` lists the flags.")
     old = mailbox.config
     config = signin.with_client_id(choices.apply(old, options, zone))
-    _check_name(config, [other for other in await site.db.read(mailboxes.every) if other.id != mailbox.id])
+    _check_name(
+        config, [other for other in await installation.db.read(mailboxes.every) if other.id != mailbox.id]
+    )
 
-    secret, given = credentials.unseal(site.vault, mailbox), {}
+    secret, given = credentials.unseal(installation.vault, mailbox), {}
     moved = config.model_dump(include=CONNECTION) != old.model_dump(include=CONNECTION)
     sign_in = sign_in or options.password_stdin or bool(options.oauth or options.client_secret)
     sign_in = sign_in or config.oauth != old.oauth
@@ -121,7 +123,7 @@ async def change(
         if sign_in:
             given = await signin.ask(config, options, secret)
         else:
-            secret = await credentials.current(site, mailbox)
+            secret = await credentials.current(installation, mailbox)
         if sign_in or options.smtp_user is not None or options.smtp_password_stdin:
             given |= signin.ask_for_smtp(config, options, secret)
         config = await signin.tried(config, secret.model_copy(update=given), options)
@@ -131,9 +133,9 @@ async def change(
         latest = mailboxes.get(tx, mailbox.id, lock=True)
         if latest is None or latest.revision != mailbox.revision:
             raise Conflict("Another command changed this mailbox meanwhile. Run this one again.")
-        merged = credentials.unseal(site.vault, latest).model_copy(update=given)
+        merged = credentials.unseal(installation.vault, latest).model_copy(update=given)
         mailboxes.edit(
-            tx, mailbox.id, config, site.vault.seal(merged.model_dump_json()) if reconnect else None
+            tx, mailbox.id, config, installation.vault.seal(merged.model_dump_json()) if reconnect else None
         )
         if _account(config) != _account(old):
             # Two servers or accounts can have one UIDVALIDITY, and other mail under the same UIDs.
@@ -142,23 +144,23 @@ async def change(
                     checkpoints.save(tx, folder.id, validity=DOUBTED)
         audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
 
-    await site.db.write_durably(save)
+    await installation.db.write_durably(save)
     report.print_changes(old, config, zone)
     say(f"{'Signed in to' if sign_in else 'Saved'} {mailbox.address}.")
 
 
 @command.command()
-@with_site
+@with_installation
 async def remove(
-    site: Installation,
+    installation: Installation,
     which: Which,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Erase all that is stored here for a mailbox. Its mail at the provider is not touched."""
-    mailbox = await find_mailbox(site, which)
+    mailbox = await find_mailbox(installation, which)
     if can_ask() and not yes:
         confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
-    await removal.erase(site.db, mailbox.id)
+    await removal.erase(installation.db, mailbox.id)
     say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
 

@@ -18,7 +18,7 @@ from mailmcp.remote.servers import Protocol, Server, verifying_context
 from mailmcp.settings import split_list
 from mailmcp.store.accounts.config import Identity, MailboxConfig, OAuthClient
 from mailmcp.store.mirror.folders import ROLE_WORDS
-from mailmcp.worker.mirror.listing import VIEWS
+from mailmcp.worker.imap.folder_list import VIEWS
 
 LONGEST_LINE = 300
 LONGEST_SIGNATURE = 10_000
@@ -70,7 +70,7 @@ def names_folders(options: Options) -> bool:
     return not all(map(is_none, options.exclude_folder or ()))
 
 
-def folder_names(typed: list[str], folders: Collection[imap.Folder]) -> list[str]:
+def folder_names(typed: list[str], folders: Collection[imap.ListedFolder]) -> list[str]:
     """The server's exact names. A misspelt one would leave private mail in the mirror, so it is refused."""
     real = [folder for folder in folders if folder.role not in VIEWS]
     # A folder that holds only folders is not listed.

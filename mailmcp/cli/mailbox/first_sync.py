@@ -20,16 +20,16 @@ from mailmcp.worker.supervisor import Supervisor
 POLL_SECONDS = 0.5
 
 
-async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -> None:
-    served = await site.db.read(leases.replicas_alive) > 0
+async def show_first_sync(installation: Installation, mailbox: Mailbox, *, wait: bool) -> None:
+    served = await installation.db.read(leases.replicas_alive) > 0
     goes_on = "The server" if served else "`mailmcp serve`"
     if not wait:
         say(f"{goes_on} mirrors it, newest mail first. `mailmcp mailbox list` shows how far it is.")
         return
     say(f"Mirroring, newest mail first. You can leave with Ctrl-C: {goes_on.lower()} does the rest.")
     try:
-        async with _beside(_stand_in(site)):
-            status = await _follow(site, mailbox)
+        async with _beside(_stand_in(installation)):
+            status = await _follow(installation, mailbox)
     except asyncio.CancelledError:  # Ctrl-C
         return
     if status.mailbox.state != "ready":
@@ -38,17 +38,17 @@ async def show_first_sync(site: Installation, mailbox: Mailbox, *, wait: bool) -
     say(f"Next: {'' if served else 'start `mailmcp serve`, and '}set up an agent with `mailmcp connect`.")
 
 
-async def _stand_in(site: Installation) -> None:
+async def _stand_in(installation: Installation) -> None:
     """Mirror for as long as no server does. It does not deliver mail, so it gives way to one that starts."""
-    from mailmcp.worker.mailbox import run
+    from mailmcp.worker.imap.main_loop import run
 
     while True:
-        while await site.db.read(leases.replicas_alive):
+        while await installation.db.read(leases.replicas_alive):
             await asyncio.sleep(1)
-        supervisor = Supervisor(site, [run])
+        supervisor = Supervisor(installation, [run])
         async with _beside(supervisor.run()):
             try:
-                while await site.db.read(leases.replicas_alive) <= 1:
+                while await installation.db.read(leases.replicas_alive) <= 1:
                     await asyncio.sleep(1)
             finally:
                 await supervisor.hand_over()
@@ -65,12 +65,12 @@ async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
             await task
 
 
-async def _follow(site: Installation, mailbox: Mailbox) -> report.Status:
+async def _follow(installation: Installation, mailbox: Mailbox) -> report.Status:
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
         task, told = bar.add_task("", total=100), ""
-        while latest := await site.db.read(mailboxes.get, mailbox.id):
-            status = await site.db.read(report.status, latest)
+        while latest := await installation.db.read(mailboxes.get, mailbox.id):
+            status = await installation.db.read(report.status, latest)
             bar.update(task, completed=status.percent, description=f"{status.messages:,} messages")
             if latest.state != "syncing":
                 return status

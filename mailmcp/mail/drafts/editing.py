@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.drafts import attachments, replies, source_message
-from mailmcp.mail.drafts.attachments import Gathering, Given
+from mailmcp.mail.drafts import attaching, replies, source_message
+from mailmcp.mail.drafts.attaching import Gathering, Given
 from mailmcp.mail.drafts.replies import Fields, signed_by
 from mailmcp.mail.drafts.results import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.reading import find_message
@@ -264,7 +264,7 @@ def _sender(own: Mailbox, typed: str) -> Fields:
 
 def _changed(old: Wording, asked: Fields) -> Wording:
     new = old.model_copy(update=asked | ({"signature": ""} if old.adopted else {}))
-    attachments.check(new.files)
+    attaching.check(new.files)
     names = [person.name + person.address for person in (*new.to, *new.cc, *new.bcc)]
     names += [file.name + file.type for file in new.files]
     if len(json.dumps(names, ensure_ascii=False)) + 24 * len(names) + 50 * len(new.files) > MAX_LISTED:

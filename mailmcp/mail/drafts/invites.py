@@ -9,7 +9,7 @@ from mailmcp.mail import search
 from mailmcp.mail.attachments import file_of
 from mailmcp.mail.caller import Caller, check_writable
 from mailmcp.mail.drafts import editing, replies
-from mailmcp.mail.drafts.attachments import Gathering
+from mailmcp.mail.drafts.attaching import Gathering
 from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.calendar import invitations

@@ -6,8 +6,8 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.reading import AttachmentInfo
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.message.content import Address
+from mailmcp.outbox import policy
 from mailmcp.store.outbox.drafts import Draft
-from mailmcp.worker import policy
 
 QUOTED_CHARS = 600
 PROBLEM_CHARS = 1500
@@ -63,7 +63,7 @@ def status(caller: Caller, draft: Draft) -> Status:
         return None if seconds is None else caller.time(seconds)
 
     held = draft.state == "awaiting_approval"
-    page = policy.page_of(caller.site, draft)
+    page = policy.page_of(caller.installation, draft)
     problem = draft.problem[:PROBLEM_CHARS]
     if held and not page:
         problem += f" Ask the owner to run `mailmcp outbox approve {draft.handle}`."

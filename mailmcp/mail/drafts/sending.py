@@ -13,14 +13,14 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.drafts.editing import closed, find_draft, locked, stale, wait_until
 from mailmcp.mail.drafts.results import Status, status
 from mailmcp.mime.compose.serialize import without_bcc
+from mailmcp.outbox import policy
+from mailmcp.outbox.policy import Policy
 from mailmcp.query import dates
 from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Draft
-from mailmcp.worker import policy
-from mailmcp.worker.policy import Policy
 
 OUTCOME_SECONDS = 10.0
 # Clocks differ, and "9:00" is often asked for at 9:00.
@@ -82,7 +82,7 @@ async def _freeze(caller: Caller, draft: Draft, typed_time: str) -> Draft:
     (await caller.db.read(Policy.of, draft)).check(replace(draft, size=0))
 
     message_id = wording.new_message_id(draft.mailbox_id)
-    date = datetime.fromtimestamp(send_at or time.time(), caller.site.settings.zone)
+    date = datetime.fromtimestamp(send_at or time.time(), caller.installation.settings.zone)
     data = await caller.db.read(draft_bytes.files, draft.id)
     if any(file.digest not in data for file in wording.enclosures):
         return await _overtaken(caller, draft)
@@ -124,7 +124,7 @@ async def _overtaken(caller: Caller, draft: Draft) -> Draft:
 
 def _moment(caller: Caller, typed: str) -> float | None:
     """None for at once."""
-    at = dates.moment(typed, caller.site.settings.zone, future=True).timestamp()
+    at = dates.moment(typed, caller.installation.settings.zone, future=True).timestamp()
     now = time.time()
     if not now - LATE_SECONDS < at < now + FURTHEST_SECONDS:
         raise Invalid(

@@ -6,7 +6,7 @@ from datetime import datetime
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.drafts import replies
-from mailmcp.mail.drafts.attachments import Gathering
+from mailmcp.mail.drafts.attaching import Gathering
 from mailmcp.mail.drafts.replies import Fields
 from mailmcp.mail.reading import THREAD_PAGE
 from mailmcp.mime.message.reader import read_message
@@ -26,7 +26,9 @@ async def fields_from(
         content = await asyncio.to_thread(read_message, await gathering.original(parent))
     fields = replies.signed_by(replies.written_to(own.config.identities, content))
     fields["source"] = parent.mailbox_id
-    when = f"{datetime.fromtimestamp(parent.date, caller.site.settings.zone):%a, %d %b %Y at %H:%M %z}"
+    when = (
+        f"{datetime.fromtimestamp(parent.date, caller.installation.settings.zone):%a, %d %b %Y at %H:%M %z}"
+    )
     if mode == "forward":
         return fields | replies.forward(content, when) | {"files": await gathering.all_of(parent, content)}
     if mode == "adopt":

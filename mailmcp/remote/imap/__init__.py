@@ -6,4 +6,13 @@ from mailmcp.remote.imap.responses import Fetched, Status
 from mailmcp.remote.imap.signin import check_login, connect
 from mailmcp.remote.imap.wire import Rejected, Throttled
 
-__all__ = ["Connection", "Fetched", "Folder", "Rejected", "Status", "Throttled", "check_login", "connect"]
+__all__ = [
+    "Connection",
+    "Fetched",
+    "ListedFolder",
+    "Rejected",
+    "Status",
+    "Throttled",
+    "check_login",
+    "connect",
+]

@@ -73,7 +73,7 @@ class Conditions:
         asked_for = [
             folder
             for leaf, wanted in tree.leaves(query)
-            if wanted and isinstance(leaf, tree.Folder | Label)
+            if wanted and isinstance(leaf, tree.InFolder | Label)
             for folder in self.named(leaf)
         ]
         self.searched = [f for f in self.folders if f.role not in SET_ASIDE or f in asked_for]
@@ -81,7 +81,7 @@ class Conditions:
     def in_reach(self) -> Condition:
         return and_(views.visible(self.view), kept_in(self.searched, self.folders))
 
-    def named(self, leaf: tree.Folder | Label) -> list[Folder]:
+    def named(self, leaf: tree.InFolder | Label) -> list[Folder]:
         found = folders.named(self.folders, leaf.name)
         # Not every mailbox has a folder for each role, and `-in:junk` should work in all.
         if found or isinstance(leaf, Label) or leaf.name.casefold() in folders.ROLE_WORDS:
@@ -103,7 +103,7 @@ class Conditions:
                 return or_(false(), *map(self.of, parts))
             case Not(part):
                 return ~self.of(part)
-            case tree.Folder():
+            case tree.InFolder():
                 return self._in_folder(node)
             case Label():
                 return or_(placed_in(self.named(node)), self._labelled(node.name))
@@ -127,7 +127,7 @@ class Conditions:
             return type(node)(tuple(map(self._with_addresses, node.parts)))
         return Not(self._with_addresses(node.part)) if isinstance(node, Not) else node
 
-    def _in_folder(self, leaf: tree.Folder) -> Condition:
+    def _in_folder(self, leaf: tree.InFolder) -> Condition:
         found = self.named(leaf)
         if leaf.name.casefold() != "archive":
             return placed_in(found)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import ColumnElement, delete, exists, func, insert, select, text
 
-from mailmcp.query import tokens, words
+from mailmcp.query import tokenizer, tokens
 from mailmcp.query.tokens import Document
 from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.tables.index import appearances, documents, people, words
@@ -115,5 +115,5 @@ def _add_people(tx: Tx, by_id: dict[int, Document]) -> None:
 
 
 def _person(mailbox_id: int, address: str, name: str) -> dict[str, object]:
-    spelled = " ".join(["", *words.terms(f"{name} {address}")])
+    spelled = " ".join(["", *tokenizer.terms(f"{name} {address}")])
     return {"mailbox_id": mailbox_id, "address": address, "name": name, "words": spelled}

@@ -149,7 +149,7 @@ def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
 
 def _narrowest(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
     """The messages with a flag or in a folder that the query requires, as they may be few and old."""
-    required = [part for part in parts if isinstance(part, tree.Folder)]
+    required = [part for part in parts if isinstance(part, tree.InFolder)]
     among = conditions.named(required[0]) if required else conditions.folders
     unread = sum(folder.unread for folder in conditions.folders)
     for flag, few in [("flagged", True), ("unread", unread <= sum(folder.messages for folder in among))]:

@@ -14,15 +14,17 @@ from mailmcp.remote.imap.download import Downloader
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.worker.jobs import Job
-from mailmcp.worker import credentials, filing, jobs, originals
-from mailmcp.worker.mirror import flagging, moving
-from mailmcp.worker.mirror.desk import Desk
-from mailmcp.worker.mirror.intake import Downloaders
-from mailmcp.worker.mirror.session import Session
-from mailmcp.worker.mirror.sync import Sync
-from mailmcp.worker.shift import LeaseLost, Shift
+from mailmcp.worker import credentials, jobs, originals
+from mailmcp.worker.imap import flag, move
+from mailmcp.worker.imap.fetch import Downloaders
+from mailmcp.worker.imap.job_context import JobContext
+from mailmcp.worker.imap.session import Session
+from mailmcp.worker.imap.sync import Sync
+from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
 
 log = logging.getLogger(__name__)
+
+Handlers = dict[str, Callable[[JobContext, Job], Awaitable[Any]]]  # by the kind of job
 
 IDLE_SECONDS = 170.0  # AOL drops an IDLE after five minutes
 FIRST_PAUSE = 0.25
@@ -31,36 +33,33 @@ IMPATIENT_PAUSE = 4.0  # while a job waits
 STEADY_SECONDS = 30.0  # a connection that still worked after this long was a good one
 
 
-async def _create_folder(desk: Desk, job: Job) -> str:
-    return await desk.create(job.args["name"])
+async def _create_folder(context: JobContext, job: Job) -> str:
+    return await context.create(job.args["name"])
 
 
-async def _refresh(desk: Desk, job: Job) -> None:
+async def _refresh(context: JobContext, job: Job) -> None:
     """Asks again for the text of `message`; without one, catches up with the whole server."""
     if (message := job.args.get("message")) is None:
-        await desk.mirror.catch_up(all_flags=True)
+        await context.mirror.catch_up(all_flags=True)
     else:
-        desk.mirror.intake.downloaders.clear()
-        await desk.mirror.intake.reread(await desk.locate([message]))
-        desk.mirror.worked = True
+        context.mirror.intake.downloaders.clear()
+        await context.mirror.intake.reread(await context.locate([message]))
+        context.mirror.worked = True
 
 
-HANDLERS: dict[str, Callable[[Desk, Job], Awaitable[Any]]] = {
-    "check_copies": filing.check_copies,
+HANDLERS: Handlers = {
     "create_folder": _create_folder,
     "fetch": originals.download,
-    "file_sent": filing.file_sent,
-    "flag": flagging.flag,
-    "keep_copy": filing.keep_copy,
-    "move": moving.move,
+    "flag": flag.flag,
+    "move": move.move,
     "refresh": _refresh,
-    "restore": moving.restore,
+    "restore": move.restore,
 }
 
 
-async def run(shift: Shift) -> None:
+async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
     """Returns only once the provider has refused the sign-in; the owner's next edit starts a new shift."""
-    mailbox = await shift.db.read(mailboxes.get, shift.mailbox.id)
+    mailbox = await leased.db.read(mailboxes.get, leased.mailbox.id)
     if mailbox is None or mailbox.state == "needs_sign_in":
         return None
     downloaders: Downloaders = defaultdict(Downloader)
@@ -68,31 +67,31 @@ async def run(shift: Shift) -> None:
     while True:
         steady = asyncio.Event()
         try:
-            await _connect_and_work(shift, downloaders, steady)
+            await _connect_and_work(leased, handlers, downloaders, steady)
         except LeaseLost:
             raise
         except SignInRefused as error:
             log.warning("%s needs its owner to sign in again", mailbox.handle)
-            return await shift.write(_needs_sign_in, shift.mailbox, str(error))
+            return await leased.write(_needs_sign_in, leased.mailbox, str(error))
         except Exception as error:
             # Whatever went wrong, the provider must not see a login every second.
             failures = 1 if steady.is_set() else failures + 1
-            await _note_failure(shift, error, failures)
-            await _pause(shift, error.seconds if isinstance(error, Throttled) else 0, failures)
+            await _note_failure(leased, error, failures)
+            await _pause(leased, error.seconds if isinstance(error, Throttled) else 0, failures)
 
 
-async def _note_failure(shift: Shift, error: Exception, failures: int) -> None:
+async def _note_failure(leased: LeasedMailbox, error: Exception, failures: int) -> None:
     problem = str(error)
     if not isinstance(error, MailError):
-        log.exception("the sync of %s failed, and starts again", shift.mailbox.handle)
+        log.exception("the sync of %s failed, and starts again", leased.mailbox.handle)
         problem = "mailmcp met a fault of its own, which is in its log."
     # One lost connection is routine.
     if isinstance(error, StorageUnavailable) or (failures == 1 and not isinstance(error, Throttled)):
         return
     if failures <= 2:
-        log.warning("%s is unreachable; `mailmcp mailbox list` says why", shift.mailbox.handle)
+        log.warning("%s is unreachable; `mailmcp mailbox list` says why", leased.mailbox.handle)
     with suppress(StorageUnavailable):
-        await shift.write(mailboxes.set_state, shift.mailbox.id, "unreachable", problem)
+        await leased.write(mailboxes.set_state, leased.mailbox.id, "unreachable", problem)
 
 
 def _needs_sign_in(tx: Tx, mailbox: mailboxes.Mailbox, problem: str) -> None:
@@ -105,51 +104,55 @@ def _backoff(failures: int, longest: float) -> float:
     return float(min(FIRST_PAUSE * 2 ** min(failures - 1, 20), longest))
 
 
-async def _pause(shift: Shift, at_least: float, failures: int) -> None:
+async def _pause(leased: LeasedMailbox, at_least: float, failures: int) -> None:
     seconds = _backoff(failures, LONGEST_PAUSE)
     await asyncio.sleep(max(at_least, min(seconds, IMPATIENT_PAUSE)))
-    shift.due["imap"].clear()
-    await shift.due["imap"].sleep(max(0, seconds - IMPATIENT_PAUSE))
+    leased.due["imap"].clear()
+    await leased.due["imap"].sleep(max(0, seconds - IMPATIENT_PAUSE))
 
 
-async def _connect_and_work(shift: Shift, downloaders: Downloaders, steady: asyncio.Event) -> None:
-    session = Session(shift, await credentials.connect_imap(shift))
+async def _connect_and_work(
+    leased: LeasedMailbox, handlers: Handlers, downloaders: Downloaders, steady: asyncio.Event
+) -> None:
+    session = Session(leased, await credentials.connect_imap(leased))
     sync = Sync(session, downloaders)
     alarm = asyncio.Event()
     watcher = asyncio.create_task(_watch(sync, alarm))
     try:
         await sync.start()
-        await _work(sync, alarm, watcher, steady)
+        await _work(sync, handlers, alarm, watcher, steady)
     finally:
         watcher.cancel()
         await session.close()
         await asyncio.gather(watcher, return_exceptions=True)
 
 
-async def _work(sync: Sync, alarm: asyncio.Event, watcher: asyncio.Task[None], steady: asyncio.Event) -> None:
-    shift = sync.session.shift
+async def _work(
+    sync: Sync, handlers: Handlers, alarm: asyncio.Event, watcher: asyncio.Task[None], steady: asyncio.Event
+) -> None:
+    leased = sync.session.leased
     steady_at = time.monotonic() + STEADY_SECONDS
 
     async def handle(job: Job) -> Any:
-        if job.kind not in HANDLERS:
+        if job.kind not in handlers:
             raise jobs.Later(10)  # A newer replica asked, and will hold the lease in time.
-        return await HANDLERS[job.kind](Desk(sync), job)
+        return await handlers[job.kind](JobContext(sync), job)
 
-    shift.due["imap"].set()
+    leased.due["imap"].set()
     while True:
         # Not judged by when the failure comes: a server that hangs takes its time too.
         if time.monotonic() > steady_at:
             steady.set()
         if watcher.done():
             watcher.result()
-        if shift.due["imap"].is_set():
+        if leased.due["imap"].is_set():
             await sync.session.drain()
-            await jobs.run_due(shift, "imap", handle)
-        if shift.stopping:
+            await jobs.run_due(leased, "imap", handle)
+        if leased.stopping:
             await asyncio.Future()  # until the supervisor cancels this duty
         alarm.clear()
         if not await sync.step():
-            await _any_of([alarm, shift.due["imap"]], sync.poll_at - time.monotonic())
+            await _any_of([alarm, leased.due["imap"]], sync.poll_at - time.monotonic())
 
 
 async def _any_of(events: list[asyncio.Event], seconds: float) -> None:
@@ -188,7 +191,7 @@ async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
 
 
 async def _idle(sync: Sync, alarm: asyncio.Event) -> None:
-    connection = await credentials.connect_imap(sync.session.shift)
+    connection = await credentials.connect_imap(sync.session.leased)
     try:
         await connection.select("INBOX")
         heard = True  # Something may have come while nobody listened.

@@ -10,12 +10,12 @@ from mailmcp.errors import Unavailable
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.mirror import ingest, maintenance, placements
-from mailmcp.worker.mirror import compare
-from mailmcp.worker.mirror.chores import Chores
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.mirror.intake import Downloaders, Intake
-from mailmcp.worker.mirror.listing import relist
-from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.imap import compare
+from mailmcp.worker.imap.fetch import Downloaders, Intake
+from mailmcp.worker.imap.folder_list import relist
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.maintenance import Chores
+from mailmcp.worker.imap.session import Session
 
 POLL_SECONDS = 10.0
 # Without LIST-STATUS each folder costs a command, so a poll asks about the inbox and this many others.
@@ -30,7 +30,7 @@ class Sync:
         self.intake = Intake(session, downloaders)
         self.chores = Chores(session, self.intake)
         self.poll_at = 0.0
-        self._unpolled: list[Folder] = []
+        self._unpolled: list[FolderState] = []
         self._rechecked = False
         self._reported: object = None
         self.worked = True  # since the mailbox's state was last worked out
@@ -73,18 +73,18 @@ class Sync:
         while await self._follow(polling=False):
             pass
 
-    async def take_in(self, folder: Folder) -> None:
+    async def take_in(self, folder: FolderState) -> None:
         """Mirrors what we have just put in a folder."""
         if folder.mirrored:
             await self._on(folder, compare.look)
             while folder.arrivals:
                 await self._on(folder, self._arrivals)
 
-    async def drop(self, folder: Folder, uids: set[int]) -> None:
+    async def drop(self, folder: FolderState, uids: set[int]) -> None:
         session, everything = self.session, self.session.with_role("all")
         if uids and session.imap.gmail and everything and everything.mirrored and not everything.complete:
             # Archived mail is only in All Mail, which the backfill may not reach for days.
-            names = await session.shift.db.read(ingest.identities, folder.id, uids)
+            names = await session.leased.db.read(ingest.identities, folder.id, uids)
             await self._on(everything, partial(self._seek, names))
             await self.take_in(everything)
         self.intake.gained -= await compare.drop(session, folder, uids)
@@ -126,7 +126,7 @@ class Sync:
         for folder in session.mirrored:
             await self.drop(folder, folder.gone)
         if self.intake.gained:
-            await session.shift.write(placements.log_moved, session.mailbox_id, self.intake.gained)
+            await session.leased.write(placements.log_moved, session.mailbox_id, self.intake.gained)
             self.intake.gained = set()
 
     async def _poll(self, *, everything: bool = False) -> None:
@@ -157,17 +157,17 @@ class Sync:
             folder.counters = counters
         self.poll_at = math.inf
 
-    async def _seek(self, identities: list[str], session: Session, folder: Folder) -> None:
+    async def _seek(self, identities: list[str], session: Session, folder: FolderState) -> None:
         await session.open(folder)
         folder.arrivals.update(await session.imap.find_on_gmail(identities))
 
-    async def _arrivals(self, _: Session, folder: Folder) -> None:
+    async def _arrivals(self, _: Session, folder: FolderState) -> None:
         await self.intake.arrivals(folder)
 
-    async def _backfill(self, _: Session, folder: Folder) -> None:
+    async def _backfill(self, _: Session, folder: FolderState) -> None:
         await self.intake.backfill(folder)
 
-    async def _on(self, folder: Folder, work: Callable[[Session, Folder], Awaitable[None]]) -> None:
+    async def _on(self, folder: FolderState, work: Callable[[Session, FolderState], Awaitable[None]]) -> None:
         """A folder that the server refuses waits for the next poll, and holds up no other."""
         try:
             await work(self.session, folder)
@@ -191,12 +191,12 @@ class Sync:
                 f"The provider shows only the newest {YAHOO_VIEW:,} messages of a folder. "
                 "At Yahoo, the host export.imap.mail.yahoo.com shows more."
             )
-        if not unfilled and (count := await session.shift.db.read(maintenance.textless, session.mailbox_id)):
+        if not unfilled and (count := await session.leased.db.read(maintenance.textless, session.mailbox_id)):
             problems.append(
                 f"The server did not give the text of {count:,} message(s). mailmcp asks again hourly."
             )
         state: mailboxes.State = "syncing" if unfilled else "ready"
         report = (state, " ".join(problems), not (unfilled or cut_off))
         if report != self._reported:
-            await session.shift.write(mailboxes.set_state, session.mailbox_id, *report)
+            await session.leased.write(mailboxes.set_state, session.mailbox_id, *report)
             self._reported = report

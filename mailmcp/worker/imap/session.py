@@ -9,8 +9,8 @@ from mailmcp.remote.imap import Connection, Fetched, Status
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints, placements
 from mailmcp.store.mirror.placements import Marks
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.shift import Shift
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.leased_mailbox import LeasedMailbox
 
 SYSTEM_FLAGS = frozenset({"\\Seen", "\\Answered", "\\Flagged", "\\Draft"})
 LONGEST_LABEL = 500  # characters; PostgreSQL indexes no key much longer
@@ -20,13 +20,13 @@ NEWBORN_MESSAGES = 1000
 
 
 class Session:
-    def __init__(self, shift: Shift, imap: Connection) -> None:
-        self.shift = shift
+    def __init__(self, leased: LeasedMailbox, imap: Connection) -> None:
+        self.leased = leased
         self.imap = imap
-        self.mailbox_id = shift.mailbox.id
-        self.config = shift.mailbox.config
-        self.folders: dict[int, Folder] = {}  # the excluded ones too
-        self.mirrored: list[Folder] = []  # in the order in which they are worked on
+        self.mailbox_id = leased.mailbox.id
+        self.config = leased.mailbox.config
+        self.folders: dict[int, FolderState] = {}  # the excluded ones too
+        self.mirrored: list[FolderState] = []  # in the order in which they are worked on
         self._excluded_labels: set[str] = set()
         self._storing: deque[asyncio.Task[None]] = deque()
 
@@ -46,7 +46,7 @@ class Session:
             task.cancel()
         await asyncio.gather(*self._storing, return_exceptions=True)
 
-    def set_folders(self, folders: list[Folder]) -> None:
+    def set_folders(self, folders: list[FolderState]) -> None:
         self.folders = {folder.id: folder for folder in folders}
         self.mirrored = sorted((folder for folder in folders if folder.mirrored), key=lambda each: each.rank)
         self._excluded_labels = {GMAIL_LABELS.get(f.role or "", f.name) for f in folders if not f.mirrored}
@@ -56,10 +56,10 @@ class Session:
         """Whether some mail is left out by its labels, which CONDSTORE alone would not reveal."""
         return self.imap.gmail and bool(self._excluded_labels)
 
-    def with_role(self, role: str) -> Folder | None:
+    def with_role(self, role: str) -> FolderState | None:
         return next((folder for folder in self.folders.values() if folder.role == role), None)
 
-    async def open(self, folder: Folder, *, write: bool = False) -> Status:
+    async def open(self, folder: FolderState, *, write: bool = False) -> Status:
         """Selects a folder. If its UIDs no longer mean what they did, its sync starts over."""
         status = await self.imap.select(folder.name, write=write)
         folder.refusal = ""
@@ -67,7 +67,7 @@ class Session:
             await self._start_over(folder, status)
         return status
 
-    async def stay(self, folder: Folder) -> bool:
+    async def stay(self, folder: FolderState) -> bool:
         """Has the folder open. False if it was renumbered meanwhile."""
         validity = folder.validity
         if self.imap.selected != folder.name:
@@ -79,14 +79,14 @@ class Session:
             raise Refused(
                 "This mailbox is connected read-only. The owner can change that with `mailmcp mailbox set`."
             )
-        await self.shift.check()
+        await self.leased.check()
 
-    async def save(self, folder: Folder, **values: int) -> None:
+    async def save(self, folder: FolderState, **values: int) -> None:
         if changed := {name: value for name, value in values.items() if getattr(folder, name) != value}:
-            await self.shift.write(checkpoints.save, folder.id, **changed)
+            await self.leased.write(checkpoints.save, folder.id, **changed)
             vars(folder).update(changed)
 
-    def marks(self, folder: Folder, message: Fetched) -> Marks | None:
+    def marks(self, folder: FolderState, message: Fetched) -> Marks | None:
         """None for a placement that the mirror leaves out."""
         flags = message.flags or frozenset()
         labels = set(message.labels or ()) if self.imap.gmail else set(flags)
@@ -99,7 +99,7 @@ class Session:
             (label for label in labels if label[:1] != "\\" and len(label) < LONGEST_LABEL),
         )
 
-    async def _start_over(self, folder: Folder, status: Status) -> None:
+    async def _start_over(self, folder: FolderState, status: Status) -> None:
         await self.drain()
         validity = status.validity or 1
         renumbered = validity != folder.validity
@@ -119,7 +119,7 @@ class Session:
                 placements.invalidate(tx, folder.id)
             checkpoints.save(tx, folder.id, **values)
 
-        await self.shift.write(write)
+        await self.leased.write(write)
         vars(folder).update(values)
         folder.forget()
         folder.dirty = True

@@ -9,10 +9,10 @@ from mailmcp.errors import Conflict, Invalid
 from mailmcp.remote.imap import Rejected, Status
 from mailmcp.store.mirror import placements
 from mailmcp.store.mirror.placements import Placement
-from mailmcp.worker.mirror import compare
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.mirror.listing import relist
-from mailmcp.worker.mirror.sync import Sync
+from mailmcp.worker.imap import compare
+from mailmcp.worker.imap.folder_list import relist
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.sync import Sync
 
 MAX_MESSAGES = 1000  # in one job, so that others get their turn
 
@@ -26,18 +26,18 @@ class Renumbered(Conflict):
         )
 
 
-class Desk:
+class JobContext:
     """Methods raise `imap.Rejected` when the server refuses, and `Unavailable` when it is lost."""
 
     def __init__(self, sync: Sync) -> None:
         self.mirror = sync
         self.session = sync.session
-        self.shift = sync.session.shift
+        self.leased = sync.session.leased
         self.imap = sync.session.imap
         self._writing: tuple[int, Status] | None = None
         self._validity: dict[int, int] = {}  # of each folder when this job first opened it
 
-    async def folder(self, role: str, *, create: bool = False) -> Folder | None:
+    async def folder(self, role: str, *, create: bool = False) -> FolderState | None:
         """The folder with a role. With `create`, a server that has none gets one under the usual name."""
         if (folder := self.session.with_role(role)) or not create:
             return folder
@@ -50,38 +50,38 @@ class Desk:
         await relist(self.session, self.mirror.intake)
         return name
 
-    async def find(self, folder: Folder, message_id: str) -> list[int]:
+    async def find(self, folder: FolderState, message_id: str) -> list[int]:
         """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
         self._writing = None
         self._note(folder, await self.session.open(folder))
         return await self.imap.find(message_id)
 
-    async def append(self, folder: Folder, raw: bytes, flags: Iterable[str] = ()) -> int | None:
+    async def append(self, folder: FolderState, raw: bytes, flags: Iterable[str] = ()) -> int | None:
         """Returns the UID, where the server tells it."""
         if folder.mirrored and not folder.validity:
             await self.sync(folder)
         await self.session.before_writing()
         # A replica that was frozen while it waited for the go-ahead would add a second copy.
-        uid = await self.imap.append(folder.name, raw, flags, confirm=self.shift.check)
+        uid = await self.imap.append(folder.name, raw, flags, confirm=self.leased.check)
         await self.sync(folder)
         return uid
 
-    async def remove(self, folder: Folder, uids: Collection[int]) -> None:
+    async def remove(self, folder: FolderState, uids: Collection[int]) -> None:
         """Erases UIDs that `find` gave, and no others."""
         if uids:
             await self.open(folder)
             await self.session.before_writing()
             await self.imap.remove(uids)
             await self.settle(
-                folder, (await self.shift.db.read(placements.of_uids, folder.id, uids)).values()
+                folder, (await self.leased.db.read(placements.of_uids, folder.id, uids)).values()
             )
 
-    async def sync(self, folder: Folder) -> None:
+    async def sync(self, folder: FolderState) -> None:
         """Mirrors what is new in a folder."""
         self._writing = None
         await self.mirror.take_in(folder)
 
-    async def open(self, folder: Folder) -> Status:
+    async def open(self, folder: FolderState) -> Status:
         """Selects a folder for writing, and makes sure that the job's UIDs still mean what they did."""
         if not (self._writing and self._writing[0] == folder.id and self.imap.selected == folder.name):
             self._writing = None
@@ -92,7 +92,7 @@ class Desk:
             self._writing = folder.id, status
         return self._writing[1]
 
-    async def settle(self, folder: Folder, placed: Collection[Placement]) -> None:
+    async def settle(self, folder: FolderState, placed: Collection[Placement]) -> None:
         """Drops from the mirror those of these placements that we have just moved or removed."""
         if placed:
             await self.open(folder)
@@ -102,7 +102,7 @@ class Desk:
 
     async def placed(self, message_ids: Iterable[int]) -> Placed:
         """Where the mirror has these messages. Another mailbox's are nowhere."""
-        found = await self.shift.db.read(placements.of_messages, message_ids)
+        found = await self.leased.db.read(placements.of_messages, message_ids)
         return {id: [p for p in own if p.folder_id in self.session.folders] for id, own in found.items()}
 
     async def locate(self, message_ids: Collection[int]) -> Placed:
@@ -122,12 +122,12 @@ class Desk:
             self._writing, self._validity = None, {}
         return placed if found == mirrored else await self.placed(message_ids)
 
-    def by_folder(self, placed: Iterable[Placement]) -> list[tuple[Folder, list[Placement]]]:
+    def by_folder(self, placed: Iterable[Placement]) -> list[tuple[FolderState, list[Placement]]]:
         groups = defaultdict(list)
         for each in placed:
             groups[each.folder_id].append(each)
         return [(self.session.folders[id], group) for id, group in groups.items()]
 
-    def _note(self, folder: Folder, status: Status) -> None:
+    def _note(self, folder: FolderState, status: Status) -> None:
         if self._validity.setdefault(folder.id, status.validity or 1) != (status.validity or 1):
             raise Renumbered

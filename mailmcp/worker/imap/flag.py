@@ -7,11 +7,11 @@ from mailmcp.remote.imap import Rejected
 from mailmcp.remote.imap.connection import keyword
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job, Json
-from mailmcp.worker.mirror import compare
-from mailmcp.worker.mirror.desk import Desk
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.mirror.listing import relist
-from mailmcp.worker.mirror.outcome import Outcome
+from mailmcp.worker.imap import compare
+from mailmcp.worker.imap.folder_list import relist
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.job_context import JobContext
+from mailmcp.worker.imap.job_result import Outcome
 
 FLAGS = {"read": "\\Seen", "flagged": "\\Flagged", "answered": "\\Answered"}
 MAX_LABEL = 200  # characters; Gmail takes 225
@@ -19,44 +19,44 @@ MAX_LABELS = 20
 RESERVED = ("inbox", "sent", "draft", "drafts", "spam", "trash", "bin", "starred", "important")
 
 
-async def flag(desk: Desk, job: Job) -> Json:
+async def flag(context: JobContext, job: Job) -> Json:
     """Takes `messages`, and any of `read`, `flagged`, `answered`, `add_labels` and `remove_labels`."""
     flags = {name: job.args[key] for key, name in FLAGS.items() if job.args.get(key) is not None}
-    labels = dict.fromkeys(_labels(desk, job.args.get("remove_labels")), False)
-    labels |= dict.fromkeys(_labels(desk, job.args.get("add_labels")), True)
-    outcome = await Outcome.of(desk, job, job.args["messages"])
+    labels = dict.fromkeys(_labels(context, job.args.get("remove_labels")), False)
+    labels |= dict.fromkeys(_labels(context, job.args.get("add_labels")), True)
+    outcome = await Outcome.of(context, job, job.args["messages"])
     # On Gmail one placement speaks for all; a label comes off best in a folder other than its own.
     chosen = [
         placement
         for own in outcome.placed.values()
-        for placement in ([max(own, key=lambda p: _neutrality(desk, p))] if desk.imap.gmail else own)
+        for placement in ([max(own, key=lambda p: _neutrality(context, p))] if context.imap.gmail else own)
     ]
     try:
-        for folder, group in desk.by_folder(chosen):
+        for folder, group in context.by_folder(chosen):
             with outcome.blaming(group):
-                await _store(desk, folder, group, flags, labels)
-        if desk.imap.gmail and labels:
-            await _follow_labels(desk, outcome, labels)
+                await _store(context, folder, group, flags, labels)
+        if context.imap.gmail and labels:
+            await _follow_labels(context, outcome, labels)
     except Unavailable:
         await outcome.keep_for_next_attempt()
         raise
-    placed = await desk.placed(outcome.placed)
+    placed = await context.placed(outcome.placed)
     for id, own in placed.items():
         if own and not _obeys(own, flags, labels):
             outcome.failed.setdefault(id, "The server did not keep the change. Its folder may be read-only.")
     return outcome.result(placed)
 
 
-def _labels(desk: Desk, typed: Sequence[str] | None) -> list[str]:
+def _labels(context: JobContext, typed: Sequence[str] | None) -> list[str]:
     labels = [label.strip() for label in typed or ()]
     if len(labels) > MAX_LABELS or any(not 0 < len(label) <= MAX_LABEL for label in labels):
         raise Invalid(f"Give at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} characters.")
-    if not desk.imap.gmail:
+    if not context.imap.gmail:
         for label in labels:
             keyword(label)
         return labels
     # Gmail files mail by these, which must go through move_messages and its limits.
-    folders = {folder.name.casefold(): folder for folder in desk.session.folders.values()}
+    folders = {folder.name.casefold(): folder for folder in context.session.folders.values()}
     for label in labels:
         own = label.casefold().removeprefix("[gmail]/")
         named = folders.get(label.casefold())
@@ -65,39 +65,43 @@ def _labels(desk: Desk, typed: Sequence[str] | None) -> list[str]:
     return [folders[label.casefold()].name if label.casefold() in folders else label for label in labels]
 
 
-def _neutrality(desk: Desk, placement: Placement) -> tuple[bool, bool]:
-    role = desk.session.folders[placement.folder_id].role
+def _neutrality(context: JobContext, placement: Placement) -> tuple[bool, bool]:
+    role = context.session.folders[placement.folder_id].role
     return role == "all", bool(role)
 
 
 async def _store(
-    desk: Desk, folder: Folder, group: list[Placement], flags: dict[str, bool], labels: dict[str, bool]
+    context: JobContext,
+    folder: FolderState,
+    group: list[Placement],
+    flags: dict[str, bool],
+    labels: dict[str, bool],
 ) -> None:
-    status = await desk.open(folder)
-    if any(labels.values()) and not (desk.imap.gmail or status.keywords):
+    status = await context.open(folder)
+    if any(labels.values()) and not (context.imap.gmail or status.keywords):
         raise Rejected("This server keeps no labels. Call move_messages to file mail in a folder instead.")
     uids = [each.uid for each in group if not _obeys([each], flags, labels)]
     if not uids:
         return
     for add in (True, False):
         own, named = ([name for name, on in wanted.items() if on == add] for wanted in (flags, labels))
-        if words := own if desk.imap.gmail else own + named:
-            await desk.session.before_writing()
-            await desk.imap.store(uids, words, add=add)
-        if named and desk.imap.gmail:
-            await desk.session.before_writing()
-            await desk.imap.label(uids, named, add=add)
-    await compare.check(desk.session, folder, {each.uid: each.marks for each in group})
+        if words := own if context.imap.gmail else own + named:
+            await context.session.before_writing()
+            await context.imap.store(uids, words, add=add)
+        if named and context.imap.gmail:
+            await context.session.before_writing()
+            await context.imap.label(uids, named, add=add)
+    await compare.check(context.session, folder, {each.uid: each.marks for each in group})
 
 
-async def _follow_labels(desk: Desk, outcome: Outcome, labels: dict[str, bool]) -> None:
+async def _follow_labels(context: JobContext, outcome: Outcome, labels: dict[str, bool]) -> None:
     """A Gmail label is a folder too, which may be new."""
-    await relist(desk.session, desk.mirror.intake)
-    for folder in [each for each in desk.session.mirrored if each.name in labels]:
-        await desk.sync(folder)
+    await relist(context.session, context.mirror.intake)
+    for folder in [each for each in context.session.mirrored if each.name in labels]:
+        await context.sync(folder)
         inside = [p for own in outcome.placed.values() for p in own if p.folder_id == folder.id]
         with outcome.blaming(inside):
-            await desk.settle(folder, inside)
+            await context.settle(folder, inside)
 
 
 def _obeys(placed: list[Placement], flags: dict[str, bool], labels: dict[str, bool]) -> bool:

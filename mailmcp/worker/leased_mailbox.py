@@ -22,10 +22,10 @@ class LeaseLost(Exception):
     """Another replica has the mailbox now. Nothing more may be written, here or at the provider."""
 
 
-class Shift:
-    def __init__(self, site: Installation, mailbox: Mailbox, lease: Lease) -> None:
-        self.site = site
-        self.db = site.db
+class LeasedMailbox:
+    def __init__(self, installation: Installation, mailbox: Mailbox, lease: Lease) -> None:
+        self.installation = installation
+        self.db = installation.db
         self.mailbox = mailbox  # as it was when the shift began; an edit starts a new shift
         self.lease = lease
         self.stopping = False

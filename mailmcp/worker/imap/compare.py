@@ -8,15 +8,15 @@ from mailmcp.remote.imap.download import Downloader, identity
 from mailmcp.store.mirror import ingest, placements
 from mailmcp.store.mirror.placements import Marks
 from mailmcp.store.outbox import drafts
-from mailmcp.worker.mirror.folder import DOUBTED, Folder
-from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.imap.folder_state import DOUBTED, FolderState
+from mailmcp.worker.imap.session import Session
 
 WINDOW = 2000  # placements compared at once
 CHANGED_SPAN = 20_000  # messages, roughly, asked at once for changed flags; all of them may have changed
 PROBED = 5  # messages that tell one folder from another
 
 
-async def look(session: Session, folder: Folder) -> None:
+async def look(session: Session, folder: FolderState) -> None:
     """Notes new UIDs, records the flags that CONDSTORE reports, and plans a sweep for what it cannot."""
     folder.dirty = False  # First, so that news heard from here on is not lost.
     status = await session.open(folder)
@@ -40,11 +40,11 @@ async def look(session: Session, folder: Folder) -> None:
     folder.plan_sweep(status, len(new), time.monotonic())
 
 
-async def sweep(session: Session, folder: Folder) -> None:
+async def sweep(session: Session, folder: FolderState) -> None:
     """Compares the next window of the folder's sweep."""
     if not (plan := folder.sweep):
         return
-    window = await session.shift.db.read(placements.window, folder.id, plan.below, WINDOW)
+    window = await session.leased.db.read(placements.window, folder.id, plan.below, WINDOW)
     mirrored = {uid: marks for uid, marks in window.items() if uid > 0}
     last = len(mirrored) < WINDOW
     low = min([folder.floor, *mirrored]) if last else min(mirrored)
@@ -65,7 +65,7 @@ async def sweep(session: Session, folder: Folder) -> None:
         folder.sweep = None
 
 
-async def check(session: Session, folder: Folder, mirrored: Mapping[int, Marks]) -> dict[int, Marks]:
+async def check(session: Session, folder: FolderState, mirrored: Mapping[int, Marks]) -> dict[int, Marks]:
     """Asks about some placements of the open folder. Returns the marks of those that are still there."""
     found = await session.imap.fetch(mirrored.keys(), session.imap.flag_items)
     if expunged := mirrored.keys() - found.keys() - folder.gone:
@@ -75,9 +75,9 @@ async def check(session: Session, folder: Folder, mirrored: Mapping[int, Marks])
     return await record(session, folder, found, mirrored)
 
 
-async def probe(session: Session, folder: Folder, below: int) -> list[bool]:
+async def probe(session: Session, folder: FolderState, below: int) -> list[bool]:
     """Whether the open folder has the same message as `folder`, at each of its last few UIDs that it has."""
-    db = session.shift.db
+    db = session.leased.db
     newest = await db.read(placements.window, folder.id, below, PROBED)
     placed = await db.read(placements.of_uids, folder.id, newest)
     described = await Downloader().describe(session.imap, [uid for uid in placed if uid > 0])
@@ -87,7 +87,7 @@ async def probe(session: Session, folder: Folder, below: int) -> list[bool]:
 
 
 async def record(
-    session: Session, folder: Folder, found: Mapping[int, Fetched], mirrored: Mapping[int, Marks] = {}
+    session: Session, folder: FolderState, found: Mapping[int, Fetched], mirrored: Mapping[int, Marks] = {}
 ) -> dict[int, Marks]:
     """Stores the marks that the server reported, where they differ from those known to be `mirrored`."""
     current = {}
@@ -100,21 +100,21 @@ async def record(
     changed = [(uid, marks) for uid, marks in current.items() if marks != mirrored.get(uid)]
     for at in range(0, len(changed), WINDOW):
         batch = dict(changed[at : at + WINDOW])
-        unknown = await session.shift.write(
+        unknown = await session.leased.write(
             placements.mark, session.mailbox_id, folder.id, batch, session.imap.gmail
         )
         folder.arrivals |= unknown  # Someone took their \Deleted flag off again.
     return current
 
 
-async def drop(session: Session, folder: Folder, uids: Collection[int]) -> set[int]:
+async def drop(session: Session, folder: FolderState, uids: Collection[int]) -> set[int]:
     """Takes placements that are gone out of the mirror, and returns their messages."""
     ordered, dropped = sorted(uids), set()
     for at in range(0, len(ordered), WINDOW):
-        dropped |= await session.shift.write(
+        dropped |= await session.leased.write(
             placements.drop, session.mailbox_id, folder.id, ordered[at : at + WINDOW]
         )
     if dropped and folder.role == "drafts":
-        await session.shift.write(drafts.recheck_copies, session.mailbox_id)
+        await session.leased.write(drafts.recheck_copies, session.mailbox_id)
     folder.gone.difference_update(ordered)
     return dropped

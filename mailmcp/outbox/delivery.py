@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
+from mailmcp.outbox import policy
+from mailmcp.outbox.policy import Policy
 from mailmcp.remote import public, smtp, webhook
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
@@ -21,11 +23,9 @@ from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job
-from mailmcp.worker import policy
 from mailmcp.worker.credentials import connect_smtp
 from mailmcp.worker.jobs import Later, backoff, record, run_due
-from mailmcp.worker.policy import Policy
-from mailmcp.worker.shift import Shift
+from mailmcp.worker.leased_mailbox import LeasedMailbox
 
 log = logging.getLogger(__name__)
 
@@ -43,32 +43,32 @@ NEWS = {
 }
 
 
-async def run(shift: Shift) -> None:
+async def run(leased: LeasedMailbox) -> None:
     handlers = {"deliver": _deliver, "expire": _expire, "notify": _notify}
     while True:
-        await shift.due["smtp"].wait()
-        if shift.stopping:
+        await leased.due["smtp"].wait()
+        if leased.stopping:
             return
-        await run_due(shift, "smtp", lambda job: handlers[job.kind](shift, job))
+        await run_due(leased, "smtp", lambda job: handlers[job.kind](leased, job))
 
 
-async def _deliver(shift: Shift, job: Job) -> None:
+async def _deliver(leased: LeasedMailbox, job: Job) -> None:
     async def conclude(step: Callable[..., object], *args: object) -> None:
-        await record(shift, _if_current, job, step, *args)
+        await record(leased, _if_current, job, step, *args)
 
-    if not (cleared := await shift.write(_clear, job)):
+    if not (cleared := await leased.write(_clear, job)):
         return
     draft, wait = cleared
     if wait:
         raise Later(wait)
     try:
-        await (_request if draft.wording.one_click else _send)(shift, job, draft)
+        await (_request if draft.wording.one_click else _send)(leased, job, draft)
     except smtp.OutcomeUnknown as error:
         await conclude(_end, "silence", str(error))
     except (Refused, Invalid) as error:
         await conclude(_end, "refuse", str(error))
     except SignInRefused as error:
-        await record(shift, _note_refused_login, shift.mailbox.revision, shift.mailbox.id, str(error))
+        await record(leased, _note_refused_login, leased.mailbox.revision, leased.mailbox.id, str(error))
         await conclude(_put_off, job, str(error))
         raise Later(RECHECK_SECONDS) from None
     except Unavailable as error:
@@ -76,25 +76,27 @@ async def _deliver(shift: Shift, job: Job) -> None:
         raise Later(backoff(job.attempts)) from None
 
 
-async def _send(shift: Shift, job: Job, draft: Draft) -> None:
-    raw = await shift.db.read(draft_bytes.frozen, draft.id)
+async def _send(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
+    raw = await leased.db.read(draft_bytes.frozen, draft.id)
     if raw is None:
         return
     raw = await asyncio.to_thread(without_bcc, raw)
-    await shift.check()
-    async with connect_smtp(shift, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS) as session:
+    await leased.check()
+    async with connect_smtp(
+        leased, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS
+    ) as session:
         await session.envelope(wire_address(draft.wording.sender.address), draft.wording.recipients, raw)
-        if await shift.write_durably(_start, job):
-            await shift.check()
+        if await leased.write_durably(_start, job):
+            await leased.check()
             await session.data(raw)
-            await record(shift, _if_current, job, _accept)
+            await record(leased, _if_current, job, _accept)
 
 
-async def _request(shift: Shift, job: Job, draft: Draft) -> None:
+async def _request(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
     """The one-click unsubscribe of RFC 8058. Making it twice does no harm."""
-    if not await shift.write(_start, job):
+    if not await leased.write(_start, job):
         return
-    await shift.check()
+    await leased.check()
     url = draft.wording.one_click
     response = await public.fetch(
         url,
@@ -109,7 +111,7 @@ async def _request(shift: Shift, job: Job, draft: Draft) -> None:
         raise Unavailable(f"{answered} It may accept it later.")
     if not 200 <= response.status < 300:
         raise Refused(f"{answered} The owner can use the link in the mail instead.")
-    await record(shift, _if_current, job, _accept)
+    await record(leased, _if_current, job, _accept)
 
 
 def _current(tx: Tx, job: Job) -> Draft | None:
@@ -202,24 +204,26 @@ def _note_refused_login(tx: Tx, revision: int, mailbox_id: int, problem: str) ->
         mailboxes.set_send_problem(tx, mailbox_id, problem)
 
 
-async def _expire(shift: Shift, job: Job) -> None:
+async def _expire(leased: LeasedMailbox, job: Job) -> None:
     def expire(tx: Tx, draft: Draft) -> None:
         policy.send_back(tx, draft, "The owner did not approve it in time.")
         policy.record(tx, audit.SERVER, "expire", draft)
 
-    await shift.write(_if_current, job, expire)
+    await leased.write(_if_current, job, expire)
 
 
-async def _notify(shift: Shift, job: Job) -> None:
+async def _notify(leased: LeasedMailbox, job: Job) -> None:
     """The note holds nothing of the mail: a webhook is often someone else's server."""
-    draft = await shift.db.read(drafts.get, job.args["draft"])
-    sealed = await shift.db.read(key_values.get, policy.WEBHOOK)
+    draft = await leased.db.read(drafts.get, job.args["draft"])
+    sealed = await leased.db.read(key_values.get, policy.WEBHOOK)
     if draft is None or sealed is None or draft.state != job.args["state"]:
         return
     what = "An unsubscribe request" if draft.wording.one_click else "A mail"
-    text = f"{what} from {shift.mailbox.address} {NEWS[draft.state]} ({draft.handle})."
+    text = f"{what} from {leased.mailbox.address} {NEWS[draft.state]} ({draft.handle})."
     try:
-        await webhook.post(shift.site.vault.unseal(sealed), text, policy.page_of(shift.site, draft))
+        await webhook.post(
+            leased.installation.vault.unseal(sealed), text, policy.page_of(leased.installation, draft)
+        )
     except Unavailable as error:
         log.warning("%s", error)
         if job.attempts < WEBHOOK_TRIES:

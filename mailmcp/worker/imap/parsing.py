@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from mailmcp.store.mirror.parsed_message import Digest
-from mailmcp.worker.mirror.sources import Source, digest_of, serve, unreadable
+from mailmcp.worker.imap.sources import Source, digest_of, serve, unreadable
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from mailmcp.remote.imap import Rejected
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job, Json
-from mailmcp.worker.mirror.desk import Desk, Placed, Renumbered
+from mailmcp.worker.imap.job_context import JobContext, Placed, Renumbered
 
 GONE = "It is no longer in a mirrored folder. Call search_messages to find it."
 
 
 class Outcome:
-    def __init__(self, desk: Desk, job: Job, placed: Placed) -> None:
-        self._desk, self._job = desk, job
+    def __init__(self, context: JobContext, job: Job, placed: Placed) -> None:
+        self._desk, self._job = context, job
         # An attempt that was cut short may have done the work, so its view of the earlier state stands.
         noted = job.args.get("before") or [[id, asdict(State.of(own))] for id, own in placed.items()]
         self.before = {id: State(**state) for id, state in noted}
@@ -35,13 +35,13 @@ class Outcome:
             self.failed |= {each.message_id: str(error) for each in group}
 
     @classmethod
-    async def of(cls, desk: Desk, job: Job, message_ids: Collection[int]) -> Self:
+    async def of(cls, context: JobContext, job: Job, message_ids: Collection[int]) -> Self:
         if "before" in job.args:
-            await desk.mirror.catch_up()  # to see how far the last attempt got
-        return cls(desk, job, await desk.locate(message_ids))
+            await context.mirror.catch_up()  # to see how far the last attempt got
+        return cls(context, job, await context.locate(message_ids))
 
     async def keep_for_next_attempt(self) -> None:
-        await self._desk.shift.write(jobs.amend, self._job.id, self._job.args | {"before": self._noted})
+        await self._desk.leased.write(jobs.amend, self._job.id, self._job.args | {"before": self._noted})
 
     def result(self, placed: Placed) -> Json:
         after = {id: State.of(own) for id, own in placed.items() if id in self.placed}

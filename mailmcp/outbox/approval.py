@@ -17,6 +17,8 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message import parts
 from mailmcp.mime.message.content import Address, Attachment, File
 from mailmcp.mime.message.reader import extract
+from mailmcp.outbox import policy
+from mailmcp.outbox.policy import Policy
 from mailmcp.remote import smtp
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
@@ -27,8 +29,6 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.drafts import Draft, State
 from mailmcp.store.search import contacts
-from mailmcp.worker import policy
-from mailmcp.worker.policy import Policy
 
 Kind = Literal["to", "cc", "bcc"]
 UNFINISHED: tuple[State, ...] = (*drafts.WAITING, "sending", "failed", "unknown")
@@ -69,19 +69,19 @@ class Shown(Entry):
     doubt: str  # why a mail that awaits approval may have gone already
 
 
-async def waiting(site: Installation) -> list[Entry]:
+async def waiting(installation: Installation) -> list[Entry]:
     """Mail that was asked to go and has not gone. What awaits approval comes first, oldest first."""
-    found = await site.db.read(drafts.in_states, UNFINISHED)
-    addresses = {mailbox.id: mailbox.address for mailbox in await site.db.read(mailboxes.every)}
+    found = await installation.db.read(drafts.in_states, UNFINISHED)
+    addresses = {mailbox.id: mailbox.address for mailbox in await installation.db.read(mailboxes.every)}
     found.sort(key=lambda draft: (draft.state != "awaiting_approval", draft.submitted))
-    return [_entry(site, draft, addresses.get(draft.mailbox_id, "")) for draft in found]
+    return [_entry(installation, draft, addresses.get(draft.mailbox_id, "")) for draft in found]
 
 
-async def show(site: Installation, handle: str) -> Shown:
+async def show(installation: Installation, handle: str) -> Shown:
     """Exactly what will go, read from the frozen bytes. Where there are none, what the draft says."""
-    draft, raw = await _frozen(site, handle)
-    addresses = {mailbox.id: mailbox.address for mailbox in await site.db.read(mailboxes.every)}
-    entry = vars(_entry(site, draft, addresses.get(draft.mailbox_id, "")))
+    draft, raw = await _frozen(installation, handle)
+    addresses = {mailbox.id: mailbox.address for mailbox in await installation.db.read(mailboxes.every)}
+    entry = vars(_entry(installation, draft, addresses.get(draft.mailbox_id, "")))
     wording = draft.wording
     if raw:
         text, answer = await asyncio.to_thread(_texts, raw)
@@ -92,7 +92,7 @@ async def show(site: Installation, handle: str) -> Shown:
     files = [Attachment(str(n), each.name, each.type, each.size) for n, each in enumerate(wording.files, 2)]
     people: dict[Kind, list[Address]] = {"to": wording.to, "cc": wording.cc, "bcc": wording.bcc}
     wired = [(kind, each.name, wire_address(each.address)) for kind in people for each in people[kind]]
-    new = await site.db.read(contacts.never_written_to, list(addresses), [each[2] for each in wired])
+    new = await installation.db.read(contacts.never_written_to, list(addresses), [each[2] for each in wired])
     return Shown(
         **entry,
         sender=wording.sender,
@@ -101,19 +101,19 @@ async def show(site: Installation, handle: str) -> Shown:
         calendar=answer,
         files=files,
         size=draft.size,
-        doubt=await site.db.read(policy.doubt, draft) if draft.state == "awaiting_approval" else "",
+        doubt=await installation.db.read(policy.doubt, draft) if draft.state == "awaiting_approval" else "",
     )
 
 
-async def file(site: Installation, handle: str, part: str) -> File:
+async def file(installation: Installation, handle: str, part: str) -> File:
     """One of `Shown.files`, from the frozen bytes."""
-    _, raw = await _frozen(site, handle)
+    _, raw = await _frozen(installation, handle)
     if not raw:
         raise NotFound("This mail is not waiting to go, so its files are not here. Look at the outbox again.")
     return await asyncio.to_thread(extract, raw, part)
 
 
-async def approve(site: Installation, handle: str, code: str) -> State:
+async def approve(installation: Installation, handle: str, code: str) -> State:
     """`code` is that of the `Shown` which the owner saw. Approving the same thing twice does no harm."""
 
     def step(tx: Tx, draft: Draft) -> Draft:
@@ -134,10 +134,10 @@ async def approve(site: Installation, handle: str, code: str) -> State:
         policy.record(tx, audit.OWNER, "approve", draft)
         return rules.release(tx, draft, cleared="approved", doubt="")
 
-    return await _decide(site, handle, step)
+    return await _decide(installation, handle, step)
 
 
-async def reject(site: Installation, handle: str) -> State:
+async def reject(installation: Installation, handle: str) -> State:
     """Stop a mail that has not gone, or close one whose outcome is unknown without sending it again."""
 
     def step(tx: Tx, draft: Draft) -> Draft:
@@ -148,10 +148,10 @@ async def reject(site: Installation, handle: str) -> State:
             return drafts.move(tx, draft, "give_up", "It may have been delivered. The owner closed it.")
         return policy.send_back(tx, draft, "The owner rejected it. Ask them before sending it again.")
 
-    return await _decide(site, handle, step)
+    return await _decide(installation, handle, step)
 
 
-async def retry(site: Installation, handle: str) -> State:
+async def retry(installation: Installation, handle: str) -> State:
     """Send the same bytes again, on the owner's authority."""
 
     def step(tx: Tx, draft: Draft) -> Draft:
@@ -168,31 +168,31 @@ async def retry(site: Installation, handle: str) -> State:
         policy.record(tx, audit.OWNER, "retry", draft)
         return drafts.move(tx, draft, "retry", cleared="retried", doubt="", due=now)
 
-    return await _decide(site, handle, step)
+    return await _decide(installation, handle, step)
 
 
-async def webhook(site: Installation) -> str:
-    sealed = await site.db.read(key_values.get, policy.WEBHOOK)
-    return site.vault.unseal(sealed) if sealed else ""
+async def webhook(installation: Installation) -> str:
+    sealed = await installation.db.read(key_values.get, policy.WEBHOOK)
+    return installation.vault.unseal(sealed) if sealed else ""
 
 
-async def set_webhook(site: Installation, url: str) -> None:
+async def set_webhook(installation: Installation, url: str) -> None:
     if url:
-        await site.db.write(key_values.put, policy.WEBHOOK, site.vault.seal(url))
+        await installation.db.write(key_values.put, policy.WEBHOOK, installation.vault.seal(url))
     else:
-        await site.db.write(key_values.remove, policy.WEBHOOK)
+        await installation.db.write(key_values.remove, policy.WEBHOOK)
 
 
-async def _decide(site: Installation, handle: str, step: Callable[[Tx, Draft], Draft]) -> State:
-    return (await site.db.write_durably(lambda tx: step(tx, _found(drafts.lock(tx, handle))))).state
+async def _decide(installation: Installation, handle: str, step: Callable[[Tx, Draft], Draft]) -> State:
+    return (await installation.db.write_durably(lambda tx: step(tx, _found(drafts.lock(tx, handle))))).state
 
 
-async def _frozen(site: Installation, handle: str) -> tuple[Draft, bytes | None]:
+async def _frozen(installation: Installation, handle: str) -> tuple[Draft, bytes | None]:
     """A draft and the bytes that its code stands for. The second look rules out an edit in between."""
-    draft = _found(await site.db.read(drafts.get, handle))
+    draft = _found(await installation.db.read(drafts.get, handle))
     while True:
-        raw = await site.db.read(draft_bytes.frozen, draft.id)
-        before, draft = draft, _found(await site.db.read(drafts.get, handle))
+        raw = await installation.db.read(draft_bytes.frozen, draft.id)
+        before, draft = draft, _found(await installation.db.read(drafts.get, handle))
         if draft.code == before.code:
             return draft, raw
 
@@ -205,9 +205,9 @@ def _texts(raw: bytes) -> tuple[str, str]:
     return text.decode().replace("\r\n", "\n").rstrip(), "".join(map(invitations.describe, answer))
 
 
-def _entry(site: Installation, draft: Draft, mailbox: str) -> Entry:
+def _entry(installation: Installation, draft: Draft, mailbox: str) -> Entry:
     def moment(seconds: float | None) -> datetime | None:
-        return None if seconds is None else datetime.fromtimestamp(int(seconds), site.settings.zone)
+        return None if seconds is None else datetime.fromtimestamp(int(seconds), installation.settings.zone)
 
     wording = draft.wording
     return Entry(

@@ -7,15 +7,15 @@ from mailmcp.remote import imap
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints
-from mailmcp.worker.mirror import compare
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.mirror.intake import Intake
-from mailmcp.worker.mirror.session import Session
+from mailmcp.worker.imap import compare
+from mailmcp.worker.imap.fetch import Intake
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.session import Session
 
 # Gmail's Starred and Important show mail that is in other folders, and nothing can be filed in them.
 VIEWS = ("flagged", "important")
 
-Listed = dict[str, imap.Folder]  # by name
+Listed = dict[str, imap.ListedFolder]  # by name
 
 
 def is_excluded(name: str, separator: str, names: list[str]) -> bool:
@@ -25,11 +25,11 @@ def is_excluded(name: str, separator: str, names: list[str]) -> bool:
 
 
 async def relist(session: Session, intake: Intake) -> None:
-    shift, mailbox_id = session.shift, session.mailbox_id
+    leased, mailbox_id = session.leased, session.mailbox_id
     listed = {each.name: each for each in await session.imap.list_folders() if each.role not in VIEWS}
     if not session.folders:
-        stored = await shift.db.read(checkpoints.of, mailbox_id)
-        session.set_folders([Folder(**vars(position)) for position in stored])
+        stored = await leased.db.read(checkpoints.of, mailbox_id)
+        session.set_folders([FolderState(**vars(position)) for position in stored])
     folders = {folder.name: folder for folder in session.folders.values()}
     if {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
         name: (each.role, _is_mirrored(session, each)) for name, each in listed.items()
@@ -41,23 +41,23 @@ async def relist(session: Session, intake: Intake) -> None:
     for name, each in listed.items():
         mirrored = _is_mirrored(session, each)
         if (folder := folders.get(name)) is None:
-            added = await shift.write(checkpoints.add, mailbox_id, name, each.role or None, mirrored)
-            folder = folders[name] = Folder(**vars(added), newborn=not first_time)
+            added = await leased.write(checkpoints.add, mailbox_id, name, each.role or None, mirrored)
+            folder = folders[name] = FolderState(**vars(added), newborn=not first_time)
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
-            await shift.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
+            await leased.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
             await intake.clear(folder, erase=True)
             folder.validity = folder.floor = 0
         if any(getattr(folder, key) != value for key, value in values.items()):
-            await shift.write(checkpoints.redefine, mailbox_id, folder.id, **values)
+            await leased.write(checkpoints.redefine, mailbox_id, folder.id, **values)
             vars(folder).update(values, dirty=True)
     for folder in lost:
         await intake.clear(folder)
-        await shift.write(checkpoints.remove, mailbox_id, folder.id)
+        await leased.write(checkpoints.remove, mailbox_id, folder.id)
     session.set_folders(list(folders.values()))
 
 
-def _is_mirrored(session: Session, folder: imap.Folder) -> bool:
+def _is_mirrored(session: Session, folder: imap.ListedFolder) -> bool:
     names = session.config.exclude_folders
     # Proton's All Mail would show what is left out. Gmail's names each message's labels, so it can be sifted.
     if names and folder.role == "all" and not session.imap.gmail:
@@ -65,7 +65,9 @@ def _is_mirrored(session: Session, folder: imap.Folder) -> bool:
     return not is_excluded(folder.name, folder.separator, names)
 
 
-async def _follow_renames(session: Session, folders: dict[str, Folder], listed: Listed) -> list[Folder]:
+async def _follow_renames(
+    session: Session, folders: dict[str, FolderState], listed: Listed
+) -> list[FolderState]:
     """Files `folders` under their new names, and takes out and returns those that are gone."""
     lost = [folders.pop(name) for name in folders.keys() - listed.keys()]
     separator, names = listed["INBOX"].separator, session.config.exclude_folders
@@ -87,7 +89,7 @@ async def _follow_renames(session: Session, folders: dict[str, Folder], listed: 
     return lost + private
 
 
-async def _former(session: Session, name: str, lost: list[Folder]) -> Folder | None:
+async def _former(session: Session, name: str, lost: list[FolderState]) -> FolderState | None:
     """The folder that `name` used to be. Some servers give all folders one UIDVALIDITY, so mail decides."""
     with suppress(imap.Rejected):
         validity = (await session.imap.select(name)).validity if lost else None
@@ -106,7 +108,7 @@ async def _exclude(session: Session, names: list[str]) -> None:
         if latest := mailboxes.get(tx, session.mailbox_id, lock=True):
             mailboxes.edit(tx, latest.id, widened(latest).config)
 
-    await session.shift.write(save)
+    await session.leased.write(save)
     # The edit starts a new shift, but this one may list the folders again before it ends.
-    session.shift.mailbox = widened(session.shift.mailbox)
-    session.config = session.shift.mailbox.config
+    session.leased.mailbox = widened(session.leased.mailbox)
+    session.config = session.leased.mailbox.config

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.mirror import ingest, maintenance, parsed_message
-from mailmcp.worker.mirror import parsing
-from mailmcp.worker.mirror.intake import BATCH, Intake
-from mailmcp.worker.mirror.session import Session
-from mailmcp.worker.mirror.sources import Source
+from mailmcp.worker.imap import parsing
+from mailmcp.worker.imap.fetch import BATCH, Intake
+from mailmcp.worker.imap.session import Session
+from mailmcp.worker.imap.sources import Source
 
 ROUND_SECONDS = 3600.0
 # Gmail locks an account out at 2,500 MB a day. The rest is for new mail and the owner's other programs.
@@ -38,7 +38,7 @@ class Chores:
             self.intake.downloaders.clear()
         if self._purging:
             await session.drain()
-            purged = await session.shift.write(
+            purged = await session.leased.write(
                 maintenance.purge, session.mailbox_id, session.config.since, BATCH
             )
             self._purging = purged == BATCH
@@ -54,21 +54,21 @@ class Chores:
         if session.imap.gmail and time.monotonic() >= self._paused_until:
             more, self._counted = session.imap.received - self._counted, session.imap.received
             if (
-                await session.shift.write(maintenance.count_traffic, session.mailbox_id, more)
+                await session.leased.write(maintenance.count_traffic, session.mailbox_id, more)
                 >= GMAIL_DAILY_BYTES
             ):
                 self._paused_until = time.monotonic() + QUOTA_SECONDS
         return time.monotonic() >= self._paused_until
 
     async def _reindex(self, below: int) -> None:
-        shift = self.session.shift
-        found = await shift.db.read(
+        leased = self.session.leased
+        found = await leased.db.read(
             maintenance.outdated, self.session.mailbox_id, self._version, below, BATCH
         )
         if same_text := [id for id, version in found.items() if version >= parsed_message.READER_VERSION]:
-            stored = await shift.db.read(maintenance.packed, same_text)
+            stored = await leased.db.read(maintenance.packed, same_text)
             digests = await parsing.digests([Source(data, {}, packed=True) for data in stored.values()])
-            await shift.write(ingest.reindex, list(zip(stored, digests, strict=True)))
+            await leased.write(ingest.reindex, list(zip(stored, digests, strict=True)))
         with suppress(Rejected):  # The folder has just gone, as the next poll will see.
             await self.intake.reread(found.keys() - same_text)
         self._below = min(found) if len(found) == BATCH else None

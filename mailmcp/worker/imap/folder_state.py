@@ -28,7 +28,7 @@ class Sweep:
 
 
 @dataclass
-class Folder(Position):
+class FolderState(Position):
     newborn: bool = False  # made since the mailbox was first listed, so that what it holds is news
     counters: Status | None = None  # from the last STATUS
     count: int | None = None  # of messages, when it was last looked at

@@ -166,9 +166,9 @@ def record(tx: Tx, who: str, action: str, draft: Draft, outcome: str = "ok") -> 
     )
 
 
-def page_of(site: Installation, draft: Draft) -> str:
+def page_of(installation: Installation, draft: Draft) -> str:
     """Where the owner decides on a draft, or "" if this installation serves no pages."""
-    return site.settings.public_url and f"{site.settings.public_url}/approvals/{draft.handle}"
+    return installation.settings.public_url and f"{installation.settings.public_url}/approvals/{draft.handle}"
 
 
 def tell_owner(tx: Tx, draft: Draft) -> Draft:

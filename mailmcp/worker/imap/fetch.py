@@ -15,11 +15,11 @@ from mailmcp.remote.imap.download import LARGE, Download, Downloader, identity
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints, ingest, maintenance, parsed_message, placements
 from mailmcp.store.mirror.ingest import Entry
-from mailmcp.worker.mirror import parsing
-from mailmcp.worker.mirror.folder import Folder
-from mailmcp.worker.mirror.session import Session
-from mailmcp.worker.mirror.sources import MISSING, SHORTENED, Source, unreadable
-from mailmcp.worker.shift import LeaseLost
+from mailmcp.worker.imap import parsing
+from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.session import Session
+from mailmcp.worker.imap.sources import MISSING, SHORTENED, Source, unreadable
+from mailmcp.worker.leased_mailbox import LeaseLost
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +40,14 @@ class Intake:
         self.gained: set[int] = set()  # messages that have shown up in one more folder, not yet logged
         self._batch = FIRST_BATCH
 
-    async def arrivals(self, folder: Folder) -> None:
+    async def arrivals(self, folder: FolderState) -> None:
         """Takes in a batch of new mail, oldest first."""
         if await self.session.stay(folder):
             uids = heapq.nsmallest(self._batch, folder.arrivals)
             folder.arrivals.difference_update(await self._take(folder, uids, news=True))
             await self.session.drain()
 
-    async def backfill(self, folder: Folder) -> None:
+    async def backfill(self, folder: FolderState) -> None:
         """Takes in a batch of old mail, newest first. It may still be on its way to the store afterwards."""
         session = self.session
         if not await session.stay(folder):
@@ -71,7 +71,7 @@ class Intake:
         """Downloads messages again if their text is missing, or was read by an older release."""
         session = self.session
         by_folder = defaultdict(list)
-        for own in (await session.shift.db.read(placements.of_messages, message_ids)).values():
+        for own in (await session.leased.db.read(placements.of_messages, message_ids)).values():
             if placement := next((p for p in own if p.uid > 0 and p.folder_id in session.folders), None):
                 by_folder[placement.folder_id].append(placement.uid)
         for folder_id, uids in by_folder.items():
@@ -80,7 +80,7 @@ class Intake:
                 del uids[: len(await self._take(folder, uids[: self._batch]))]
                 await self.session.drain()
 
-    async def clear(self, folder: Folder, below: int = 2**62, *, erase: bool = False) -> None:
+    async def clear(self, folder: FolderState, below: int = 2**62, *, erase: bool = False) -> None:
         """Drops the folder's placements. With `erase`, messages that were only here are not kept for long."""
 
         def some(tx: Tx) -> set[int]:
@@ -90,18 +90,18 @@ class Intake:
                 maintenance.expire(tx, dropped)
             return dropped
 
-        while await self.session.shift.write(some):
+        while await self.session.leased.write(some):
             pass
 
     async def _take(
-        self, folder: Folder, uids: list[int], *, news: bool = False, lower_floor: bool = False
+        self, folder: FolderState, uids: list[int], *, news: bool = False, lower_floor: bool = False
     ) -> list[int]:
         """Downloads as many of `uids` as make a batch, starts storing them, and returns them."""
         session, downloader = self.session, self.downloaders[folder.id]
         described = await downloader.describe(session.imap, uids)
         entries = {each.uid: entry for each in described if (entry := self._entry(folder, each))}
         names = [entry.identity for entry in entries.values()]
-        known = await session.shift.db.read(ingest.known, session.mailbox_id, names)
+        known = await session.leased.db.read(ingest.known, session.mailbox_id, names)
 
         wanted: dict[str, Fetched] = {}
         room = BATCH_BYTES
@@ -124,7 +124,7 @@ class Intake:
         session.start_storing(partial(self._store, folder, batch, sources, news, floor))
         return uids
 
-    def _entry(self, folder: Folder, message: Fetched) -> Entry | None:
+    def _entry(self, folder: FolderState, message: Fetched) -> Entry | None:
         marks = self.session.marks(folder, message)
         if marks is None or (message.arrived or math.inf) < self.session.config.since:
             return None
@@ -138,7 +138,7 @@ class Intake:
 
     async def _store(
         self,
-        folder: Folder,
+        folder: FolderState,
         batch: Sequence[Entry],
         sources: dict[str, Source],
         news: bool,
@@ -161,7 +161,7 @@ class Intake:
             await self._write_singly(folder, entries, news)
         folder.floor = floor or folder.floor
 
-    async def _write_singly(self, folder: Folder, entries: list[Entry], news: bool) -> None:
+    async def _write_singly(self, folder: FolderState, entries: list[Entry], news: bool) -> None:
         """A message that the database will not take is stored as unreadable, and holds up no other."""
         for entry in entries:
             try:
@@ -171,7 +171,7 @@ class Intake:
             except Exception:
                 await self._write(folder, [replace(entry, digest=unreadable())], news, None)
 
-    async def _write(self, folder: Folder, entries: list[Entry], news: bool, floor: int | None) -> None:
+    async def _write(self, folder: FolderState, entries: list[Entry], news: bool, floor: int | None) -> None:
         session = self.session
 
         def write(tx: Tx) -> set[int]:
@@ -180,6 +180,6 @@ class Intake:
             shared = session.imap.gmail
             return ingest.store(tx, session.mailbox_id, folder.id, entries, news=news, shared=shared)
 
-        gained = await session.shift.write(write)
+        gained = await session.leased.write(write)
         if news and folder.role != "all":
             self.gained |= gained
