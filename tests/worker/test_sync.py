@@ -339,7 +339,7 @@ async def test_audit_names_each_kind_of_damage(mirror_of, account):
     def damaged(tx, statement):
         with tx.begin_nested() as savepoint:
             tx.execute(text(statement))
-            found = audit(tx)
+            found = consistency.check(tx)
             savepoint.rollback()
         return " ".join(found)
 
