@@ -1,4 +1,4 @@
-"""Run by mailmcp/store/migrations.py, inside its transaction and its lock."""
+"""Run by mailmcp/store/db/migrations.py, inside its transaction and its lock."""
 
 from alembic import context
 

@@ -29,7 +29,7 @@ from mailmcp.settings import split_list
 from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
-from mailmcp.store.worker import jobs, leases
+from mailmcp.store.worker import jobs, replicas
 from mailmcp.web.host_header import KnownHosts
 from mailmcp.web.routes import routes
 from mailmcp.worker.imap import main_loop
@@ -38,7 +38,7 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
 log = logging.getLogger(__name__)
 
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=main_loop.HANDLERS | filing.HANDLERS), delivery.run]
-PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, leases.prune]
+PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune]
 PRUNE_SECONDS = 3600
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.
 KEEP_ALIVE_SECONDS = 130

@@ -14,14 +14,14 @@ from mailmcp.errors import NotFound, Unavailable
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
-from mailmcp.store.worker import leases
+from mailmcp.store.worker import replicas
 from mailmcp.worker.supervisor import Supervisor
 
 POLL_SECONDS = 0.5
 
 
 async def show_first_sync(installation: Installation, mailbox: Mailbox, *, wait: bool) -> None:
-    served = await installation.db.read(leases.replicas_alive) > 0
+    served = await installation.db.read(replicas.running) > 0
     goes_on = "The server" if served else "`mailmcp serve`"
     if not wait:
         say(f"{goes_on} mirrors it, newest mail first. `mailmcp mailbox list` shows how far it is.")
@@ -43,12 +43,12 @@ async def _stand_in(installation: Installation) -> None:
     from mailmcp.worker.imap.main_loop import run
 
     while True:
-        while await installation.db.read(leases.replicas_alive):
+        while await installation.db.read(replicas.running):
             await asyncio.sleep(1)
         supervisor = Supervisor(installation, [run])
         async with _beside(supervisor.run()):
             try:
-                while await installation.db.read(leases.replicas_alive) <= 1:
+                while await installation.db.read(replicas.running) <= 1:
                     await asyncio.sleep(1)
             finally:
                 await supervisor.hand_over()

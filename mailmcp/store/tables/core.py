@@ -70,6 +70,8 @@ replicas = Table(
     Column("expires", Double, nullable=False),
     # Of the keys it holds, so that a rotation leaves no replica behind.
     Column("fingerprints", Text, nullable=False, default=""),
+    # The last migration that it knows. The first release does not write this.
+    Column("schema", Text, nullable=False, server_default="0001"),
 )
 
 # One row, which a backup leaves out. A database without it is new, or has been restored.

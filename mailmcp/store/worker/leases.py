@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
-from mailmcp.store.tables.core import leases, mailboxes, replicas
+from mailmcp.store.tables.core import leases, mailboxes
+from mailmcp.store.worker import replicas
 
-SECONDS = 10
+SECONDS = replicas.SECONDS
 # A write to the provider starts only with this much of the lease left.
 MARGIN_SECONDS = 2
 
@@ -23,8 +24,6 @@ _MINE = leases.c.holder == bindparam("me")
 _EXTEND = update(leases).where(_MINE).values(expires=NOW + SECONDS)
 _HELD = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases).where(_MINE)
 _TOTAL = select(func.count()).select_from(leases)
-_REPORT = update(replicas).where(replicas.c.name == bindparam("me")).values(expires=NOW + SECONDS)
-_ALIVE = select(func.count()).where(replicas.c.expires > NOW)
 
 
 @dataclass(frozen=True)
@@ -42,23 +41,18 @@ class Holdings:
 def renew(tx: Tx, holder: str, *, take: bool, fingerprints: Sequence[str] = ()) -> Holdings:
     """Extend this replica's leases and, with `take`, pick up free ones until it has its share."""
     me = {"me": holder}
-    report = {"fingerprints": " ".join(fingerprints)}
-    if not take:
-        tx.execute(delete(replicas).where(replicas.c.name == holder))
-    elif not tx.execute(_REPORT, me | report).rowcount:
-        tx.execute(insert(replicas).values(name=holder, expires=NOW + SECONDS, **report))
+    if take:
+        replicas.report(tx, holder, fingerprints)
+    else:
+        replicas.leave(tx, holder)
     held = tx.execute(_EXTEND, me).rowcount
-    share = math.ceil(tx.execute(_TOTAL).scalar_one() / max(replicas_alive(tx), 1))
+    share = math.ceil(tx.execute(_TOTAL).scalar_one() / max(replicas.running(tx), 1))
     if take and held < share:
         free = select(leases.c.mailbox_id).where(leases.c.expires < NOW).limit(share - held)
         for mailbox_id in tx.scalars(free.with_for_update(skip_locked=True)).all():
             lease = update(leases).where(leases.c.mailbox_id == mailbox_id)
             tx.execute(lease.values(holder=holder, epoch=leases.c.epoch + 1, expires=NOW + SECONDS))
     return Holdings({Lease(id, epoch): revision for id, epoch, revision in tx.execute(_HELD, me)}, share)
-
-
-def replicas_alive(tx: Tx) -> int:
-    return tx.execute(_ALIVE).scalar_one()
 
 
 def release(tx: Tx, lease: Lease) -> None:
@@ -86,7 +80,3 @@ def holders(tx: Tx) -> dict[int, str]:
     """The replica that works on each mailbox now."""
     live = select(leases.c.mailbox_id, leases.c.holder).where(leases.c.expires > NOW)
     return {row.mailbox_id: row.holder for row in tx.execute(live)}
-
-
-def prune(tx: Tx) -> None:
-    tx.execute(delete(replicas).where(replicas.c.expires < NOW - 3600))
