@@ -23,37 +23,37 @@ ABILITIES = {
 }
 
 
-async def authorize(network: Network, visit: PageRequest) -> Response:
-    installation = visit.installation
-    params = forms.single_valued(visit.request.query_params)
+async def authorize(network: Network, page: PageRequest) -> Response:
+    installation = page.installation
+    params = forms.single_valued(page.request.query_params)
     # Until the address is known to be the client's, an error is only shown, and goes nowhere.
     callback = Callback.of(await clients.find(installation.db, params.get("client_id", ""), network), params)
     try:
         oauth.check_request(installation, params)
     except OAuthError as error:
         url = callback.url(installation, error=error.code, error_description=str(error))
-        if visit.signed_in:
-            return await _leave(visit, callback, url)
+        if page.signed_in:
+            return await _leave(page, callback, url)
         # Anyone can register a client, so a redirect here would lead strangers anywhere (RFC 9700 4.11.2).
-        return visit.problem(400, str(error), url, f"Return to {callback.redirect.place}")
-    if not visit.signed_in:
-        return visit.to_sign_in()
+        return page.problem(400, str(error), url, f"Return to {callback.redirect.place}")
+    if not page.signed_in:
+        return page.to_sign_in()
 
     every = await installation.db.read(mailboxes.every)
-    if visit.request.method != "POST":
+    if page.request.method != "POST":
         ticked = [("scope", scope) for scope in oauth.asked_scopes(params)]
         ticked += [("mailbox", mailbox.handle) for mailbox in every] or [("later", "on")]
-        return _form(visit, callback, every, QueryParams(ticked))
-    if visit.form.get("answer") != "allow":
+        return _form(page, callback, every, QueryParams(ticked))
+    if page.form.get("answer") != "allow":
         await installation.db.write(
             audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied"
         )
-        return await _leave(visit, callback, callback.url(installation, error="access_denied"))
+        return await _leave(page, callback, callback.url(installation, error="access_denied"))
     try:
-        access = _chosen(visit.form, every)
+        access = _chosen(page.form, every)
     except Invalid as error:
-        return _form(visit, callback, every, visit.form, str(error))
-    return await _leave(visit, callback, await oauth.consent(installation, callback, params, access))
+        return _form(page, callback, every, page.form, str(error))
+    return await _leave(page, callback, await oauth.consent(installation, callback, params, access))
 
 
 def _chosen(form: QueryParams, every: list[Mailbox]) -> Access:
@@ -74,9 +74,9 @@ def _chosen(form: QueryParams, every: list[Mailbox]) -> Access:
 
 
 def _form(
-    visit: PageRequest, callback: Callback, every: list[Mailbox], ticked: QueryParams, problem: str = ""
+    page: PageRequest, callback: Callback, every: list[Mailbox], ticked: QueryParams, problem: str = ""
 ) -> Response:
-    response = visit.page(
+    response = page.render(
         "consent",
         400 if problem else 200,
         callback=callback,
@@ -91,8 +91,8 @@ def _form(
     return response
 
 
-async def _leave(visit: PageRequest, callback: Callback, url: str) -> Response:
+async def _leave(page: PageRequest, callback: Callback, url: str) -> Response:
     # Cookies ignore ports. A client on our own host name would be handed the session, and could approve mail.
-    if callback.redirect.host == visit.request.url.hostname:
-        await visit.sign_out()
-    return visit.redirect(url)
+    if callback.redirect.host == page.request.url.hostname:
+        await page.sign_out()
+    return page.redirect(url)

@@ -14,28 +14,28 @@ RECENT = 10
 PAGE = 200
 
 
-async def show(visit: PageRequest) -> Response:
-    db = visit.installation.db
+async def show(page: PageRequest) -> Response:
+    db = page.installation.db
     every = await db.read(mailboxes.every)
-    return visit.page(
+    return page.render(
         "overview",
         mailboxes=every,
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
         agents=await db.read(grants.agents),
         entries=await db.read(audit.newest, RECENT),
-        resource=tokens.resource(visit.installation),
+        resource=tokens.resource(page.installation),
     )
 
 
-async def activity(visit: PageRequest) -> Response:
-    failed = "failed" in visit.request.query_params
-    entries = await visit.installation.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
-    return visit.page("activity", entries=entries, failed=failed)
+async def activity(page: PageRequest) -> Response:
+    failed = "failed" in page.request.query_params
+    entries = await page.installation.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
+    return page.render("activity", entries=entries, failed=failed)
 
 
-async def revoke(visit: PageRequest) -> Response:
-    grant_id = visit.form.get("grant", "")
+async def revoke(page: PageRequest) -> Response:
+    grant_id = page.form.get("grant", "")
     if not grant_id.isalnum():
         raise NotFound("There is no such agent. Open the overview again.")
-    await visit.installation.db.write_durably(grants.revoke, grant_id)
-    return visit.redirect("/#agents")
+    await page.installation.db.write_durably(grants.revoke, grant_id)
+    return page.redirect("/#agents")

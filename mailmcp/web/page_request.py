@@ -80,12 +80,12 @@ class PageRequest:
         sent = self.form.get("csrf", "").encode()
         return headers.get("origin") in ours and hmac.compare_digest(sent, self.csrf.encode())
 
-    def page(self, template: str, status: int = 200, **values: object) -> Response:
-        html = _templates.get_template(f"{template}.html").render(visit=self, **values)
+    def render(self, template: str, status: int = 200, **values: object) -> Response:
+        html = _templates.get_template(f"{template}.html").render(page=self, **values)
         return HTMLResponse(html.encode(errors="replace"), status)
 
     def problem(self, status: int, text: str, link: str = "/", label: str = "Go to the overview") -> Response:
-        return self.page("problem", status, text=text, link=link, label=label)
+        return self.render("problem", status, text=text, link=link, label=label)
 
     def redirect(self, url: str) -> Response:
         # 303, as a 307 would post the form again to where it leads.

@@ -15,7 +15,7 @@ from mailmcp.store.installation import Installation
 from mailmcp.web import forms
 from mailmcp.web.page_request import PageRequest
 
-Page = Callable[[PageRequest], Awaitable[Response]]
+Handler = Callable[[PageRequest], Awaitable[Response]]
 
 STATUSES = {NotFound: 404, Conflict: 409, Refused: 403, Unavailable: 503}
 # Few people type a password, or start to connect an agent, twice a second.
@@ -28,33 +28,33 @@ class Pages:
         self._audit = audit
         self._limits = limits
 
-    def route(self, method: str, path: str, page: Page, *, open_to_all: bool = False) -> Route:
+    def route(self, method: str, path: str, handler: Handler, *, open_to_all: bool = False) -> Route:
         async def respond(request: Request) -> Response:
-            visit = PageRequest(self._installation, request)
+            page = PageRequest(self._installation, request)
             try:
-                response = await self._turned_away(visit, path, open_to_all) or await page(visit)
+                response = await self._turned_away(page, path, open_to_all) or await handler(page)
             except MailError as error:
-                response = visit.problem(status_of(error), str(error))
-            return visit.finish(response)
+                response = page.problem(status_of(error), str(error))
+            return page.finish(response)
 
         return Route(path, respond, methods=[method])
 
-    async def _turned_away(self, visit: PageRequest, path: str, open_to_all: bool) -> Response | None:
-        request = visit.request
-        visit.signed_in = await owner.is_signed_in(self._installation.db, visit.secret)
-        if not visit.signed_in:
+    async def _turned_away(self, page: PageRequest, path: str, open_to_all: bool) -> Response | None:
+        request = page.request
+        page.signed_in = await owner.is_signed_in(self._installation.db, page.secret)
+        if not page.signed_in:
             try:
                 self._limits.check_address(forms.address(request))
                 if open_to_all:
                     self._limits.check_address(forms.address(request), "pages", OPEN_PAGES_PER_MINUTE)
             except Refused as error:
-                return visit.problem(429, str(error))
+                return page.problem(429, str(error))
         if request.method == "POST":
-            visit.form = await forms.read_form(request)
-            if not visit.came_from_our_page():
+            page.form = await forms.read_form(request)
+            if not page.came_from_our_page():
                 self._audit.record(VISITOR, "post_form", target=path, outcome="refused")
                 raise Refused("This form is out of date, or came from another site. Open the page again.")
-        return None if visit.signed_in or open_to_all else visit.to_sign_in()
+        return None if page.signed_in or open_to_all else page.to_sign_in()
 
 
 def status_of(error: MailError) -> int:
