@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
-from mailmcp.auth import tokens
+from mailmcp.auth import scopes, tokens
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, Unavailable
@@ -59,6 +59,8 @@ class Call:
         self.name = "-"
         self.status = 0
         self.outcome = ""
+        # Set by a handler that finds that its arguments need more than the grant has.
+        self.missing_scopes: list[str] = []
         # What a handler keeps until its answer has left memory.
         self.held = contextlib.AsyncExitStack()
 
@@ -115,7 +117,14 @@ class Gate:
             return
         self._admit(request, call, decoded, no_entry)
         del decoded
-        await self._sdk(request.scope, _replaying(body, request.receive), send)
+
+        async def unless_challenged(message: Message) -> None:
+            if not call.missing_scopes:
+                await send(message)
+
+        await self._sdk(request.scope, _replaying(body, request.receive), unless_challenged)
+        if call.caller and call.missing_scopes:
+            raise self._scope_challenge(call.caller, call.missing_scopes)
 
     async def _identify(self, request: Request, call: Call) -> Denied | None:
         """Set the caller, or return the answer to any method that needs one."""
@@ -157,13 +166,12 @@ class Gate:
 
         needed: list[str] = []
         if method == "tools/call" and (tool := TOOLS.get(str(params.get("name")))):
-            call.name, needed = tool.name, tool.scopes(_object(params.get("arguments")))
+            call.name, needed = tool.name, list(tool.scopes)
         elif method == "resources/read":
             needed = resources.scopes(str(params.get("uri")))
         if call.caller and not call.caller.grant.scopes.issuperset(needed):
             self._audit.record(call.caller.grant.name, call.name, outcome="refused")
-            text = f"This call needs {' and '.join(needed)}. Ask the owner for a token that allows it."
-            raise self._challenge(403, text, "insufficient_scope", " ".join(needed))
+            raise self._scope_challenge(call.caller, needed)
 
     async def _pass_batch(self, request: Request, call: Call, batch: list[Any], send: Send) -> None:
         """One revision has batches, which the SDK does not take."""
@@ -190,6 +198,12 @@ class Gate:
         body = b"[" + b",".join(replies) + b"]"
         response = Response(body, media_type="application/json") if replies else Response(status_code=202)
         await response(request.scope, request.receive, send)
+
+    def _scope_challenge(self, caller: Caller, needed: list[str]) -> Denied:
+        """Name the scopes already held too: a host that asks only for those named would lose them."""
+        text = f"This call needs {' and '.join(needed)}. Ask the owner for a token that allows it."
+        wanted = scopes.in_order(caller.grant.scopes.union(needed))
+        return self._challenge(403, text, "insufficient_scope", " ".join(wanted))
 
     def _challenge(self, status: int, text: str, error: str = "", scope: str = " ".join(SCOPES)) -> Denied:
         metadata = f"{self._installation.settings.public_url}/.well-known/oauth-protected-resource/mcp"

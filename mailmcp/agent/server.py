@@ -22,7 +22,7 @@ from mailmcp.agent.tools import TOOLS
 from mailmcp.auth.audit import Audit
 from mailmcp.cursors import BadCursor
 from mailmcp.errors import Invalid, MailError, NotFound, Refused
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, MissingScope
 from mailmcp.mail.results import Result
 from mailmcp.store.auth.grants import SEND
 
@@ -77,7 +77,7 @@ class Methods:
         allowed = {
             (index,): types.Tool.model_validate(tool.definition)
             for index, tool in enumerate(TOOLS.values())
-            if tool.scope in caller.grant.scopes
+            if caller.grant.scopes.issuperset(tool.scopes)
         }
         tools, cursor = _page(caller, context, params, allowed)
         return types.ListToolsResult(tools=tools, next_cursor=cursor)
@@ -174,7 +174,9 @@ class Methods:
         for mailbox in sorted(caller.used) or [own[0].address if len(own) == 1 else ""]:
             self._audit.record(caller.grant.name, action, mailbox=mailbox, target=target, outcome=outcome)
         if error and context.request:
-            context.request.scope["call"].outcome = f" {outcome}"
+            call = context.request.scope["call"]
+            call.outcome = f" {outcome}"
+            call.missing_scopes = error.scopes if isinstance(error, MissingScope) else []
 
 
 async def _render_errors(ctx: Context, call_next: CallNext) -> HandlerResult:
@@ -214,7 +216,7 @@ def _approval_question(
     context: Context, tool: Tool, result: dict[str, Any]
 ) -> types.InputRequiredResult | None:
     """Have a client that can open links offer the approval page. Its retry only reports the draft's state."""
-    if tool.scope != SEND or "approval_url" not in result or not _is_modern(context):
+    if SEND not in tool.scopes or "approval_url" not in result or not _is_modern(context):
         return None
     declared = context.session.client_capabilities
     if not (declared and declared.elicitation and declared.elicitation.url is not None):

@@ -1,4 +1,4 @@
-"""What a tool is: a function of mail/, its arguments, its scope and its description."""
+"""What a tool is: a function of mail/, its arguments and its description."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -10,9 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from mailmcp.agent.schemas import plain_schema
 from mailmcp.errors import Invalid
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, scopes_of
 from mailmcp.mail.results import Result
-from mailmcp.store.auth.grants import DRAFT, READ
 
 # A model that has one item often leaves out the list around it.
 Strings = Annotated[
@@ -36,9 +35,8 @@ class Arguments(BaseModel):
 
 @dataclass(frozen=True)
 class Tool:
-    # Takes the caller, then the arguments by name. It gives the tool its name and its output schema.
+    # Takes the caller, then the arguments by name. It gives the tool its name, scopes and output schema.
     function: Callable[..., Awaitable[Result]]
-    scope: str
     arguments: type[Arguments]
     read_only: bool = False
     destructive: bool = False
@@ -48,6 +46,10 @@ class Tool:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        return scopes_of(self.function)
 
     @cached_property
     def definition(self) -> dict[str, Any]:
@@ -65,19 +67,7 @@ class Tool:
             },
         }
 
-    def scopes(self, given: dict[str, Any]) -> list[str]:
-        """A draft that is made from mail shows that mail, so it needs the scope to read too."""
-        # An update may name the draft's own files. For any others, the tool itself asks for the scope.
-        files = None if "draft" in given else given.get("attachments")
-        attaches = isinstance(files, list) and any(
-            isinstance(file, dict) and file.get("attachment") for file in files
-        )
-        return (
-            [self.scope, READ] if self.scope == DRAFT and (given.get("message") or attaches) else [self.scope]
-        )
-
     async def call(self, caller: Caller, given: dict[str, Any]) -> Result:
-        caller.require(*self.scopes(given))
         try:
             arguments = self.arguments.model_validate(given)
         except ValidationError as error:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pydantic import Field, PrivateAttr
 
 from mailmcp.errors import NotFound
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.extraction import Extraction
 from mailmcp.mail.results import PAGE_CHARS, Outside, cut, fitting
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Picture
@@ -37,6 +37,7 @@ class AttachmentPage(Outside):
         return self._pictures
 
 
+@needs(READ)
 async def read_attachment(caller: Caller, attachment: str, cursor: str | None = None) -> AttachmentPage:
     message, listed = await find_attachment(caller, attachment)
     handle = message.attachments[listed.part]
@@ -69,6 +70,7 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
     return page
 
 
+@needs(READ)
 async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> File:
     """The exact bytes. Other large files wait until `held` is closed."""
     message, listed = await find_attachment(caller, handle)

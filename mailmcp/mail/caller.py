@@ -1,7 +1,10 @@
 """Who is calling, and what they may see. Every function in this package takes one first."""
 
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mailmcp.cursors import Cursors
 from mailmcp.errors import Invalid, NotFound, Refused
@@ -12,6 +15,17 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import folders, views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class MissingScope(Refused):
+    """The grant lacks these scopes. Over HTTP, the gate answers it with a 403 challenge."""
+
+    def __init__(self, scopes: list[str]) -> None:
+        super().__init__(f"This needs {' and '.join(scopes)}. Ask the owner for a token that allows it.")
+        self.scopes = scopes
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,7 @@ class Caller:
 
     def require(self, *scopes: str) -> None:
         if missing := [scope for scope in scopes if scope not in self.grant.scopes]:
-            raise Refused(f"This needs {' and '.join(missing)}. Ask the owner for a token that allows it.")
+            raise MissingScope(missing)
 
     def limited_to(self, mailbox: Mailbox) -> "Caller":
         return replace(self, view=self.view.only(mailbox))
@@ -75,6 +89,33 @@ class Caller:
 
     def time(self, seconds: float) -> str:
         return datetime.fromtimestamp(int(seconds), self.installation.settings.zone).isoformat()
+
+
+Action = Callable[Concatenate[Caller, P], Coroutine[Any, Any, T]]
+
+
+def needs(*scopes: str) -> Callable[[Action[P, T]], Action[P, T]]:
+    """Make a function refuse a caller who lacks one of these scopes.
+
+    For a scope that only some arguments need, the function calls `caller.require` before it changes anything.
+    """
+
+    def decorate(function: Action[P, T]) -> Action[P, T]:
+        @functools.wraps(function)
+        async def checked(caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            caller.require(*scopes)
+            return await function(caller, *args, **kwargs)
+
+        vars(checked)["scopes"] = scopes
+        return checked
+
+    return decorate
+
+
+def scopes_of(function: Callable[..., Awaitable[object]]) -> tuple[str, ...]:
+    """Return what a function was given in `@needs`."""
+    scopes: tuple[str, ...] = vars(function)["scopes"]
+    return scopes
 
 
 def check_writable(mailbox: Mailbox) -> None:

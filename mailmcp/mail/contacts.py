@@ -5,10 +5,11 @@ import time
 from pydantic import BaseModel, Field
 
 from mailmcp.errors import Invalid
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import Outside
 from mailmcp.mail.search import incomplete
 from mailmcp.query import operators
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import views
 from mailmcp.store.search import contacts
 
@@ -29,6 +30,7 @@ class Contacts(Outside):
     incomplete: str | None = Field(description="Why some people may be missing.")
 
 
+@needs(READ)
 async def find_contacts(caller: Caller, query: str, mailbox: str | None = None) -> Contacts:
     if len(query) > MAX_LENGTH:
         raise Invalid(f"The query is over {MAX_LENGTH} characters. Give a name or part of an address.")

@@ -5,9 +5,10 @@ import time
 from pydantic import BaseModel, Field
 
 from mailmcp.errors import Conflict, Refused
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import Result
 from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.history import events
 from mailmcp.store.history.events import Event
 from mailmcp.store.mirror.views import View
@@ -36,6 +37,7 @@ def concerns(view: View, change: Event) -> bool:
     return view.folder_ids is None or not view.folder_ids.isdisjoint(change.folder_ids)
 
 
+@needs(READ)
 async def wait_for_changes(
     caller: Caller, mailbox: str | None = None, cursor: str | None = None, seconds: float = 25
 ) -> Changes:

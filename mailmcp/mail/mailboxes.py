@@ -2,10 +2,11 @@
 
 from pydantic import BaseModel, Field
 
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_CHARS, Result, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages, views
 from mailmcp.store.mirror.folders import Folder
 
@@ -41,6 +42,7 @@ class Folders(Result):
     next_cursor: str | None = None
 
 
+@needs(READ)
 async def list_mailboxes(caller: Caller, cursor: str | None = None) -> Mailboxes:
     cursors = caller.cursors("list_mailboxes")
     after = cursors.read(cursor, 0)
@@ -51,6 +53,7 @@ async def list_mailboxes(caller: Caller, cursor: str | None = None) -> Mailboxes
     return Mailboxes(mailboxes=page, next_cursor=cursors.write(left[len(page) - 1].id) if more else None)
 
 
+@needs(READ)
 async def list_folders(caller: Caller, mailbox: str | None = None, cursor: str | None = None) -> Folders:
     own = caller.mailbox(mailbox)
     cursors = caller.cursors("list_folders", own.id)

@@ -7,9 +7,10 @@ from typing import TypeVar
 from pydantic import BaseModel, Field
 
 from mailmcp.errors import MailError, NotFound
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.message.content import Address, Invite, Notice
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import jobs
@@ -95,6 +96,7 @@ async def find_thread(caller: Caller, handle: str) -> tuple[str, int]:
     return found
 
 
+@needs(READ)
 async def read_message(
     caller: Caller, message: str, full: bool = False, cursor: str | None = None
 ) -> ReadMessage:
@@ -103,6 +105,7 @@ async def read_message(
     return _page(ReadMessage, caller, found, full, start, PAGE_CHARS)
 
 
+@needs(READ)
 async def read_thread(caller: Caller, thread: str, cursor: str | None = None) -> Thread:
     current, _ = await find_thread(caller, thread)
     cursors = caller.cursors("read_thread", thread.strip().lower())

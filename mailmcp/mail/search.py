@@ -7,12 +7,13 @@ import re
 from pydantic import BaseModel, Field
 
 from mailmcp.cursors import Cursors
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_CHARS, Outside, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.query import parser, snippets, tree
 from mailmcp.query.tree import Node
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import contents
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
@@ -85,6 +86,7 @@ class Count(Outside):
     incomplete: str | None = Field(description="Why some mail may be missing.")
 
 
+@needs(READ)
 async def search_messages(
     caller: Caller, query: str = "", mailbox: str | None = None, limit: int = 20, cursor: str | None = None
 ) -> Messages:
@@ -93,6 +95,7 @@ async def search_messages(
     return await _page(caller, view, node, limit, cursors, cursors.read(cursor, newest_first.NEWEST))
 
 
+@needs(READ)
 async def newest_in(caller: Caller, folder: Folder) -> Messages:
     """What `in:"name"` gives in the folder's mailbox, and its cursor goes on there."""
     view = caller.view.only(caller.mailbox_by_id(folder.mailbox_id))
@@ -122,6 +125,7 @@ async def _page(
     )
 
 
+@needs(READ)
 async def count_messages(
     caller: Caller, query: str = "", mailbox: str | None = None, by: counts.By | None = None
 ) -> Count:

@@ -41,7 +41,8 @@ def shape(schema):
 
 def section(tool):
     arguments = tool.definition["inputSchema"]
-    lines = [f"### `{tool.name}`", "", f"{tool.definition['description']} Scope: `{tool.scope}`.", ""]
+    scopes = " and ".join(f"`{scope}`" for scope in tool.scopes)
+    lines = [f"### `{tool.name}`", "", f"{tool.definition['description']} Scope: {scopes}.", ""]
     for name, field in arguments["properties"].items():
         required = ", required" if name in arguments.get("required", ()) else ""
         note = f": {field['description']}" if "description" in field else ""

@@ -2,6 +2,7 @@
 
 import json
 from email.message import EmailMessage
+from types import SimpleNamespace
 
 import pytest
 from mcp.shared.exceptions import MCPError
@@ -9,6 +10,7 @@ from mcp_types import ResourceTemplateReference
 
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
+from mailmcp.mail.caller import Caller, MissingScope
 from mailmcp.store.auth.grants import DRAFT, READ, SCOPES
 from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
@@ -105,8 +107,9 @@ def test_the_table_has_every_tool():
 async def test_each_tool_and_resource_is_challenged_without_its_scope(world):
     lacking = {scope: await world.token([other for other in SCOPES if other != scope]) for scope in SCOPES}
     calls = [
-        ("tools/call", {"name": name, "arguments": CALLS[name][0]}, tool.scope)
+        ("tools/call", {"name": name, "arguments": CALLS[name][0]}, scope)
         for name, tool in TOOLS.items()
+        for scope in tool.scopes
     ]
     calls += [("resources/read", {"uri": uri}, DRAFT if "draft" in uri else READ) for uri in URIS]
     calls += [
@@ -117,7 +120,16 @@ async def test_each_tool_and_resource_is_challenged_without_its_scope(world):
         challenge = response.headers.get("www-authenticate", "")
         assert response.status_code == 403, params
         assert 'error="insufficient_scope"' in challenge
-        assert scope in challenge.partition(' scope="')[2]
+        assert challenge.partition(' scope="')[2].rstrip('"').split() == list(SCOPES), "those held too"
+
+
+@pytest.mark.parametrize("name", TOOLS)
+async def test_each_function_of_mail_checks_its_own_scope(name):
+    tool = TOOLS[name]
+    for scope in tool.scopes:
+        caller = Caller(None, SimpleNamespace(scopes=set(tool.scopes) - {scope}), None)
+        with pytest.raises(MissingScope, match=scope):
+            await tool.function(caller)
 
 
 @pytest.mark.both_databases

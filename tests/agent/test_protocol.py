@@ -114,7 +114,9 @@ async def test_every_list_pages_by_a_cursor_that_cannot_be_forged_or_lent(world,
 
 async def test_a_token_is_listed_only_the_tools_that_it_may_call(world):
     listed = (await world.post("tools/list", token=await world.token([DRAFT]))).json()["result"]["tools"]
-    assert {tool["name"] for tool in listed} == {name for name, tool in TOOLS.items() if tool.scope == DRAFT}
+    assert {tool["name"] for tool in listed} == {
+        name for name, tool in TOOLS.items() if tool.scopes == (DRAFT,)
+    }
 
 
 @pytest.mark.parametrize("version", ["2025-03-26", "2025-06-18", "2025-11-25"])

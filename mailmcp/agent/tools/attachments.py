@@ -4,7 +4,6 @@ from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import attachments
-from mailmcp.store.auth.grants import READ
 
 
 class ReadAttachment(Arguments):
@@ -15,4 +14,4 @@ class ReadAttachment(Arguments):
     cursor: str | None = None
 
 
-TOOLS = [Tool(attachments.read_attachment, READ, ReadAttachment, read_only=True)]
+TOOLS = [Tool(attachments.read_attachment, ReadAttachment, read_only=True)]

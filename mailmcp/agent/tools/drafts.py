@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.drafts import editing, sending, unsubscribe
 from mailmcp.mail.drafts.attaching import Given
-from mailmcp.store.auth.grants import DRAFT, SEND
 
 
 def _as_files(given: Any) -> Any:
@@ -100,11 +99,11 @@ class Unsubscribe(Arguments):
 
 
 TOOLS = [
-    Tool(editing.create_draft, DRAFT, CreateDraft, idempotent=False),
-    Tool(editing.update_draft, DRAFT, UpdateDraft, destructive=True),
-    Tool(editing.get_draft, DRAFT, GetDraft, read_only=True),
-    Tool(editing.list_drafts, DRAFT, ListDrafts, read_only=True),
-    Tool(editing.discard_draft, DRAFT, DiscardDraft, destructive=True),
-    Tool(sending.send_draft, SEND, SendDraft, destructive=True, open_world=True),
-    Tool(unsubscribe.unsubscribe, SEND, Unsubscribe, destructive=True, open_world=True),
+    Tool(editing.create_draft, CreateDraft, idempotent=False),
+    Tool(editing.update_draft, UpdateDraft, destructive=True),
+    Tool(editing.get_draft, GetDraft, read_only=True),
+    Tool(editing.list_drafts, ListDrafts, read_only=True),
+    Tool(editing.discard_draft, DiscardDraft, destructive=True),
+    Tool(sending.send_draft, SendDraft, destructive=True, open_world=True),
+    Tool(unsubscribe.unsubscribe, Unsubscribe, destructive=True, open_world=True),
 ]

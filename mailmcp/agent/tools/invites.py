@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail.drafts import invites
-from mailmcp.store.auth.grants import DRAFT
 
 _SPELLINGS = {
     "accepted": "accept",
@@ -30,4 +29,4 @@ class AnswerInvite(Arguments):
     answer: Annotated[Literal["accept", "tentative", "decline"], BeforeValidator(_as_answer)]
 
 
-TOOLS = [Tool(invites.answer_invite, DRAFT, AnswerInvite, idempotent=False)]
+TOOLS = [Tool(invites.answer_invite, AnswerInvite, idempotent=False)]

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.organize import actions, undo
-from mailmcp.store.auth.grants import ORGANIZE
 
 
 class Selection(Arguments):
@@ -54,8 +53,8 @@ class CreateFolder(Arguments):
 
 
 TOOLS = [
-    Tool(actions.flag_messages, ORGANIZE, FlagMessages),
-    Tool(actions.move_messages, ORGANIZE, MoveMessages, destructive=True),
-    Tool(undo.undo_change, ORGANIZE, UndoChange),
-    Tool(actions.create_folder, ORGANIZE, CreateFolder),
+    Tool(actions.flag_messages, FlagMessages),
+    Tool(actions.move_messages, MoveMessages, destructive=True),
+    Tool(undo.undo_change, UndoChange),
+    Tool(actions.create_folder, CreateFolder),
 ]

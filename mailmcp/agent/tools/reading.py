@@ -4,7 +4,6 @@ from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import events, mailboxes, reading
-from mailmcp.store.auth.grants import READ
 
 
 class ListMailboxes(Arguments):
@@ -47,9 +46,9 @@ class WaitForChanges(Arguments):
 
 
 TOOLS = [
-    Tool(mailboxes.list_mailboxes, READ, ListMailboxes, read_only=True),
-    Tool(mailboxes.list_folders, READ, ListFolders, read_only=True),
-    Tool(reading.read_message, READ, ReadMessage, read_only=True),
-    Tool(reading.read_thread, READ, ReadThread, read_only=True),
-    Tool(events.wait_for_changes, READ, WaitForChanges, read_only=True),
+    Tool(mailboxes.list_mailboxes, ListMailboxes, read_only=True),
+    Tool(mailboxes.list_folders, ListFolders, read_only=True),
+    Tool(reading.read_message, ReadMessage, read_only=True),
+    Tool(reading.read_thread, ReadThread, read_only=True),
+    Tool(events.wait_for_changes, WaitForChanges, read_only=True),
 ]

@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import contacts, search
-from mailmcp.store.auth.grants import READ
 from mailmcp.store.search.counts import By
 
 
@@ -47,7 +46,7 @@ class FindContacts(Arguments):
 
 
 TOOLS = [
-    Tool(search.search_messages, READ, Search, read_only=True),
-    Tool(search.count_messages, READ, Count, read_only=True),
-    Tool(contacts.find_contacts, READ, FindContacts, read_only=True),
+    Tool(search.search_messages, Search, read_only=True),
+    Tool(search.count_messages, Count, read_only=True),
+    Tool(contacts.find_contacts, FindContacts, read_only=True),
 ]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
-from mailmcp.mail.caller import Caller, check_writable
+from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.drafts import attaching, replies, source_message
 from mailmcp.mail.drafts.attaching import Gathering, Given
 from mailmcp.mail.drafts.replies import Fields, signed_by
@@ -20,7 +20,7 @@ from mailmcp.mime.message.content import Address
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
-from mailmcp.store.auth.grants import READ, Grant
+from mailmcp.store.auth.grants import DRAFT, READ, Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.draft_content import Wording
@@ -37,6 +37,7 @@ POLL_SECONDS = 0.4
 People = Sequence[str] | None
 
 
+@needs(DRAFT)
 async def create_draft(
     caller: Caller,
     mailbox: str | None = None,
@@ -50,12 +51,11 @@ async def create_draft(
     message: str | None = None,
     mode: str | None = None,
 ) -> DraftPage:
+    if message or any(each.attachment for each in attachments or []):
+        caller.require(READ)  # a draft that is made from mail shows that mail
     if bool(message) != bool(mode):
         raise Invalid("`message` and `mode` go together. Give both, or for a new mail neither.")
-    parent = None
-    if message:
-        caller.require(READ)
-        parent = await find_message(caller, message)
+    parent = await find_message(caller, message) if message else None
     own = caller.mailbox_by_id(parent.mailbox_id) if parent and not mailbox else caller.mailbox(mailbox)
     check_writable(own)
     asked = _asked(own, to, cc, bcc, subject, body, sender)
@@ -80,6 +80,7 @@ async def create_draft(
     return draft_page(caller, await _copied(caller, draft))
 
 
+@needs(DRAFT)
 async def update_draft(
     caller: Caller,
     draft: str,
@@ -120,10 +121,12 @@ async def update_draft(
     return draft_page(caller, edited)
 
 
+@needs(DRAFT)
 async def get_draft(caller: Caller, draft: str, cursor: str | None = None) -> DraftPage:
     return draft_page(caller, await find_draft(caller, draft), cursor)
 
 
+@needs(DRAFT)
 async def list_drafts(caller: Caller, mailbox: str | None = None, cursor: str | None = None) -> Drafts:
     cursors = caller.cursors("list_drafts", caller.mailbox(mailbox).id if mailbox else None)
     ids = caller.within(mailbox).mailbox_ids
@@ -133,6 +136,7 @@ async def list_drafts(caller: Caller, mailbox: str | None = None, cursor: str | 
     return Drafts(drafts=shown, next_cursor=cursors.write(found[len(shown) - 1].id) if more else None)
 
 
+@needs(DRAFT)
 async def discard_draft(caller: Caller, draft: str) -> DraftPage:
     found = await find_draft(caller, draft)
 

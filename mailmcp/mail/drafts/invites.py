@@ -7,7 +7,7 @@ from datetime import datetime
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mail import search
 from mailmcp.mail.attachments import file_of
-from mailmcp.mail.caller import Caller, check_writable
+from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.drafts import editing, replies
 from mailmcp.mail.drafts.attaching import Gathering
 from mailmcp.mail.drafts.results import DraftPage, draft_page
@@ -16,7 +16,7 @@ from mailmcp.mime.calendar import invitations
 from mailmcp.mime.message.content import Address, Invite
 from mailmcp.mime.message.reader import read_message
 from mailmcp.store.accounts.mailboxes import Mailbox
-from mailmcp.store.auth.grants import READ
+from mailmcp.store.auth.grants import DRAFT, READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
 from mailmcp.store.outbox.draft_content import Wording
@@ -31,6 +31,7 @@ _WORDS = {
 }
 
 
+@needs(DRAFT)
 async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     caller.require(READ)
     found = await find_message(caller, message)

@@ -9,7 +9,7 @@ from datetime import datetime
 from weakref import WeakValueDictionary
 
 from mailmcp.errors import Invalid, Refused
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.drafts.editing import closed, find_draft, locked, stale, wait_until
 from mailmcp.mail.drafts.results import Status, status
 from mailmcp.mime.compose.serialize import without_bcc
@@ -17,6 +17,7 @@ from mailmcp.outbox import policy
 from mailmcp.outbox.policy import Policy
 from mailmcp.query import dates
 from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import SEND
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
@@ -32,6 +33,7 @@ CODE_CHARS = 12
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
+@needs(SEND)
 async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | None = None) -> Status:
     found = await submit(caller, draft, revision, (send_at or "").strip())
     if found.state in ("detached", "cancelled"):

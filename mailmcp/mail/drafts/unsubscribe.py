@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import Field
 
 from mailmcp.errors import Invalid, Refused
-from mailmcp.mail.caller import Caller, check_writable
+from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.drafts import editing as writing
 from mailmcp.mail.drafts import replies, sending
 from mailmcp.mail.drafts.replies import Fields
@@ -18,6 +18,7 @@ from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth.grants import SEND
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.draft_content import Wording
@@ -42,6 +43,7 @@ class Unsubscribed(DraftPage):
     method: str = Field(description="one_click or mail")
 
 
+@needs(SEND)
 async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)

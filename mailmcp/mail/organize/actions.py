@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from mailmcp import handles
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.mail import search
-from mailmcp.mail.caller import Caller, check_writable
+from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
 from mailmcp.mail.results import Result
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import in_batches
 from mailmcp.store.history import changes
 from mailmcp.store.mirror.folders import ROLE_WORDS, Folder
@@ -64,6 +65,7 @@ class Selection:
         return [(mailbox, ids)]
 
 
+@needs(ORGANIZE)
 async def flag_messages(
     caller: Caller,
     messages: Sequence[str] | None = None,
@@ -87,6 +89,7 @@ async def flag_messages(
     return await carry_out(caller, digest_of("flag", vars(selection), args), plan)
 
 
+@needs(ORGANIZE)
 async def move_messages(
     caller: Caller,
     to: str,
@@ -123,6 +126,7 @@ async def _target(caller: Caller, own: Mailbox, typed: str) -> Folder:
     return await caller.folder(own, (await create_folder(caller, role.title(), own.handle)).name)
 
 
+@needs(ORGANIZE)
 async def create_folder(caller: Caller, name: str, mailbox: str | None = None) -> Created:
     own = caller.mailbox(mailbox)
     check_writable(own)

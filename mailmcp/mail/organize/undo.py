@@ -5,9 +5,10 @@ from collections import defaultdict
 
 from mailmcp import handles
 from mailmcp.errors import NotFound
-from mailmcp.mail.caller import Caller
+from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import in_batches
 from mailmcp.store.history import changes
 from mailmcp.store.history.changes import State, Step
@@ -16,6 +17,7 @@ from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
 
 
+@needs(ORGANIZE)
 async def undo_change(caller: Caller, change: str) -> Changed:
     steps = await caller.db.read(changes.steps, caller.grant.id, change)
     if steps is None:
