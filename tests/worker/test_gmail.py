@@ -4,7 +4,8 @@ import pytest
 
 from mailmcp.errors import Invalid
 from mailmcp.store.mirror import folders
-from mailmcp.worker.imap import fetch, maintenance
+from mailmcp.worker.imap import fetch
+from mailmcp.worker.imap import gmail as gmail_rules
 from tests.servers.dovecot import letter
 from tests.servers.gmail import ALL, SENT, TRASH
 
@@ -134,7 +135,7 @@ async def test_excluded_label_stays_out_under_a_new_name(mirror_of, gmail):
 
 
 async def test_archiving_during_the_first_sync_does_not_hide_the_message(mirror_of, gmail, monkeypatch):
-    monkeypatch.setattr(maintenance, "GMAIL_DAILY_BYTES", 10_000)
+    monkeypatch.setattr(gmail_rules, "DAILY_BYTES", 10_000)
     mails = [gmail.deliver(letter(f"n{n}")) for n in range(50)]
     mirror = await mirror_of(gmail, wait=False)
     await mirror.in_state("syncing", "quota")
@@ -146,7 +147,7 @@ async def test_archiving_during_the_first_sync_does_not_hide_the_message(mirror_
 
 
 async def test_backfill_waits_for_quota_while_new_mail_still_comes(mirror_of, gmail, monkeypatch):
-    monkeypatch.setattr(maintenance, "GMAIL_DAILY_BYTES", 50_000)
+    monkeypatch.setattr(gmail_rules, "DAILY_BYTES", 50_000)
     monkeypatch.setattr(fetch, "BATCH", 5)
     for n in range(100):
         gmail.deliver(letter(f"n{n}", "word " * 100))
@@ -158,7 +159,7 @@ async def test_backfill_waits_for_quota_while_new_mail_still_comes(mirror_of, gm
     await mirror.until(mirror.news, [("arrived", "new")])
     assert len(gmail.bodies_sent) == downloaded + 1 < 100
 
-    monkeypatch.setattr(maintenance, "GMAIL_DAILY_BYTES", 10**9)
+    monkeypatch.setattr(gmail_rules, "DAILY_BYTES", 10**9)
     await mirror.configure()
     await mirror.in_state("ready")
     assert len(await mirror.messages()) == len(gmail.bodies_sent) == 101

@@ -57,7 +57,7 @@ async def sweep(session: Session, folder: FolderState) -> None:
     gone = mirrored.keys() - present - folder.gone
     folder.gone |= gone
     folder.arrivals |= {uid for uid in present - mirrored.keys() if uid >= folder.floor}
-    if not folder.modseq or session.hides_labels:
+    if not folder.modseq or session.provider.hides_labels:
         found = await session.imap.fetch(present & mirrored.keys(), session.imap.flag_items)
         await record(session, folder, found, mirrored)
     plan.below, plan.missing = low, plan.missing - len(gone)
@@ -92,7 +92,7 @@ async def record(
     """Stores the marks that the server reported, where they differ from those known to be `mirrored`."""
     current = {}
     for uid, message in found.items():
-        if marks := session.marks(folder, message):
+        if marks := session.provider.marks(folder, message):
             current[uid] = mirrored[uid] if message.flags is None and uid in mirrored else marks
         else:
             folder.gone.add(uid)
@@ -101,7 +101,7 @@ async def record(
     for at in range(0, len(changed), WINDOW):
         batch = dict(changed[at : at + WINDOW])
         unknown = await session.leased.write(
-            placements.mark, session.mailbox_id, folder.id, batch, session.imap.gmail
+            placements.mark, session.mailbox_id, folder.id, batch, session.provider.shares_marks
         )
         folder.arrivals |= unknown  # Someone took their \Deleted flag off again.
     return current

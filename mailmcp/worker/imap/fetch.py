@@ -125,7 +125,7 @@ class Intake:
         return uids
 
     def _entry(self, folder: FolderState, message: Fetched) -> Entry | None:
-        marks = self.session.marks(folder, message)
+        marks = self.session.provider.marks(folder, message)
         if marks is None or (message.arrived or math.inf) < self.session.config.since:
             return None
         # A message that the server will not describe is still shown, under a name of its own.
@@ -177,7 +177,7 @@ class Intake:
         def write(tx: Tx) -> set[int]:
             if floor:
                 checkpoints.save(tx, folder.id, floor=floor)
-            shared = session.imap.gmail
+            shared = session.provider.shares_marks
             return ingest.store(tx, session.mailbox_id, folder.id, entries, news=news, shared=shared)
 
         gained = await session.leased.write(write)

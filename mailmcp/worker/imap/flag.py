@@ -4,19 +4,15 @@ from collections.abc import Sequence
 
 from mailmcp.errors import Invalid, Unavailable
 from mailmcp.remote.imap import Rejected
-from mailmcp.remote.imap.connection import keyword
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job, Json
-from mailmcp.worker.imap import compare
-from mailmcp.worker.imap.folder_list import relist
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.job_context import JobContext
 from mailmcp.worker.imap.job_result import Outcome
 
 FLAGS = {"read": "\\Seen", "flagged": "\\Flagged", "answered": "\\Answered"}
-MAX_LABEL = 200  # characters; Gmail takes 225
+MAX_LABEL = 200  # characters; under every provider's own limit
 MAX_LABELS = 20
-RESERVED = ("inbox", "sent", "draft", "drafts", "spam", "trash", "bin", "starred", "important")
 
 
 async def flag(context: JobContext, job: Job) -> Json:
@@ -25,17 +21,12 @@ async def flag(context: JobContext, job: Job) -> Json:
     labels = dict.fromkeys(_labels(context, job.args.get("remove_labels")), False)
     labels |= dict.fromkeys(_labels(context, job.args.get("add_labels")), True)
     outcome = await Outcome.of(context, job, job.args["messages"])
-    # On Gmail one placement speaks for all; a label comes off best in a folder other than its own.
-    chosen = [
-        placement
-        for own in outcome.placed.values()
-        for placement in ([max(own, key=lambda p: _neutrality(context, p))] if context.imap.gmail else own)
-    ]
+    chosen = [each for own in outcome.placed.values() for each in context.provider.to_flag(own)]
     try:
         for folder, group in context.by_folder(chosen):
             with outcome.blaming(group):
                 await _store(context, folder, group, flags, labels)
-        if context.imap.gmail and labels:
+        if labels and context.provider.labels_are_folders:
             await _follow_labels(context, outcome, labels)
     except Unavailable:
         await outcome.keep_for_next_attempt()
@@ -51,23 +42,7 @@ def _labels(context: JobContext, typed: Sequence[str] | None) -> list[str]:
     labels = [label.strip() for label in typed or ()]
     if len(labels) > MAX_LABELS or any(not 0 < len(label) <= MAX_LABEL for label in labels):
         raise Invalid(f"Give at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} characters.")
-    if not context.imap.gmail:
-        for label in labels:
-            keyword(label)
-        return labels
-    # Gmail files mail by these, which must go through move_messages and its limits.
-    folders = {folder.name.casefold(): folder for folder in context.session.folders.values()}
-    for label in labels:
-        own = label.casefold().removeprefix("[gmail]/")
-        named = folders.get(label.casefold())
-        if label.startswith("\\") or own in RESERVED or (named and named.role):
-            raise Invalid(f"{label} is one of Gmail's own labels. Call move_messages to file mail there.")
-    return [folders[label.casefold()].name if label.casefold() in folders else label for label in labels]
-
-
-def _neutrality(context: JobContext, placement: Placement) -> tuple[bool, bool]:
-    role = context.session.folders[placement.folder_id].role
-    return role == "all", bool(role)
+    return context.provider.checked_labels(labels)
 
 
 async def _store(
@@ -78,25 +53,22 @@ async def _store(
     labels: dict[str, bool],
 ) -> None:
     status = await context.open(folder)
-    if any(labels.values()) and not (context.imap.gmail or status.keywords):
+    if any(labels.values()) and not context.provider.keeps_labels(status):
         raise Rejected("This server keeps no labels. Call move_messages to file mail in a folder instead.")
     uids = [each.uid for each in group if not _obeys([each], flags, labels)]
     if not uids:
         return
     for add in (True, False):
         own, named = ([name for name, on in wanted.items() if on == add] for wanted in (flags, labels))
-        if words := own if context.imap.gmail else own + named:
+        if own or named:
             await context.session.before_writing()
-            await context.imap.store(uids, words, add=add)
-        if named and context.imap.gmail:
-            await context.session.before_writing()
-            await context.imap.label(uids, named, add=add)
-    await compare.check(context.session, folder, {each.uid: each.marks for each in group})
+            await context.provider.store(uids, own, named, add=add)
+    await context.check(folder, group)
 
 
 async def _follow_labels(context: JobContext, outcome: Outcome, labels: dict[str, bool]) -> None:
-    """A Gmail label is a folder too, which may be new."""
-    await relist(context.session, context.mirror.intake)
+    """Mirrors the folders of labels that were just set or removed. Some may be new."""
+    await context.list_folders()
     for folder in [each for each in context.session.mirrored if each.name in labels]:
         await context.sync(folder)
         inside = [p for own in outcome.placed.values() for p in own if p.folder_id == folder.id]

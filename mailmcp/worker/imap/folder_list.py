@@ -12,7 +12,7 @@ from mailmcp.worker.imap.fetch import Intake
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.session import Session
 
-# Gmail's Starred and Important show mail that is in other folders, and nothing can be filed in them.
+# Folders with these roles only show mail that is in other folders, and nothing can be filed in them.
 VIEWS = ("flagged", "important")
 
 Listed = dict[str, imap.ListedFolder]  # by name
@@ -59,8 +59,7 @@ async def relist(session: Session, intake: Intake) -> None:
 
 def _is_mirrored(session: Session, folder: imap.ListedFolder) -> bool:
     names = session.config.exclude_folders
-    # Proton's All Mail would show what is left out. Gmail's names each message's labels, so it can be sifted.
-    if names and folder.role == "all" and not session.imap.gmail:
+    if names and folder.role == "all" and not session.provider.filters_all_mail:
         return False
     return not is_excluded(folder.name, folder.separator, names)
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.remote.imap import Rejected, Status
 from mailmcp.store.mirror import placements
-from mailmcp.store.mirror.placements import Placement
+from mailmcp.store.mirror.placements import Marks, Placement
 from mailmcp.worker.imap import compare
-from mailmcp.worker.imap.folder_list import relist
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.sync import Sync
 
@@ -30,10 +29,11 @@ class JobContext:
     """Methods raise `imap.Rejected` when the server refuses, and `Unavailable` when it is lost."""
 
     def __init__(self, sync: Sync) -> None:
-        self.mirror = sync
+        self._sync = sync
         self.session = sync.session
         self.leased = sync.session.leased
         self.imap = sync.session.imap
+        self.provider = sync.session.provider
         self._writing: tuple[int, Status] | None = None
         self._validity: dict[int, int] = {}  # of each folder when this job first opened it
 
@@ -47,8 +47,25 @@ class JobContext:
     async def create(self, typed: str) -> str:
         await self.session.before_writing()
         name = await self.imap.create(typed)
-        await relist(self.session, self.mirror.intake)
+        await self.list_folders()
         return name
+
+    async def list_folders(self) -> None:
+        """Mirrors the server's list of folders."""
+        await self._sync.list_folders()
+
+    async def catch_up(self, *, all_flags: bool = False) -> None:
+        """Mirrors every change on the server, in all folders."""
+        await self._sync.catch_up(all_flags=all_flags)
+        self._writing, self._validity = None, {}
+
+    async def download_again(self, message_ids: Collection[int]) -> None:
+        """Asks again for the text of messages that the server did not give."""
+        await self._sync.download_again(await self.locate(message_ids))
+
+    async def check(self, folder: FolderState, placed: Iterable[Placement]) -> dict[int, Marks]:
+        """Mirrors the marks of placements in the open folder, and returns those that still exist, by UID."""
+        return await compare.check(self.session, folder, {each.uid: each.marks for each in placed})
 
     async def find(self, folder: FolderState, message_id: str) -> list[int]:
         """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
@@ -79,7 +96,7 @@ class JobContext:
     async def sync(self, folder: FolderState) -> None:
         """Mirrors what is new in a folder."""
         self._writing = None
-        await self.mirror.take_in(folder)
+        await self._sync.take_in(folder)
 
     async def open(self, folder: FolderState) -> Status:
         """Selects a folder for writing, and makes sure that the job's UIDs still mean what they did."""
@@ -96,9 +113,8 @@ class JobContext:
         """Drops from the mirror those of these placements that we have just moved or removed."""
         if placed:
             await self.open(folder)
-            marks = {each.uid: each.marks for each in placed}
-            left = await compare.check(self.session, folder, marks)
-            await self.mirror.drop(folder, marks.keys() - left.keys())
+            left = await self.check(folder, placed)
+            await self._sync.drop(folder, {each.uid for each in placed} - left.keys())
 
     async def placed(self, message_ids: Iterable[int]) -> Placed:
         """Where the mirror has these messages. Another mailbox's are nowhere."""
@@ -115,11 +131,10 @@ class JobContext:
         with suppress(Rejected, Renumbered):
             for folder, group in self.by_folder(mirrored):
                 await self.open(folder)
-                marks = await compare.check(self.session, folder, {each.uid: each.marks for each in group})
+                marks = await self.check(folder, group)
                 found |= {replace(each, marks=marks[each.uid]) for each in group if each.uid in marks}
         if len(found) < len(mirrored):  # Another mail program was quicker than the last poll.
-            await self.mirror.catch_up()
-            self._writing, self._validity = None, {}
+            await self.catch_up()
         return placed if found == mirrored else await self.placed(message_ids)
 
     def by_folder(self, placed: Iterable[Placement]) -> list[tuple[FolderState, list[Placement]]]:

@@ -37,7 +37,7 @@ class Outcome:
     @classmethod
     async def of(cls, context: JobContext, job: Job, message_ids: Collection[int]) -> Self:
         if "before" in job.args:
-            await context.mirror.catch_up()  # to see how far the last attempt got
+            await context.catch_up()  # to see how far the last attempt got
         return cls(context, job, await context.locate(message_ids))
 
     async def keep_for_next_attempt(self) -> None:

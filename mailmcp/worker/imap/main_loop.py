@@ -40,11 +40,9 @@ async def _create_folder(context: JobContext, job: Job) -> str:
 async def _refresh(context: JobContext, job: Job) -> None:
     """Asks again for the text of `message`; without one, catches up with the whole server."""
     if (message := job.args.get("message")) is None:
-        await context.mirror.catch_up(all_flags=True)
+        await context.catch_up(all_flags=True)
     else:
-        context.mirror.intake.downloaders.clear()
-        await context.mirror.intake.reread(await context.locate([message]))
-        context.mirror.worked = True
+        await context.download_again([message])
 
 
 HANDLERS: Handlers = {

@@ -1,4 +1,4 @@
-"""Work that can wait: re-indexing, asking again for missing texts, and purging. And Gmail's quota."""
+"""Work that can wait: re-indexing, asking again for missing texts, and purging. And the daily quota."""
 
 import math
 import time
@@ -12,8 +12,6 @@ from mailmcp.worker.imap.session import Session
 from mailmcp.worker.imap.sources import Source
 
 ROUND_SECONDS = 3600.0
-# Gmail locks an account out at 2,500 MB a day. The rest is for new mail and the owner's other programs.
-GMAIL_DAILY_BYTES = 2_000_000_000
 QUOTA_SECONDS = 300.0
 NEWEST = 2**63 - 1
 
@@ -51,11 +49,11 @@ class Chores:
     async def may_download(self) -> bool:
         """Whether there is quota for old mail. New mail and jobs never wait for it."""
         session = self.session
-        if session.imap.gmail and time.monotonic() >= self._paused_until:
+        if session.provider.daily_bytes < math.inf and time.monotonic() >= self._paused_until:
             more, self._counted = session.imap.received - self._counted, session.imap.received
             if (
                 await session.leased.write(maintenance.count_traffic, session.mailbox_id, more)
-                >= GMAIL_DAILY_BYTES
+                >= session.provider.daily_bytes
             ):
                 self._paused_until = time.monotonic() + QUOTA_SECONDS
         return time.monotonic() >= self._paused_until

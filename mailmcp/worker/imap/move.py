@@ -1,74 +1,22 @@
 """The jobs that move messages, and that put them back."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.store.mirror.placements import Placement
 from mailmcp.store.worker.jobs import Job, Json
 from mailmcp.worker.imap.job_context import JobContext, Placed
 from mailmcp.worker.imap.job_result import Outcome
-
-# On Gmail, a message in one of these is in no other folder.
-APART = ("trash", "junk")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Decides where a message should be and how it gets there. No I/O."""
-
-    roles: Mapping[int, str | None]  # of every folder
-    gmail: bool
-
-    def after_move(
-        self, now: Sequence[int], to: int, source: int | None, within: Collection[int] | None
-    ) -> list[int]:
-        """The folders that should hold a message, which `now` hold it, once it is moved."""
-        filed = [id for id in now if self.roles[id] != "all"]
-        if self.gmail and self.roles[to] in APART:
-            return [to]
-        if source is not None:
-            leaving = [id for id in filed if id == source]
-        elif self.gmail:
-            leaving = [id for id in filed if self.roles[id] in ("inbox", *APART)]  # Labels stay.
-        else:
-            reachable = [id for id in filed if within is None or id in within]
-            leaving = [id for id in reachable if self.roles[id] != "sent"] or reachable
-        staying = [id for id in filed if id not in leaving]
-        if self.gmail or not leaving:
-            return staying if to in staying else [*staying, to]
-        return staying + [to] * len(leaving)
-
-    def steps(
-        self, placed: Sequence[Placement], wanted: Sequence[int]
-    ) -> tuple[list[tuple[Placement, int]], list[int]]:
-        """The placements to move, each with its destination, and the folders to copy to afterwards."""
-        missing = Counter(id for id in wanted if not (self.gmail and self.roles[id] == "all"))
-        surplus = []
-        for each in sorted(placed, key=lambda each: each.uid):
-            if missing[each.folder_id] > 0:
-                missing[each.folder_id] -= 1
-            elif self.roles[each.folder_id] != "all":  # Nothing leaves All Mail by being moved.
-                surplus.append(each)
-        targets = sorted(missing.elements(), key=lambda id: self.roles[id] != "inbox")
-        if not self.gmail:
-            return list(zip(surplus, targets, strict=False)), targets[len(surplus) :]
-        if targets and self.roles[targets[0]] in APART:
-            return [((surplus or placed)[0], targets[0])], []
-        # Gmail keeps Sent and Drafts itself. Moving to All Mail takes a label off.
-        targets = [id for id in targets if self.roles[id] not in ("sent", "drafts")]
-        archive = [id for id, role in self.roles.items() if role == "all"]
-        return list(zip(surplus, targets + archive * len(surplus), strict=False)), targets[len(surplus) :]
+from mailmcp.worker.imap.layout import Layout
 
 
 async def move(context: JobContext, job: Job) -> Json:
     """Takes `messages` and `to`; `from_folder` or `within` limits the folders that they leave."""
     outcome = await Outcome.of(context, job, job.args["messages"])
-    layout, to, source = _layout(context), job.args["to"], job.args.get("from_folder")
+    layout, to, source = context.provider.layout(), job.args["to"], job.args.get("from_folder")
     if to not in layout.roles:
         raise NotFound("That folder no longer exists. Call list_folders.")
-    if layout.roles[to] == "all" and not layout.gmail:
+    if not layout.accepts(to):
         raise Invalid("That folder only shows the mail of the others. Call list_folders and choose another.")
     wanted = {}
     for id in outcome.placed:
@@ -84,7 +32,7 @@ async def restore(context: JobContext, job: Job) -> Json:
     """Takes `places`: pairs of a message and the `folders` of an earlier state."""
     places = dict(job.args["places"])
     outcome = await Outcome.of(context, job, places)
-    layout = _layout(context)
+    layout = context.provider.layout()
     for id in outcome.placed:
         if not set(places[id]) <= layout.roles.keys():
             outcome.failed[id] = "The folder that it came from no longer exists. Call move_messages instead."
@@ -92,23 +40,17 @@ async def restore(context: JobContext, job: Job) -> Json:
     return await _carry_out(context, outcome, layout, wanted)
 
 
-def _layout(context: JobContext) -> Layout:
-    return Layout({id: folder.role for id, folder in context.session.folders.items()}, context.imap.gmail)
-
-
 async def _carry_out(
     context: JobContext, outcome: Outcome, layout: Layout, wanted: dict[int, list[int]]
 ) -> Json:
     plans = {id: layout.steps(outcome.placed[id], folders) for id, folders in wanted.items()}
-    if outcome.resumed and not layout.gmail:
+    if outcome.resumed and layout.leaves_copies:
         await _remove_copied(context, outcome, wanted)
     if any(map(any, plans.values())):
         await outcome.keep_for_next_attempt()
     if moves := [step for own, _ in plans.values() for step in own]:
         await _transfer(context, outcome, moves, copy=False)
-        moved = [each for each, _ in moves]
-        if layout.gmail:  # There a move also takes a message out of folders that it was not moved from.
-            moved = [p for id in {each.message_id for each in moved} for p in outcome.placed[id]]
+        moved = layout.may_vanish([each for each, _ in moves], outcome.placed)
         for folder, group in context.by_folder(moved):
             with outcome.blaming(group):
                 await context.settle(folder, group)
@@ -152,13 +94,13 @@ async def _transfer(
                     [each.uid for each in group], target.name
                 )
         await context.sync(target)
-    if context.imap.gmail and (everything := context.session.with_role("all")):
-        await context.sync(everything)  # Mail that leaves the trash is back in it.
+    for id in context.provider.layout().side_effects():
+        await context.sync(context.session.folders[id])
 
 
 def _verify(context: JobContext, outcome: Outcome, wanted: dict[int, list[int]], placed: Placed) -> None:
-    # Which folders, not how often: Proton keeps one copy, and Gmail files Sent and Drafts itself.
-    unsure = ("all", "sent", "drafts") if context.imap.gmail else ("all",)
+    # Which folders, not how often: Proton keeps one copy.
+    unsure = context.provider.layout().automatic
     checked = {folder.id for folder in context.session.mirrored if folder.role not in unsure}
     for id, folders in wanted.items():
         if {each.folder_id for each in placed[id]} & checked != checked.intersection(folders):

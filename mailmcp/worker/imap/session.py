@@ -5,16 +5,13 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 
 from mailmcp.errors import Refused
-from mailmcp.remote.imap import Connection, Fetched, Status
+from mailmcp.remote.imap import Connection, Status
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints, placements
-from mailmcp.store.mirror.placements import Marks
 from mailmcp.worker.imap.folder_state import FolderState
+from mailmcp.worker.imap.gmail import provider_of
 from mailmcp.worker.leased_mailbox import LeasedMailbox
 
-SYSTEM_FLAGS = frozenset({"\\Seen", "\\Answered", "\\Flagged", "\\Draft"})
-LONGEST_LABEL = 500  # characters; PostgreSQL indexes no key much longer
-GMAIL_LABELS = {"inbox": "\\Inbox", "sent": "\\Sent", "drafts": "\\Draft"}
 # A new folder with no more mail than this is taken in as news; a larger one is backfilled.
 NEWBORN_MESSAGES = 1000
 
@@ -23,11 +20,11 @@ class Session:
     def __init__(self, leased: LeasedMailbox, imap: Connection) -> None:
         self.leased = leased
         self.imap = imap
+        self.provider = provider_of(imap)
         self.mailbox_id = leased.mailbox.id
         self.config = leased.mailbox.config
         self.folders: dict[int, FolderState] = {}  # the excluded ones too
         self.mirrored: list[FolderState] = []  # in the order in which they are worked on
-        self._excluded_labels: set[str] = set()
         self._storing: deque[asyncio.Task[None]] = deque()
 
     def start_storing(self, work: Callable[[asyncio.Task[None] | None], Coroutine[None, None, None]]) -> None:
@@ -49,12 +46,7 @@ class Session:
     def set_folders(self, folders: list[FolderState]) -> None:
         self.folders = {folder.id: folder for folder in folders}
         self.mirrored = sorted((folder for folder in folders if folder.mirrored), key=lambda each: each.rank)
-        self._excluded_labels = {GMAIL_LABELS.get(f.role or "", f.name) for f in folders if not f.mirrored}
-
-    @property
-    def hides_labels(self) -> bool:
-        """Whether some mail is left out by its labels, which CONDSTORE alone would not reveal."""
-        return self.imap.gmail and bool(self._excluded_labels)
+        self.provider.set_folders(self.folders)
 
     def with_role(self, role: str) -> FolderState | None:
         return next((folder for folder in self.folders.values() if folder.role == role), None)
@@ -85,19 +77,6 @@ class Session:
         if changed := {name: value for name, value in values.items() if getattr(folder, name) != value}:
             await self.leased.write(checkpoints.save, folder.id, **changed)
             vars(folder).update(changed)
-
-    def marks(self, folder: FolderState, message: Fetched) -> Marks | None:
-        """None for a placement that the mirror leaves out."""
-        flags = message.flags or frozenset()
-        labels = set(message.labels or ()) if self.imap.gmail else set(flags)
-        if "\\Deleted" in flags or (self.imap.gmail and labels & self._excluded_labels):
-            return None
-        if self.imap.gmail and not folder.role:
-            labels.add(folder.name)  # Gmail leaves out the label of the open folder.
-        return Marks.of(
-            flags & SYSTEM_FLAGS,
-            (label for label in labels if label[:1] != "\\" and len(label) < LONGEST_LABEL),
-        )
 
     async def _start_over(self, folder: FolderState, status: Status) -> None:
         await self.drain()

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from mailmcp.errors import Unavailable
@@ -73,6 +72,14 @@ class Sync:
         while await self._follow(polling=False):
             pass
 
+    async def list_folders(self) -> None:
+        await relist(self.session, self.intake)
+
+    async def download_again(self, message_ids: Collection[int]) -> None:
+        self.intake.downloaders.clear()
+        await self.intake.reread(message_ids)
+        self.worked = True
+
     async def take_in(self, folder: FolderState) -> None:
         """Mirrors what we have just put in a folder."""
         if folder.mirrored:
@@ -81,9 +88,8 @@ class Sync:
                 await self._on(folder, self._arrivals)
 
     async def drop(self, folder: FolderState, uids: set[int]) -> None:
-        session, everything = self.session, self.session.with_role("all")
-        if uids and session.imap.gmail and everything and everything.mirrored and not everything.complete:
-            # Archived mail is only in All Mail, which the backfill may not reach for days.
+        session = self.session
+        if uids and (everything := session.provider.unfilled_archive()):
             names = await session.leased.db.read(ingest.identities, folder.id, uids)
             await self._on(everything, partial(self._seek, names))
             await self.take_in(everything)
@@ -148,9 +154,7 @@ class Sync:
         now = time.monotonic()
         for name, folder in polled.items():
             counters = statuses.get(name)
-            if counters and session.imap.gmail and not folder.role and not session.hides_labels:
-                # Gmail has one number for the whole account, and All Mail reports every change of flags.
-                counters = replace(counters, modseq=0)
+            counters = counters and session.provider.counters(folder, counters)
             folder.dirty |= (
                 not counters or counters != folder.counters or now >= folder.sweep_due or bool(folder.refusal)
             )
