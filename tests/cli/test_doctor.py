@@ -7,7 +7,7 @@ import httpx2
 import pytest
 from sqlalchemy import update
 
-from mailmcp.cli.doctor import accounts, public_url
+from mailmcp.admin.doctor import mailbox_checks, public_url
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.mirror import checkpoints
@@ -70,14 +70,14 @@ async def test_a_mirror_that_a_catch_up_does_not_mend_is_a_failure(world, monkey
     mailbox = await world.connect()
     await world.db.write(lambda tx: tx.execute(update(placements).values(uid=placements.c.uid + 10)).close())
     monkeypatch.setattr(jobs, "ask", lambda *_: asyncio.sleep(0))
-    mirror = [each async for each in accounts.examine(world.installation, mailbox)][-1]
+    mirror = [each async for each in mailbox_checks.examine(world.installation, mailbox)][-1]
     assert mirror.status == "failed" and "in 4 place(s), in INBOX" in mirror.text
 
 
 async def test_a_folder_that_the_mirror_lacks_is_a_difference(installation, account, smtp):
     mailbox = await add_mailbox(installation, account, smtp)
     await installation.db.write(checkpoints.add, mailbox.id, "INBOX", "inbox", True)
-    mirror = [each async for each in accounts.examine(installation, mailbox)][-1]
+    mirror = [each async for each in mailbox_checks.examine(installation, mailbox)][-1]
     assert "in Archive, Drafts" in mirror.text
 
 
@@ -92,7 +92,7 @@ async def test_a_login_that_works_again_names_the_command_that_resumes_it(instal
     mailbox = await add_mailbox(installation, account, smtp)
     await installation.db.write(mailboxes.set_state, mailbox.id, "needs_sign_in", "Locked out.")
     mailbox = await installation.db.read(mailboxes.get, mailbox.id)
-    login, *_ = [each async for each in accounts.examine(installation, mailbox)]
+    login, *_ = [each async for each in mailbox_checks.examine(installation, mailbox)]
     assert login.status == "failed" and "--sign-in" in login.text
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from mailmcp.admin.mailboxes import setup
 from mailmcp.cli import mailbox as commands
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
@@ -135,7 +136,7 @@ def test_no_password_goes_unasked_to_a_host_that_only_dns_vouches_for(environmen
     async def discover(address):
         return Found("SRV records", account.server, None, address, address, doubtful=True)
 
-    monkeypatch.setattr(commands, "discover", discover)
+    monkeypatch.setattr(setup, "discover", discover)
     with pytest.raises(Invalid, match=f"add --imap {account.url} --smtp none"):
         commands.add(address=account.address, **vars(Options(password_stdin=True)))
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from mailmcp.cli.mailbox.choices import apply, folder_names
+from mailmcp.admin.mailboxes.choices import apply, folder_names
 from mailmcp.cli.mailbox.options import Options, Provider
 from mailmcp.errors import Invalid
 from mailmcp.remote.imap import ListedFolder
@@ -23,7 +23,7 @@ CONFIG = MailboxConfig(
 
 
 def chosen(config=CONFIG, **flags):
-    return apply(config, Options(**flags), UTC)
+    return apply(config, Options(**flags).choices(), UTC)
 
 
 def test_no_flag_changes_nothing():

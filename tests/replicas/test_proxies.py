@@ -9,8 +9,8 @@ from dataclasses import replace
 import httpx2
 from sqlalchemy import select
 
+from mailmcp.admin.doctor import public_url
 from mailmcp.agent.gate import LARGEST_BODY
-from mailmcp.cli.doctor import public_url
 from mailmcp.store.tables.auth import rates
 from tests.servers.dovecot import letter
 from tests.waiting import eventually

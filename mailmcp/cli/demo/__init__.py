@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 import uvloop
 
+from mailmcp.admin.mcp_request import mcp_request
 from mailmcp.app import Replica
 from mailmcp.auth import owner, tokens
 from mailmcp.cli import running
 from mailmcp.cli.demo import sample_mail
-from mailmcp.cli.mcp_request import mcp_request
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from mailmcp.cli.mailbox import report
+from mailmcp.admin.mailboxes import status
+from mailmcp.admin.mailboxes.status import Status
 from mailmcp.cli.terminal import say
 from mailmcp.errors import NotFound, Unavailable
 from mailmcp.store.accounts import mailboxes
@@ -28,25 +29,25 @@ async def show_first_sync(installation: Installation, mailbox: Mailbox, *, wait:
         return
     say(f"Mirroring, newest mail first. You can leave with Ctrl-C: {goes_on.lower()} does the rest.")
     try:
-        async with _beside(_stand_in(installation)):
-            status = await _follow(installation, mailbox)
+        async with _in_background(_mirror_until_served(installation)):
+            final = await _follow(installation, mailbox)
     except asyncio.CancelledError:  # Ctrl-C
         return
-    if status.mailbox.state != "ready":
-        raise Unavailable(f"The mailbox is saved, but its first sync stopped. {status.problem}")
-    say(f"Mirrored {status.messages:,} messages. {status.problem}".strip())
+    if final.mailbox.state != "ready":
+        raise Unavailable(f"The mailbox is saved, but its first sync stopped. {final.problem}")
+    say(f"Mirrored {final.messages:,} messages. {final.problem}".strip())
     say(f"Next: {'' if served else 'start `mailmcp serve`, and '}set up an agent with `mailmcp connect`.")
 
 
-async def _stand_in(installation: Installation) -> None:
-    """Mirror for as long as no server does. It does not deliver mail, so it gives way to one that starts."""
+async def _mirror_until_served(installation: Installation) -> None:
+    """Run the sync here while no server does. It delivers no mail, so it gives way to one that starts."""
     from mailmcp.worker.imap.main_loop import run
 
     while True:
         while await installation.db.read(replicas.running):
             await asyncio.sleep(1)
         supervisor = Supervisor(installation, [run])
-        async with _beside(supervisor.run()):
+        async with _in_background(supervisor.run()):
             try:
                 while await installation.db.read(replicas.running) <= 1:
                     await asyncio.sleep(1)
@@ -55,7 +56,7 @@ async def _stand_in(installation: Installation) -> None:
 
 
 @asynccontextmanager
-async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+async def _in_background(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
     task = asyncio.create_task(work)
     try:
         yield
@@ -65,15 +66,15 @@ async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
             await task
 
 
-async def _follow(installation: Installation, mailbox: Mailbox) -> report.Status:
+async def _follow(installation: Installation, mailbox: Mailbox) -> Status:
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
         task, told = bar.add_task("", total=100), ""
         while latest := await installation.db.read(mailboxes.get, mailbox.id):
-            status = await installation.db.read(report.status, latest)
-            bar.update(task, completed=status.percent, description=f"{status.messages:,} messages")
+            now = await installation.db.read(status.of, latest)
+            bar.update(task, completed=now.percent, description=f"{now.messages:,} messages")
             if latest.state != "syncing":
-                return status
+                return now
             if latest.problem != told:  # such as a pause for Gmail's quota
                 say(told := latest.problem)
             await asyncio.sleep(POLL_SECONDS)

@@ -10,6 +10,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from mailmcp.admin.mailboxes.choices import LARGEST_CA_FILE, Choices, is_none
+from mailmcp.errors import Invalid
+
 
 class Provider(StrEnum):
     google = "google"
@@ -82,6 +85,22 @@ class Options:
     authserv: Annotated[
         str | None, Option(metavar="NAME", help="The receiving server's name in Authentication-Results.")
     ] = None
+
+    def choices(self) -> Choices:
+        same = {each.name: getattr(self, each.name) for each in fields(Choices) if each.name in vars(self)}
+        ca_pem = None if self.ca_file is None else _read_ca_file(self.ca_file)
+        return Choices(**same, use_password=self.password_stdin, ca_pem=ca_pem)
+
+
+def _read_ca_file(path: Path) -> str:
+    if is_none(str(path)):
+        return ""
+    try:
+        with path.expanduser().open(encoding="ascii", errors="replace") as file:
+            # An empty file is a mistake, and must not read as "none".
+            return file.read(LARGEST_CA_FILE + 1) or "\n"
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path given to --ca-file.") from None
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,52 +1,16 @@
 """Mailboxes as the owner reads them, and as JSON."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
+from mailmcp.admin.mailboxes.status import Status
 from mailmcp.cli.terminal import print_table, say
 from mailmcp.remote.servers import Protocol
-from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Identity, MailboxConfig
-from mailmcp.store.accounts.mailboxes import Mailbox
-from mailmcp.store.db.sql import Tx
-from mailmcp.store.mirror import folders, messages
-from mailmcp.store.mirror.folders import Folder
-from mailmcp.store.mirror.views import View
-from mailmcp.store.worker import leases
 from mailmcp.worker.credentials import server_of
 
 NOT_RUNNING = "No server is keeping the mirror current. Start one with `mailmcp serve`."
 SECURITY = {"tls": "TLS", "starttls": "STARTTLS", "plain": "plain text"}
-
-
-@dataclass(frozen=True)
-class Status:
-    mailbox: Mailbox
-    folders: list[Folder]
-    messages: int
-    worker: str | None  # the replica that holds its lease
-
-    @property
-    def percent(self) -> int:
-        if self.mailbox.synced:
-            return 100
-        mirrored = [folder for folder in self.folders if folder.mirrored]
-        done = sum(folder.messages for folder in mirrored)
-        return min(99, 100 * done // max(1, sum(folder.on_server for folder in mirrored)))
-
-    @property
-    def problem(self) -> str:
-        return self.mailbox.problem or self.mailbox.send_problem
-
-
-def status(tx: Tx, mailbox: Mailbox) -> Status:
-    count = messages.counts(tx, View([mailbox])).get(mailbox.id, 0)
-    return Status(mailbox, folders.of(tx, [mailbox.id]), count, leases.holders(tx).get(mailbox.id))
-
-
-def statuses(tx: Tx) -> list[Status]:
-    return [status(tx, mailbox) for mailbox in mailboxes.every(tx)]
 
 
 def as_json(status: Status, zone: tzinfo) -> dict[str, Any]:

@@ -1,29 +1,24 @@
-"""Gets a password or tokens from the owner, and tries them before anything is saved."""
+"""Asks the owner for a password, or takes them through the provider's sign-in."""
 
 import asyncio
 import getpass
-import re
 import sys
 from contextlib import suppress
-from typing import Any
 
-from mailmcp.cli.mailbox import choices
+from mailmcp.admin.mailboxes import choices, logins
+from mailmcp.admin.mailboxes.choices import LONGEST_PASSWORD
+from mailmcp.admin.mailboxes.logins import Secrets
 from mailmcp.cli.mailbox.options import Options
 from mailmcp.cli.terminal import can_ask, prompt, say, warn
-from mailmcp.errors import Invalid, MailError, SignInRefused
-from mailmcp.remote import imap, smtp
-from mailmcp.remote.providers import oauth, presets
+from mailmcp.errors import Invalid, SignInRefused
+from mailmcp.remote.providers import oauth
 from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
-from mailmcp.worker.credentials import app_of, login_of, server_of
+from mailmcp.worker.credentials import app_of
 
-LONGEST_PASSWORD = 4096
-NO_TOKENS = {"client_secret": "", "access_token": "", "refresh_token": "", "expires_at": 0}
 REGISTER = {
     "google": "At https://console.cloud.google.com/auth/clients make a client of the type Desktop app",
     "microsoft": "At https://entra.microsoft.com register an app that allows public client flows",
 }
-
-Secrets = dict[str, Any]  # the fields of `Credentials` that change
 
 
 def with_client_id(config: MailboxConfig) -> MailboxConfig:
@@ -38,18 +33,16 @@ def with_client_id(config: MailboxConfig) -> MailboxConfig:
 
 
 async def ask(config: MailboxConfig, options: Options, old: Credentials) -> Secrets:
-    """The mailbox's main login. A password that is stored already need not be typed again."""
+    """Ask for the mailbox's main login. A password that is stored already need not be typed again."""
     if config.oauth:
-        return {"password": ""} | await _ask_provider(config.oauth, config.user, options, old)
+        return await _ask_provider(config.oauth, config.user, options, old)
     if not (options.password_stdin or can_ask() or old.password):
         raise Invalid("No password was given. Run this in a terminal, or pipe it in with --password-stdin.")
     hint = " (Enter keeps the stored one)" if old.password else ""
     password = _password(f"Password for {config.user}{hint}: ", options.password_stdin) or old.password
     if not password:
         raise Invalid("The password is empty. Run the command again and give one.")
-    if (preset := presets.for_server(server_of(config, "imap"))) and preset.oauth == "google":
-        password = "".join(password.split())  # Google shows an app password with no-break spaces in it
-    return {"password": password} | NO_TOKENS
+    return logins.with_password(config, password)
 
 
 def ask_for_smtp(config: MailboxConfig, options: Options, old: Credentials) -> Secrets:
@@ -62,26 +55,6 @@ def ask_for_smtp(config: MailboxConfig, options: Options, old: Credentials) -> S
     return {"smtp_password": password} if password else {}
 
 
-async def tried(config: MailboxConfig, secret: Credentials, options: Options) -> MailboxConfig:
-    """Try both logins, and add what only the servers know: the folders' names and the size limit."""
-    server = server_of(config, "imap")
-    try:
-        folders = await imap.check_login(server, login_of(config, secret, "imap"))
-    except SignInRefused as error:
-        raise SignInRefused(f"{error} Nothing was saved.") from None
-    learnt: dict[str, Any] = {}
-    if choices.names_folders(options):
-        learnt["exclude_folders"] = choices.folder_names(config.exclude_folders, folders)
-    if config.smtp and not config.read_only:
-        try:
-            limit = await smtp.check(server_of(config, "smtp"), login_of(config, secret, "smtp"))
-        except MailError as error:
-            hint = "IMAP works, so --smtp none would connect the mailbox without sending."
-            raise type(error)(f"{error} Nothing was saved. {hint}") from None
-        learnt["max_mail_bytes"] = limit or 0
-    return config.model_copy(update=learnt)
-
-
 def _password(question: str, from_stdin: bool) -> str:
     if can_ask():
         password = prompt(question, getpass.getpass)
@@ -91,9 +64,7 @@ def _password(question: str, from_stdin: bool) -> str:
             raise Invalid("Standard input has no password. Pipe in one line for each --...-stdin flag.")
     else:
         return ""
-    if len(password) > LONGEST_PASSWORD or re.search("[\x00-\x1f\x7f\ud800-\udfff]", password):
-        raise Invalid(f"A password is one line of UTF-8 text, of at most {LONGEST_PASSWORD} characters.")
-    return password
+    return choices.checked_password(password)
 
 
 async def _ask_provider(client: OAuthClient, user: str, options: Options, old: Credentials) -> Secrets:
@@ -114,7 +85,7 @@ async def _ask_provider(client: OAuthClient, user: str, options: Options, old: C
             tokens = await _by_redirect(app, user)
     except SignInRefused as error:
         raise SignInRefused(f"{error} Check the client against docs/providers.md, and try again.") from None
-    return {"client_secret": client_secret} | vars(tokens)
+    return logins.with_tokens(client_secret, tokens)
 
 
 async def _by_redirect(app: oauth.App, user: str) -> oauth.Tokens:

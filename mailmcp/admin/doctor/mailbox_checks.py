@@ -1,9 +1,9 @@
-"""One mailbox: its two logins, and its mirror against the server."""
+"""Checks one mailbox: its two logins, and its mirror against the server."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from mailmcp.cli.doctor.findings import Finding, outcome
+from mailmcp.admin.doctor.findings import Finding, outcome
 from mailmcp.errors import MailError
 from mailmcp.remote import imap, smtp
 from mailmcp.store.accounts.mailboxes import Mailbox
@@ -88,7 +88,7 @@ async def _mirror(check: str, installation: Installation, mailbox: Mailbox) -> F
 
 
 async def _differences(installation: Installation, mailbox: Mailbox) -> Differences:
-    """The UIDs that only one side has, in the part of each folder that is mirrored so far."""
+    """Return the UIDs that only one side has, in the part of each folder that is mirrored so far."""
     since = mailbox.config.since and mailbox.config.since + DATE_MARGIN
     differences: Differences = set()
     connection = await signed_in(installation, mailbox, "imap", imap.connect)

@@ -1,18 +1,12 @@
-"""`mailmcp doctor`: checks each part in turn, and names the remedy for each that fails."""
+"""Runs every check in turn: the database, the key, each mailbox and the public URL."""
 
-import asyncio
 import shutil
 from collections.abc import AsyncIterator
-from dataclasses import asdict
-from typing import Annotated
 
-import typer
-
-from mailmcp.cli.doctor import accounts, public_url
-from mailmcp.cli.doctor.findings import Finding, outcome
-from mailmcp.cli.terminal import AsJson, print_json, say
+from mailmcp.admin.doctor import mailbox_checks, public_url
+from mailmcp.admin.doctor.findings import Finding, outcome
 from mailmcp.errors import Invalid, MailError, StorageUnavailable
-from mailmcp.settings import Settings, load_settings
+from mailmcp.settings import Settings
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db import consistency, migrations
 from mailmcp.store.installation import Installation, open_installation
@@ -22,42 +16,7 @@ from mailmcp.worker import credentials
 LEAST_FREE_BYTES = 2**20
 
 
-def command(
-    url: Annotated[
-        str | None, typer.Option(help="The address to check, if MAILMCP_PUBLIC_URL is not set.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Check the database, the key, each mailbox and the public URL. No mail is sent or changed."""
-    findings: list[Finding] = []
-
-    async def examine() -> None:
-        async for finding in _examine(_settings(url)):
-            findings.append(finding)
-            if not as_json:
-                status = "FAILED" if finding.status == "failed" else finding.status
-                say(f"{status:<7}{finding.check}: {finding.text}")
-
-    asyncio.run(examine())
-    failed = sum(finding.status == "failed" for finding in findings)
-    if as_json:
-        print_json([asdict(finding) for finding in findings])
-    else:
-        say(f"\n{failed} of {len(findings)} checks failed." if failed else "\nNo check failed.")
-    raise typer.Exit(1 if failed else 0)
-
-
-def _settings(url: str | None) -> Settings:
-    settings = load_settings()
-    try:
-        return settings if url is None else Settings(public_url=url)
-    except ValueError:
-        raise Invalid(
-            "--url is a scheme and a host with no path, such as https://mail.example.com."
-        ) from None
-
-
-async def _examine(settings: Settings) -> AsyncIterator[Finding]:
+async def examine(settings: Settings) -> AsyncIterator[Finding]:
     try:
         async with open_installation(settings) as installation:
             yield await outcome("database", _database(installation))
@@ -66,7 +25,7 @@ async def _examine(settings: Settings) -> AsyncIterator[Finding]:
             if not connected:
                 yield Finding("mailboxes", "note", "None is connected. Run `mailmcp mailbox add ADDRESS`.")
             for mailbox in connected:
-                async for finding in accounts.examine(installation, mailbox):
+                async for finding in mailbox_checks.examine(installation, mailbox):
                     yield finding
             async for finding in public_url.examine(installation):
                 yield finding

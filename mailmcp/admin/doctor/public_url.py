@@ -1,4 +1,4 @@
-"""The server as an agent meets it, through DNS, TLS and the proxy."""
+"""Checks the server as an agent meets it, through DNS, TLS and the proxy."""
 
 import asyncio
 import secrets
@@ -7,9 +7,9 @@ from typing import Any
 
 import httpx2
 
+from mailmcp.admin.doctor.findings import Finding, outcome
+from mailmcp.admin.mcp_request import VERSION, mcp_request
 from mailmcp.auth import tokens
-from mailmcp.cli.doctor.findings import Finding, outcome
-from mailmcp.cli.mcp_request import VERSION, mcp_request
 from mailmcp.errors import MailError
 from mailmcp.remote.servers import said, verifying_context
 from mailmcp.store.auth import grants

@@ -1,13 +1,12 @@
-"""From flags as the owner typed them to a checked configuration."""
+"""Turns what the owner typed, as flags or in a form, into a checked configuration."""
 
 import re
 import unicodedata
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from pathlib import Path
 from typing import Any
 
-from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
@@ -23,38 +22,77 @@ from mailmcp.worker.imap.folder_list import VIEWS
 LONGEST_LINE = 300
 LONGEST_SIGNATURE = 10_000
 LONGEST_DELAY = 7 * 86400
+LONGEST_PASSWORD = 4096
 LARGEST_CA_FILE = 1_000_000
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]++-----END CERTIFICATE-----")
 
 
-def apply(old: MailboxConfig, options: Options, zone: tzinfo) -> MailboxConfig:
-    """Folders to leave out are not checked here, since that takes the server's list."""
+@dataclass(frozen=True)
+class Choices:
+    """Settings as they were typed. None leaves one as it is, and the word "none" clears it."""
+
+    name: str | None = None
+    imap: str | None = None
+    smtp: str | None = None
+    user: str | None = None
+    smtp_user: str | None = None
+    ca_pem: str | None = None
+    plain_text: bool | None = None
+
+    use_password: bool = False  # in place of OAuth
+    oauth: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    tenant: str | None = None
+    oauth_url: str | None = None
+
+    identity: list[str] | None = None
+    signature: str | None = None
+    remove_identity: list[str] | None = None
+
+    read_only: bool | None = None
+    send: str | None = None
+    trust: list[str] | None = None
+    allow: list[str] | None = None
+    mails_per_hour: int | None = None
+    recipients_per_mail: int | None = None
+    delay: str | None = None
+    trash_per_day: int | None = None
+    files_sent: bool | None = None
+
+    exclude_folder: list[str] | None = None
+    since: str | None = None
+    authserv: str | None = None
+
+
+def apply(old: MailboxConfig, choices: Choices, zone: tzinfo) -> MailboxConfig:
+    """Return `old` with the choices made. Folders to leave out are checked later, by `folder_names`."""
     readers: dict[str, tuple[Any, Any]] = {
-        "name": (options.name, _line),
-        "user": (options.user, lambda typed: _line(typed) or old.identities[0].address),
-        "smtp_user": (options.smtp_user, _line),
-        "authserv": (options.authserv, _line),
-        "ca_pem": (options.ca_file, _certificates),
-        "plain_text": (options.plain_text, bool),
-        "read_only": (options.read_only, bool),
-        "files_sent": (options.files_sent, bool),
-        "trust": (options.trust, _patterns),
-        "allow": (options.allow, _patterns),
-        "mails_per_hour": (options.mails_per_hour, int),
-        "recipients_per_mail": (options.recipients_per_mail, int),
-        "trash_per_day": (options.trash_per_day, int),
-        "exclude_folders": (options.exclude_folder, lambda names: [n for n in names if not is_none(n)]),
-        "delay_seconds": (options.delay, _delay),
-        "since": (options.since, lambda typed: _since(typed, zone)),
+        "name": (choices.name, _line),
+        "user": (choices.user, lambda typed: _line(typed) or old.identities[0].address),
+        "smtp_user": (choices.smtp_user, _line),
+        "authserv": (choices.authserv, _line),
+        "ca_pem": (choices.ca_pem, _certificates),
+        "plain_text": (choices.plain_text, bool),
+        "read_only": (choices.read_only, bool),
+        "files_sent": (choices.files_sent, bool),
+        "trust": (choices.trust, _patterns),
+        "allow": (choices.allow, _patterns),
+        "mails_per_hour": (choices.mails_per_hour, int),
+        "recipients_per_mail": (choices.recipients_per_mail, int),
+        "trash_per_day": (choices.trash_per_day, int),
+        "exclude_folders": (choices.exclude_folder, lambda names: [n for n in names if not is_none(n)]),
+        "delay_seconds": (choices.delay, _delay),
+        "since": (choices.since, lambda typed: _since(typed, zone)),
     }
     chosen = {field: read(typed) for field, (typed, read) in readers.items() if typed is not None}
     new = old.model_copy(update=chosen)
-    new = new.model_copy(update=_servers(new, options))
+    new = new.model_copy(update=_servers(new, choices))
     return new.model_copy(
         update={
-            "identities": _identities(old.identities, options),
-            "oauth": _oauth(old.oauth, options),
-            "send": _send(old, new, options),
+            "identities": _identities(old.identities, choices),
+            "oauth": _oauth(old.oauth, choices),
+            "send": _send(old, new, choices),
         }
     )
 
@@ -66,12 +104,14 @@ def one_address(typed: str) -> Address:
     return found[0]
 
 
-def names_folders(options: Options) -> bool:
-    return not all(map(is_none, options.exclude_folder or ()))
+def checked_password(typed: str) -> str:
+    if len(typed) > LONGEST_PASSWORD or re.search("[\x00-\x1f\x7f\ud800-\udfff]", typed):
+        raise Invalid(f"A password is one line of UTF-8 text, of at most {LONGEST_PASSWORD} characters.")
+    return typed
 
 
 def folder_names(typed: list[str], folders: Collection[imap.ListedFolder]) -> list[str]:
-    """The server's exact names. A misspelt one would leave private mail in the mirror, so it is refused."""
+    """Return the server's exact names. A misspelt one is refused: it would leave private mail mirrored."""
     real = [folder for folder in folders if folder.role not in VIEWS]
     # A folder that holds only folders is not listed.
     parents = [f.name.rpartition(f.separator)[0] for f in real if f.separator and f.separator in f.name]
@@ -101,44 +141,44 @@ def is_none(typed: str) -> bool:
     return typed.strip().lower() in ("", "none")
 
 
-def _servers(config: MailboxConfig, options: Options) -> dict[str, Any]:
+def _servers(config: MailboxConfig, choices: Choices) -> dict[str, Any]:
     def parsed(url: str, protocol: Protocol) -> Server:
         return Server.parse(url, protocol, plain=config.plain_text)
 
-    incoming = parsed(config.imap if options.imap is None else options.imap, "imap")
-    smtp = config.smtp if options.smtp is None else options.smtp
+    incoming = parsed(config.imap if choices.imap is None else choices.imap, "imap")
+    smtp = config.smtp if choices.smtp is None else choices.smtp
     if is_none(smtp):
         return {"imap": incoming.url("imap"), "smtp": "", "max_mail_bytes": 0}
     outgoing = parsed(smtp, "smtp")
     chosen: dict[str, Any] = {"imap": incoming.url("imap"), "smtp": outgoing.url("smtp")}
-    if chosen["smtp"] != config.smtp and options.files_sent is None:
+    if chosen["smtp"] != config.smtp and choices.files_sent is None:
         # Mail sent through another provider's relay does not reach this one's Sent folder.
         preset = presets.for_server(incoming)
         chosen["files_sent"] = bool(preset and preset.files_sent and outgoing.host in preset.hosts)
     return chosen
 
 
-def _send(old: MailboxConfig, new: MailboxConfig, options: Options) -> str:
+def _send(old: MailboxConfig, new: MailboxConfig, choices: Choices) -> str:
     if new.read_only or not new.smtp:
-        if options.send in (None, "off"):
+        if choices.send in (None, "off"):
             return "off"
         remedy = "is read-only. Add --no-read-only" if new.read_only else "has no SMTP server. Give --smtp"
-        raise Invalid(f"--send {options.send} cannot work while the mailbox {remedy}.")
+        raise Invalid(f"--send {choices.send} cannot work while the mailbox {remedy}.")
     could_send = old.smtp and not old.read_only
-    return str(options.send or (old.send if could_send else "approve"))
+    return str(choices.send or (old.send if could_send else "approve"))
 
 
-def _identities(old: list[Identity], options: Options) -> list[Identity]:
+def _identities(old: list[Identity], choices: Choices) -> list[Identity]:
     own = old[0].address.lower()
     known = {identity.address.lower(): identity for identity in old}
-    given = [address for typed in options.identity or () for address in parse_addresses(typed)]
+    given = [address for typed in choices.identity or () for address in parse_addresses(typed)]
     for address in given:
         identity = known.get(address.address.lower()) or Identity(address=address.address)
         known[address.address.lower()] = identity.model_copy(update={"name": address.name or identity.name})
-    if options.signature is not None:
+    if choices.signature is not None:
         for key in [address.address.lower() for address in given] or [own]:
-            known[key] = known[key].model_copy(update={"signature": _signature(options.signature)})
-    for typed in options.remove_identity or ():
+            known[key] = known[key].model_copy(update={"signature": _signature(choices.signature)})
+    for typed in choices.remove_identity or ():
         key = one_address(typed).address.lower()
         if key == own or not known.pop(key, None):
             raise Invalid(f"{key} is not an alias of this mailbox. `mailmcp mailbox show` lists them.")
@@ -155,16 +195,16 @@ def _signature(typed: str) -> str:
     return "" if is_none(text) else text
 
 
-def _oauth(old: OAuthClient | None, options: Options) -> OAuthClient | None:
-    if options.oauth and options.password_stdin:
+def _oauth(old: OAuthClient | None, choices: Choices) -> OAuthClient | None:
+    if choices.oauth and choices.use_password:
         raise Invalid("--oauth signs in without a password. Leave out --oauth or --password-stdin.")
-    client = None if options.password_stdin else old
-    if options.oauth and (not old or old.provider != options.oauth):
-        client = OAuthClient(provider=options.oauth.value, client_id="")
-    given = {"client_id": options.client_id, "tenant": options.tenant, "base_url": options.oauth_url}
+    client = None if choices.use_password else old
+    if choices.oauth and (not old or old.provider != choices.oauth):
+        client = OAuthClient.model_validate({"provider": choices.oauth, "client_id": ""})
+    given = {"client_id": choices.client_id, "tenant": choices.tenant, "base_url": choices.oauth_url}
     chosen = {field: _line(typed) for field, typed in given.items() if typed is not None}
     if client is None:
-        if chosen or options.client_secret:
+        if chosen or choices.client_secret:
             raise Invalid("An OAuth client needs its provider. Add --oauth google or --oauth microsoft.")
         return None
     if not re.fullmatch(r"[\w.-]+", chosen.get("tenant", client.tenant)):
@@ -202,17 +242,12 @@ def _since(typed: str, zone: tzinfo) -> int:
     return max(int(start.timestamp()), 0)
 
 
-def _certificates(path: Path) -> str:
-    """Only the certificates are kept, since such a file may hold a private key too."""
-    if is_none(str(path)):
+def _certificates(text: str) -> str:
+    """Return only the certificates in PEM text, which may hold a private key too."""
+    if text == "":
         return ""
-    try:
-        with path.expanduser().open(encoding="ascii", errors="replace") as file:
-            text = file.read(LARGEST_CA_FILE + 1)
-    except OSError as error:
-        raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path given to --ca-file.") from None
     if len(text) > LARGEST_CA_FILE or not (found := CERTIFICATE.findall(text)):
-        raise Invalid(f"{path} is not a certificate in PEM format, of at most 1 MB. Give --ca-file one.")
+        raise Invalid("That is not a certificate in PEM format, of at most 1 MB. Give --ca-file one.")
     pem = "\n".join(found) + "\n"
     verifying_context(pem)
     return pem

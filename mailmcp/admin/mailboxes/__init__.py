@@ -1,0 +1,1 @@
+"""Adding, changing and removing a mailbox, and how far its mirror is."""

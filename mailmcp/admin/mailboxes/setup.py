@@ -1,0 +1,142 @@
+"""Adds, changes and removes a mailbox. Nothing is saved unless its logins work.
+
+Adding is `propose`, then a password or a sign-in from the owner, then `add`. Changing is `changed`, then
+perhaps the same, then `change`.
+"""
+
+from mailmcp.admin.mailboxes import logins
+from mailmcp.admin.mailboxes.choices import Choices, apply, one_address
+from mailmcp.admin.mailboxes.logins import Secrets
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.mime.message.content import Address
+from mailmcp.remote.providers import presets
+from mailmcp.remote.providers.discovery import Found, discover
+from mailmcp.remote.servers import Server
+from mailmcp.store.accounts import mailboxes, removal
+from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig, OAuthClient
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
+from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import checkpoints
+from mailmcp.worker import credentials
+from mailmcp.worker.imap.folder_state import DOUBTED
+
+# A change to any of these is tried at the provider before it is saved.
+CONNECTION = {"imap", "smtp", "user", "smtp_user", "oauth", "ca_pem", "plain_text"}
+
+
+async def propose(installation: Installation, address: str, choices: Choices) -> tuple[MailboxConfig, Found]:
+    """Return the configuration for a new mailbox, and where its servers were found. Nothing is saved."""
+    own = one_address(address)
+    others = await installation.db.read(mailboxes.every)
+    if any(other.address == own.address.lower() for other in others):
+        raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
+    found = await _servers(own.address, choices)
+    config = apply(_defaults(own, found, choices), choices, installation.settings.zone)
+    _check_name(config, others)
+    return config, found
+
+
+async def add(installation: Installation, config: MailboxConfig, given: Secrets) -> Mailbox:
+    """Try the logins, then store the mailbox."""
+    secret = Credentials(**given)
+    config = await logins.try_logins(config, secret, check_folders=bool(config.exclude_folders))
+    return await installation.db.write_durably(
+        _add, config, installation.vault.seal(secret.model_dump_json())
+    )
+
+
+async def changed(installation: Installation, mailbox: Mailbox, choices: Choices) -> MailboxConfig:
+    """Return the mailbox's configuration with the choices made. Nothing is saved."""
+    config = apply(mailbox.config, choices, installation.settings.zone)
+    _check_name(
+        config, [each for each in await installation.db.read(mailboxes.every) if each.id != mailbox.id]
+    )
+    return config
+
+
+def reconnects(old: MailboxConfig, new: MailboxConfig) -> bool:
+    """Whether the change needs the logins tried again."""
+    moved = new.model_dump(include=CONNECTION) != old.model_dump(include=CONNECTION)
+    return moved or old.read_only > new.read_only
+
+
+async def change(
+    installation: Installation, mailbox: Mailbox, config: MailboxConfig, given: Secrets
+) -> MailboxConfig:
+    """Store a configuration and any new secrets, after trying them if need be. Returns what was stored."""
+    old = mailbox.config
+    reconnect = bool(given) or reconnects(old, config)
+    new_folders = bool(config.exclude_folders) and config.exclude_folders != old.exclude_folders
+    if reconnect or new_folders:
+        if "password" in given:
+            secret = logins.stored(installation, mailbox, config)
+        else:
+            secret = await credentials.current(installation, mailbox)
+        config = await logins.try_logins(config, secret.model_copy(update=given), check_folders=new_folders)
+
+    def save(tx: Tx) -> None:
+        # Read again, since the worker may have stored newer tokens while the owner was typing.
+        latest = mailboxes.get(tx, mailbox.id, lock=True)
+        if latest is None or latest.revision != mailbox.revision:
+            raise Conflict("This mailbox was changed elsewhere meanwhile. Try again.")
+        merged = credentials.unseal(installation.vault, latest).model_copy(update=given)
+        mailboxes.edit(
+            tx, mailbox.id, config, installation.vault.seal(merged.model_dump_json()) if reconnect else None
+        )
+        if _account(config) != _account(old):
+            # Two servers or accounts can have one UIDVALIDITY, and other mail under the same UIDs.
+            for folder in checkpoints.of(tx, mailbox.id):
+                if folder.validity:
+                    checkpoints.save(tx, folder.id, validity=DOUBTED)
+        audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
+
+    await installation.db.write_durably(save)
+    return config
+
+
+async def remove(installation: Installation, mailbox: Mailbox) -> None:
+    """Erase all that is stored for the mailbox. Its mail at the provider is not touched."""
+    await removal.erase(installation.db, mailbox.id)
+
+
+async def _servers(address: str, choices: Choices) -> Found:
+    if choices.imap is None:
+        return await discover(address)
+    server = Server.parse(choices.imap, "imap")
+    preset = presets.for_server(server)
+    return Found("your flags", server, preset.smtp if preset else None, address, address, preset)
+
+
+def _defaults(own: Address, found: Found, choices: Choices) -> MailboxConfig:
+    """Return the configuration that holds where the owner chose nothing."""
+    preset, oauth = found.preset, None
+    if preset and preset.oauth and (choices.client_id or not preset.passwords):
+        if choices.use_password:
+            raise Invalid(f"{preset.name} signs in with OAuth here. Leave out --password-stdin.")
+        oauth = OAuthClient(provider=preset.oauth, client_id="")
+    return MailboxConfig(
+        identities=[Identity(address=own.address, name=own.name)],
+        imap=found.imap.url("imap"),
+        smtp=found.smtp.url("smtp") if found.smtp and not choices.read_only else "",
+        user=found.imap_user,
+        smtp_user="" if choices.user or found.smtp_user == found.imap_user else found.smtp_user,
+        oauth=oauth,
+        files_sent=bool(preset and preset.files_sent),
+    )
+
+
+def _account(config: MailboxConfig) -> tuple[str, str]:
+    return credentials.server_of(config, "imap").host, config.user
+
+
+def _check_name(config: MailboxConfig, others: list[Mailbox]) -> None:
+    if config.name and any(other.is_named(config.name) for other in others):
+        raise Conflict(f"Another mailbox is called {config.name!r}. Choose another --name.")
+
+
+def _add(tx: Tx, config: MailboxConfig, sealed: str) -> Mailbox:
+    mailbox = mailboxes.add(tx, config.identities[0].address, config, sealed)
+    audit.write(tx, audit.OWNER, "add_mailbox", mailbox=mailbox.address)
+    return mailbox

@@ -1,0 +1,40 @@
+"""A mailbox with its folders, its worker and how far its mirror is."""
+
+from dataclasses import dataclass
+
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import folders, messages
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.worker import leases
+
+
+@dataclass(frozen=True)
+class Status:
+    mailbox: Mailbox
+    folders: list[Folder]
+    messages: int
+    worker: str | None  # the replica that holds its lease
+
+    @property
+    def percent(self) -> int:
+        if self.mailbox.synced:
+            return 100
+        mirrored = [folder for folder in self.folders if folder.mirrored]
+        done = sum(folder.messages for folder in mirrored)
+        return min(99, 100 * done // max(1, sum(folder.on_server for folder in mirrored)))
+
+    @property
+    def problem(self) -> str:
+        return self.mailbox.problem or self.mailbox.send_problem
+
+
+def of(tx: Tx, mailbox: Mailbox) -> Status:
+    count = messages.counts(tx, View([mailbox])).get(mailbox.id, 0)
+    return Status(mailbox, folders.of(tx, [mailbox.id]), count, leases.holders(tx).get(mailbox.id))
+
+
+def every(tx: Tx) -> list[Status]:
+    return [of(tx, mailbox) for mailbox in mailboxes.every(tx)]
