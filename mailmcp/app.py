@@ -31,6 +31,7 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
 from mailmcp.store.worker import jobs, replicas
 from mailmcp.web.host_header import KnownHosts
+from mailmcp.web.pages import Pages
 from mailmcp.web.routes import routes
 from mailmcp.worker.imap import main_loop
 from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
@@ -91,6 +92,7 @@ class Replica:
             max_request_body_size=LARGEST_BODY,
         )
         gate = Gate(self.installation, sdk.handle_request, self.audit, self.limits)
+        pages = Pages(self.installation, self.audit, self.limits)
         app = Starlette(
             routes=[
                 Route("/mcp", gate),
@@ -99,6 +101,7 @@ class Replica:
                 *routes(self.installation, self.audit, self.limits),
             ],
             middleware=[Middleware(KnownHosts, self.installation.settings.public_url)],
+            exception_handlers=dict.fromkeys((404, 405, 500), pages.error_page),
         )
         config = uvicorn.Config(
             app,

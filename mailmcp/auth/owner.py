@@ -41,8 +41,8 @@ async def has_password(db: Database) -> bool:
     return await db.read(key_values.get, PASSWORD) is not None
 
 
-async def set_password(db: Database, password: str) -> None:
-    """Also signs every browser out, and lifts a lock-out."""
+async def set_password(db: Database, password: str, *, first: bool = False) -> None:
+    """Store the password, sign every browser out and lift a lock-out. With `first`, none may be set yet."""
     if len(password.strip()) < SHORTEST_PASSWORD or len(password) > LONGEST_PASSWORD:
         raise Invalid(
             f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD:,} characters. A few words will do."
@@ -52,6 +52,8 @@ async def set_password(db: Database, password: str) -> None:
     hashed = await asyncio.to_thread(_hasher.hash, _as_typed(password))
 
     def store(tx: Tx) -> None:
+        if first and key_values.put_first(tx, PASSWORD, hashed) != hashed:
+            raise Refused("A password has been set already. Sign in with it.")
         key_values.put(tx, PASSWORD, hashed)
         sessions.remove_all(tx)
         rates.forget(tx, ATTEMPTS)
@@ -60,8 +62,8 @@ async def set_password(db: Database, password: str) -> None:
     await db.write_durably(store)
 
 
-async def sign_in(db: Database, password: str, address: str) -> str:
-    """The secret of a new session. Raises Invalid for a wrong password, and Refused after too many."""
+async def check_password(db: Database, password: str, address: str) -> str:
+    """The stored hash, if the password fits. Raises Invalid for a wrong one, and Refused after too many."""
     until = window_end(time.time(), ATTEMPT_SECONDS)
     mine = f"{ATTEMPTS} {network_of(address)}"
 
@@ -82,12 +84,18 @@ async def sign_in(db: Database, password: str, address: str) -> str:
     if not hashed or not await asyncio.to_thread(_matches, hashed, password):
         await db.write(audit.write, audit.VISITOR, "sign_in", target=address, outcome="wrong password")
         raise Invalid("That is not the password. If it is lost, run `mailmcp password` on the server.")
+    await db.write(rates.add, until, {mine: -1, ATTEMPTS: -1})
+    return hashed
+
+
+async def sign_in(db: Database, password: str, address: str) -> str:
+    """The secret of a new session. Raises as `check_password` does."""
+    hashed = await check_password(db, password, address)
     secret = secrets.token_urlsafe(32)
 
     def open_session(tx: Tx) -> None:
         if key_values.get(tx, PASSWORD) != hashed:
             raise Invalid("The password has just been changed. Type the new one.")
-        rates.add(tx, until, {mine: -1, ATTEMPTS: -1})
         sessions.add(tx, digest(secret), SESSION_SECONDS)
         audit.write(tx, audit.OWNER, "sign_in", target=address)
 

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 import uvloop
 
+from mailmcp.admin import first_password
 from mailmcp.app import Replica
 from mailmcp.cli import running
 from mailmcp.cli.terminal import warn
@@ -55,6 +56,8 @@ async def _greet(installation: Installation) -> None:
     warn(f"mailmcp is serving {installation.settings.public_url}/mcp")
     if not await installation.db.read(mailboxes.every):
         warn(NEXT_STEPS)
+    if link := await first_password.link(installation):
+        warn(f"To set up in a browser, choose the owner's password here. The link works once:\n  {link}")
 
 
 async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:

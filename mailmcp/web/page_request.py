@@ -1,51 +1,46 @@
 """One request for one of the owner's pages: its cookie, its form, and the ways to answer it."""
 
+import hashlib
 import hmac
+import json
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, Literal
 from urllib.parse import urlencode, urlsplit
 
-import jinja2
-from markupsafe import Markup, escape
+from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from mailmcp.auth import owner, scopes
-from mailmcp.mime.safety.invisible_characters import clean
+from mailmcp.auth import owner
+from mailmcp.errors import Invalid, Refused
 from mailmcp.store.installation import Installation
+from mailmcp.web import forms
+from mailmcp.web.rendering import templates
 
 POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'"
+NOTICE_COOKIE = "mailmcp-notice"
+NOTICE_SECONDS = 60
+# How long a form that came back with a fault can be sent again without the password.
+CONFIRMED_SECONDS = 600
+
+Tone = Literal["good", "warn", "bad"]
 
 
-def _with_commands(text: str) -> Markup:
-    """Our own sentences put a command between backticks."""
-    return Markup(re.sub(r"`(mailmcp [^`]*)`", r"<code>\1</code>", str(escape(text))))
+class Interrupt(Exception):
+    """Ends a handler early, with this response."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
 
 
-def visible(text: str) -> Markup:
-    """What a browser would hide or reorder is spelled out: it could carry data past the owner's eyes."""
-
-    def spelled(run: re.Match[str]) -> str:
-        if clean(run[0]) == run[0]:
-            return run[0]
-        return "".join(c if clean(c) else f"<mark>U+{ord(c):04X}</mark>" for c in run[0])
-
-    # Whole runs, since a joiner is needed in some words and is suspect in others.
-    return Markup(re.sub(r"[^\t\n -~]+", spelled, str(escape(text))))
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("mailmcp.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_templates.filters |= {"with_commands": _with_commands, "visible": visible, "scopes": scopes.in_words}
+def own_path(path: str) -> str:
+    """The path if it is on this server, else "/". Browsers read `//host` and `/\\host` as another site."""
+    return path if re.fullmatch(r"/[a-z][!-~]*", path) else "/"
 
 
 @dataclass
@@ -56,6 +51,8 @@ class PageRequest:
     secret: str = ""
     signed_in: bool = False
     form: QueryParams = field(default_factory=QueryParams)
+    # Proof that the password was given for this form, which the page's forms carry on.
+    confirmed: str = ""
 
     def __post_init__(self) -> None:
         public = urlsplit(self.installation.settings.public_url)
@@ -64,51 +61,105 @@ class PageRequest:
         self._cookie = "__Host-mailmcp" if self._secure else "mailmcp"
         self._received = self.request.cookies.get(self._cookie, "")
         self.secret = self._received or secrets.token_urlsafe(32)
+        # What the request before this one had to say: its text and its tone.
+        self.notice = self._verified("notice", self.request.cookies.get(NOTICE_COOKIE, ""), NOTICE_SECONDS)
 
     @property
     def csrf(self) -> str:
         return hmac.digest(self.secret.encode(), b"csrf", "sha256").hex()
 
+    @property
+    def here(self) -> str:
+        """The page that the owner is on. For a POST, that is the page which held the form."""
+        url = self.request.url
+        posted = self.request.method == "POST"
+        return own_path(self.form.get("back", "") if posted else f"{url.path}?{url.query}".rstrip("?"))
+
+    def is_same_origin(self) -> bool:
+        headers = self.request.headers
+        asked = f"{self.request.url.scheme}://{headers.get('host')}"
+        return headers.get("origin") in (None, self.installation.settings.public_url, asked)
+
     def came_from_our_page(self) -> bool:
         # The origin matters too: a site on another port or a sister domain can plant a cookie.
-        headers = self.request.headers
-        ours = (
-            None,
-            self.installation.settings.public_url,
-            f"{self.request.url.scheme}://{headers.get('host')}",
-        )
         sent = self.form.get("csrf", "").encode()
-        return headers.get("origin") in ours and hmac.compare_digest(sent, self.csrf.encode())
+        return self.is_same_origin() and hmac.compare_digest(sent, self.csrf.encode())
+
+    async def require_password(self, purpose: str) -> None:
+        """Return once the owner has typed the password for this form. `purpose` is like "make a token".
+
+        Until then it interrupts the handler with a page that asks, and that posts the same form again.
+        """
+        path = self.request.url.path
+        if self._verified("confirmed", self.form.get("confirmed", ""), CONFIRMED_SECONDS) == path:
+            self.confirmed = self.form["confirmed"]
+            return
+        status, problem = 200, ""
+        if password := self.form.get("owner_password"):
+            try:
+                await owner.check_password(self.installation.db, password, forms.address(self.request))
+            except (Invalid, Refused) as error:
+                status, problem = 429 if isinstance(error, Refused) else 403, str(error)
+            else:
+                self.confirmed = self._signer("confirmed").dumps(path)
+                return
+        fields = [each for each in self.form.multi_items() if each[0] not in ("owner_password", "pending")]
+        # Sealed, since the form may hold a mailbox's password.
+        pending = self.installation.vault.seal(json.dumps([self.csrf, fields], ensure_ascii=False))
+        raise Interrupt(self.render("password", status, purpose=purpose, pending=pending, problem=problem))
+
+    def restore_form(self) -> None:
+        """Put back the fields of the form that `require_password` interrupted."""
+        if "pending" not in self.form:
+            return
+        with suppress(Invalid, ValueError, TypeError):
+            csrf, fields = json.loads(self.installation.vault.unseal(self.form["pending"]))
+            if csrf == self.csrf:
+                typed = ("owner_password", self.form.get("owner_password", ""))
+                self.form = QueryParams([*map(tuple, fields), typed])
+                return
+        raise Invalid("Nothing was done: this form is out of date. Fill it in again.")
 
     def render(self, template: str, status: int = 200, **values: object) -> Response:
-        html = _templates.get_template(f"{template}.html").render(page=self, **values)
+        html = templates.get_template(f"{template}.html").render(page=self, **values)
         return HTMLResponse(html.encode(errors="replace"), status)
 
-    def problem(self, status: int, text: str, link: str = "/", label: str = "Go to the overview") -> Response:
-        return self.render("problem", status, text=text, link=link, label=label)
+    def problem(self, status: int, text: str, link: str = "", label: str = "") -> Response:
+        """An error page. Its button leads back to the form's page, or else to the overview."""
+        link = link or (self.here if self.request.method == "POST" else "/")
+        label = label or ("Go to the overview" if link == "/" else "Go back")
+        return self.render("problem", status, text=text, link=link, label=label, code=status)
 
-    def redirect(self, url: str) -> Response:
+    def redirect(self, url: str, notice: str = "", tone: Tone = "good") -> Response:
+        """`notice` is shown once, at the top of the page that this leads to."""
         # 303, as a 307 would post the form again to where it leads.
-        return RedirectResponse(url, 303)
+        response = RedirectResponse(url, 303)
+        if notice:
+            signed = self._signer("notice").dumps([notice[:600], tone])
+            response.set_cookie(NOTICE_COOKIE, signed, NOTICE_SECONDS, secure=self._secure, httponly=True)
+        return response
 
     def to_sign_in(self) -> Response:
-        url = self.request.url
-        back = f"{url.path}?{url.query}".rstrip("?") if self.request.method != "POST" else "/"
-        return self.redirect("/sign-in" if back == "/" else f"/sign-in?{urlencode({'next': back})}")
+        """Lead to the sign-in page, and from there back. A form that was posted is not carried out."""
+        query = {"next": self.here} if self.here != "/" else {}
+        if self.request.method == "POST":
+            query["dropped"] = "1"
+        return self.redirect(f"/sign-in?{urlencode(query)}".rstrip("?"))
 
     async def sign_out(self) -> None:
         await owner.sign_out(self.installation.db, self.secret)
         self.secret, self.signed_in = secrets.token_urlsafe(32), False
 
     def finish(self, response: Response) -> Response:
+        """Add the security headers and the cookies."""
         response.headers.setdefault("Content-Security-Policy", f"{POLICY}; form-action 'self'")
+        response.headers.setdefault("X-Frame-Options", "DENY")
         response.headers.update(
             {
                 "Cache-Control": "no-store",
                 # With no-referrer, browsers would post our own forms with `Origin: null`.
                 "Referrer-Policy": "same-origin",
                 "X-Content-Type-Options": "nosniff",
-                "X-Frame-Options": "DENY",
             }
         )
         # A form posted from another site comes without the cookie, and must not replace it.
@@ -121,9 +172,12 @@ class PageRequest:
                 httponly=True,
                 samesite="lax",
             )
+        if self.notice and isinstance(response, HTMLResponse):
+            response.delete_cookie(NOTICE_COOKIE, secure=self._secure, httponly=True)
         return response
 
     def time(self, seconds: float) -> str:
+        """A moment in the owner's zone, such as "today 09:30" or "Mon 4 May, 09:30"."""
         zone = self.installation.settings.zone
         then, now = datetime.fromtimestamp(seconds, zone), datetime.now(zone)
         if then.date() == now.date():
@@ -131,3 +185,17 @@ class PageRequest:
         return (
             f"{then:%a} {then.day} {then:%b}{'' if then.year == now.year else f' {then.year}'}, {then:%H:%M}"
         )
+
+    def _signer(self, purpose: str) -> URLSafeTimedSerializer:
+        """Signs values for one purpose and this session."""
+        return URLSafeTimedSerializer(
+            self.installation.vault.keys("pages")[::-1],
+            salt=f"{purpose} {self.csrf}",
+            signer_kwargs={"digest_method": hashlib.sha256},
+        )
+
+    def _verified(self, purpose: str, signed: str, seconds: int) -> Any:
+        try:
+            return self._signer(purpose).loads(signed, seconds) if signed else None
+        except BadData:
+            return None

@@ -1,23 +1,27 @@
-"""What stands before every page: the rate limit, the session, the CSRF check and the error page."""
+"""Wraps each page's handler in the rate limit, the session and CSRF checks, and the error page."""
 
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
-from mailmcp.errors import Conflict, MailError, NotFound, Refused, Unavailable
+from mailmcp.errors import Conflict, MailError, NotFound, Refused, StorageUnavailable, Unavailable
 from mailmcp.store.history.audit import VISITOR
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
-from mailmcp.web.page_request import PageRequest
+from mailmcp.web.page_request import Interrupt, PageRequest
 
 Handler = Callable[[PageRequest], Awaitable[Response]]
 
 STATUSES = {NotFound: 404, Conflict: 409, Refused: 403, Unavailable: 503}
+UNAVAILABLE = "mailmcp cannot use its database just now. Try again in a moment."
+OUR_FAULT = "mailmcp met a fault of its own, which is in its log. Check whether what you asked for was done."
 # Few people type a password, or start to connect an agent, twice a second.
 OPEN_PAGES_PER_MINUTE = 120
 
@@ -32,15 +36,22 @@ class Pages:
         async def respond(request: Request) -> Response:
             page = PageRequest(self._installation, request)
             try:
-                response = await self._turned_away(page, path, open_to_all) or await handler(page)
+                response = await self._refusal(page, path, open_to_all) or await handler(page)
+            except Interrupt as interrupt:
+                response = interrupt.response
+            except StorageUnavailable:
+                response = page.problem(503, UNAVAILABLE, page.here, "Try again")
             except MailError as error:
                 response = page.problem(status_of(error), str(error))
             return page.finish(response)
 
         return Route(path, respond, methods=[method])
 
-    async def _turned_away(self, page: PageRequest, path: str, open_to_all: bool) -> Response | None:
+    async def _refusal(self, page: PageRequest, path: str, open_to_all: bool) -> Response | None:
+        """The answer to a request that may not reach its handler, or None."""
         request = page.request
+        if request.method == "POST":
+            page.form = await forms.read_form(request)
         page.signed_in = await owner.is_signed_in(self._installation.db, page.secret)
         if not page.signed_in:
             try:
@@ -50,11 +61,27 @@ class Pages:
             except Refused as error:
                 return page.problem(429, str(error))
         if request.method == "POST":
-            page.form = await forms.read_form(request)
+            # The cookie ends with the session, so the form's token cannot be checked any more.
+            if not (page.signed_in or open_to_all) and page.is_same_origin():
+                return page.to_sign_in()
             if not page.came_from_our_page():
                 self._audit.record(VISITOR, "post_form", target=path, outcome="refused")
-                raise Refused("This form is out of date, or came from another site. Open the page again.")
+                raise Refused("Nothing was done: this form is out of date, or came from another site.")
+            page.restore_form()
         return None if page.signed_in or open_to_all else page.to_sign_in()
+
+    async def error_page(self, request: Request, error: Exception) -> Response:
+        """The answer to an unknown path or method, or to a fault of ours: a page, if a browser asks."""
+        status, headers = (
+            (error.status_code, error.headers) if isinstance(error, HTTPException) else (500, None)
+        )
+        if "text/html" not in request.headers.get("accept", ""):
+            return PlainTextResponse(HTTPStatus(status).phrase, status, headers)
+        page = PageRequest(self._installation, request)
+        text = OUR_FAULT if status >= 500 else "There is no page at this address."
+        response = page.problem(status, text)
+        response.headers.update(headers or {})
+        return page.finish(response)
 
 
 def status_of(error: MailError) -> int:

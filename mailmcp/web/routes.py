@@ -30,6 +30,8 @@ def routes(
         *([] if installation.settings.oauth_issuer else authorization_server),
         page("GET", "/sign-in", signin.show, open_to_all=True),
         page("POST", "/sign-in", signin.submit, open_to_all=True),
+        page("GET", "/first-password", signin.show_first_password, open_to_all=True),
+        page("POST", "/first-password", signin.set_first_password, open_to_all=True),
         page("POST", "/sign-out", signin.sign_out),
         page("GET", "/", overview.show),
         page("GET", "/activity", overview.activity),

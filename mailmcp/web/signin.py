@@ -1,25 +1,31 @@
-"""The owner signs in and out."""
-
-import re
+"""The pages on which the owner signs in and out, and sets the first password."""
 
 from starlette.responses import Response
 
+from mailmcp.admin import first_password
 from mailmcp.auth import owner
 from mailmcp.errors import Invalid, Refused
 from mailmcp.web import forms
-from mailmcp.web.page_request import PageRequest
+from mailmcp.web.page_request import PageRequest, own_path
+
+DROPPED = "Nothing was done, because you had been signed out. If you still want it, do it again."
 
 
 def _next(page: PageRequest) -> str:
-    """Only a path of ours. Browsers read `//host` and `/\\host` as another site."""
-    path = page.request.query_params.get("next", "")
-    return path if re.fullmatch(r"/[a-z][!-~]*", path) else "/"
+    return own_path(page.request.query_params.get("next", ""))
+
+
+def _was_dropped(page: PageRequest) -> bool:
+    """Whether the owner came here by pressing a button after the session had ended."""
+    return "dropped" in page.request.query_params
+
+
+def _return(page: PageRequest) -> Response:
+    return page.redirect(_next(page), DROPPED if _was_dropped(page) else "", "warn")
 
 
 async def show(page: PageRequest) -> Response:
-    if page.signed_in:
-        return page.redirect(_next(page))
-    return await _form(page, 200, "")
+    return _return(page) if page.signed_in else await _form(page, 200, "")
 
 
 async def submit(page: PageRequest) -> Response:
@@ -28,14 +34,37 @@ async def submit(page: PageRequest) -> Response:
         page.secret = await owner.sign_in(page.installation.db, password, forms.address(page.request))
     except (Invalid, Refused) as error:
         return await _form(page, 429 if isinstance(error, Refused) else 403, str(error))
-    return page.redirect(_next(page))
+    return _return(page)
 
 
 async def _form(page: PageRequest, status: int, problem: str) -> Response:
-    has_password = await owner.has_password(page.installation.db)
-    return page.render("sign_in", status, problem=problem, has_password=has_password, next=_next(page))
+    return page.render(
+        "sign_in",
+        status,
+        problem=problem,
+        has_password=await owner.has_password(page.installation.db),
+        next=_next(page),
+        dropped=_was_dropped(page),
+    )
 
 
 async def sign_out(page: PageRequest) -> Response:
     await page.sign_out()
     return page.redirect("/sign-in")
+
+
+async def show_first_password(page: PageRequest) -> Response:
+    await first_password.check(page.installation, page.request.query_params.get("code", ""))
+    return page.render("first_password", problem="")
+
+
+async def set_first_password(page: PageRequest) -> Response:
+    password = page.form.get("password", "")
+    try:
+        if password != page.form.get("again", ""):
+            raise Invalid("The two passwords differ. Type them again.")
+        await first_password.choose(page.installation, page.request.query_params.get("code", ""), password)
+    except Invalid as error:
+        return page.render("first_password", 400, problem=str(error))
+    page.secret = await owner.sign_in(page.installation.db, password, forms.address(page.request))
+    return page.redirect("/", "The password is set, and you are signed in.")

@@ -5,7 +5,7 @@ import pytest
 from mailmcp.auth import owner
 from mailmcp.remote import public
 from mailmcp.remote.smtp import DATA_SECONDS
-from mailmcp.web.page_request import visible
+from mailmcp.web.rendering import visible
 from tests.outbox.steps import pass_time
 from tests.outbox.test_scenarios import newsletter
 from tests.servers.dovecot import letter
@@ -136,7 +136,7 @@ async def test_a_mail_that_may_have_gone_is_retried_only_after_a_tick(world, age
     await pass_time(world, DATA_SECONDS)
     twin = await held(world, agent)
     for url in (twin["approval_url"], "/approvals"):
-        assert f"same mail as {mail['draft']}" in words(await browser.open(url))
+        assert "same as an earlier mail, which may have been delivered" in words(await browser.open(url))
     page = await browser.open(mail["approval_url"])
     assert "arrive twice" in words(await browser.submit(page, answer="retry"))
     retried = await browser.submit(page, answer="retry", checked="on")

@@ -42,6 +42,15 @@ class Browser:
                 fields.setdefault(box["name"], []).append(box.get("value", "on"))
         return await self.http.post(node.attributes.get("action") or page.url, data=fields | changed)
 
+    async def confirm(self, page, password=PASSWORD):
+        """Answers the page that asks for the password again."""
+        assert "Confirm it is you" in words(page), words(page)
+        return await self.submit(page, owner_password=password)
+
+    async def follow(self, response):
+        assert response.status_code == 303, words(response)
+        return await self.open(response.headers["location"])
+
     async def sign_in(self, password=PASSWORD, url="/sign-in"):
         return await self.submit(await self.open(url), password=password)
 

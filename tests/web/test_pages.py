@@ -39,7 +39,7 @@ async def test_no_page_opens_to_a_stranger_or_to_an_agents_token(reach, installa
     stranger.cookies["__Host-mailmcp"] = token
     csrf = html(await stranger.get("/sign-in")).css_first("[name=csrf]").attributes["value"]
     for method, path in pages:
-        if path != "/sign-in" and (method, path) != ("GET", "/authorize"):
+        if path not in ("/sign-in", "/first-password") and (method, path) != ("GET", "/authorize"):
             response = await stranger.request(method, path, data={"csrf": csrf})
             assert response.headers["location"].startswith("/sign-in"), path
 
