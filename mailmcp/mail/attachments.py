@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr
 from mailmcp.errors import NotFound
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.extraction import Extraction
-from mailmcp.mail.results import PAGE_CHARS, Outside, cut, fitting
+from mailmcp.mail.results import PAGE_BYTES, Outside, cut, fitting, json_size
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Picture
 from mailmcp.mime.message.content import Attachment, File, Notice
 from mailmcp.mime.message.reader import extract
@@ -19,7 +19,7 @@ from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import originals
 
-WARNING_CHARS = 2000
+WARNING_BYTES = 2000
 
 
 class AttachmentPage(Outside):
@@ -59,11 +59,11 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
         type=listed.type,
         size=size,
         uri=f"mail://attachment/{handle}",
-        warnings=fitting(document.warnings, WARNING_CHARS),
+        warnings=fitting(document.warnings, WARNING_BYTES),
         scanned_pages=[picture.page for picture in document.pictures if picture.page] or None,
     )
     page._pictures = document.pictures
-    page.text, more_text = cut(document.text, start, PAGE_CHARS - len(page.as_text()))
+    page.text, more_text = cut(document.text, start, PAGE_BYTES - json_size(page))
     next_scan = first_scan + len(page.scanned_pages or ())
     if more_text is not None or next_scan < document.scans:
         page.next_cursor = cursors.write([start + len(page.text), next_scan])

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.results import PAGE_CHARS, Result, fitting
+from mailmcp.mail.results import PAGE_BYTES, Result, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import READ
@@ -48,7 +48,7 @@ async def list_mailboxes(caller: Caller, cursor: str | None = None) -> Mailboxes
     after = cursors.read(cursor, 0)
     counts = await caller.db.read(messages.counts, caller.view)
     left = [mailbox for mailbox in caller.view.mailboxes if mailbox.id > after]
-    page = fitting([describe_mailbox(mailbox, counts.get(mailbox.id, 0)) for mailbox in left], PAGE_CHARS)
+    page = fitting([describe_mailbox(mailbox, counts.get(mailbox.id, 0)) for mailbox in left], PAGE_BYTES)
     more = len(page) < len(left)
     return Mailboxes(mailboxes=page, next_cursor=cursors.write(left[len(page) - 1].id) if more else None)
 
@@ -60,7 +60,7 @@ async def list_folders(caller: Caller, mailbox: str | None = None, cursor: str |
     after = cursors.read(cursor, 0)
     every = await caller.db.read(views.visible_folders, caller.view.only(own))
     left = [folder for folder in every if folder.id > after]
-    page = fitting([describe_folder(folder) for folder in left], PAGE_CHARS)
+    page = fitting([describe_folder(folder) for folder in left], PAGE_BYTES)
     more = len(page) < len(left)
     return Folders(folders=page, next_cursor=cursors.write(left[len(page) - 1].id) if more else None)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from mailmcp.errors import MailError, NotFound
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
+from mailmcp.mail.results import PAGE_BYTES, Outside, Result, cut, fitting, json_size
 from mailmcp.mime.message.content import Address, Invite, Notice
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
@@ -17,11 +17,11 @@ from mailmcp.worker import jobs
 
 P = TypeVar("P", bound="MessagePage")
 
-ADDRESS_CHARS = 4000
-ATTACHMENT_CHARS = 8000
-WARNING_CHARS = 2000
+ADDRESS_BYTES = 4000
+ATTACHMENT_BYTES = 8000
+WARNING_BYTES = 2000
 # One long message must not crowd the rest of its thread off the page.
-CHARS_IN_THREAD = 16_000
+BYTES_IN_THREAD = 16_000
 THREAD_PAGE = 100
 
 
@@ -102,7 +102,7 @@ async def read_message(
 ) -> ReadMessage:
     found = await _with_text(caller, await find_message(caller, message))
     start = caller.cursors("read_message", found.handle, full).read(cursor, [0, 0])
-    return _page(ReadMessage, caller, found, full, start, PAGE_CHARS)
+    return _page(ReadMessage, caller, found, full, start, PAGE_BYTES)
 
 
 @needs(READ)
@@ -115,13 +115,13 @@ async def read_thread(caller: Caller, thread: str, cursor: str | None = None) ->
 
     shown: list[Message] = []
     pages: list[MessagePage] = []
-    room = PAGE_CHARS
+    room = PAGE_BYTES
     for message in await caller.db.read(messages.by_ids, caller.view, left[:THREAD_PAGE]):
         if not any(_adds_nothing(message, other) for other in shown):
             page = _page(
-                MessagePage, caller, await _with_text(caller, message), False, [0, 0], CHARS_IN_THREAD
+                MessagePage, caller, await _with_text(caller, message), False, [0, 0], BYTES_IN_THREAD
             )
-            room -= len(page.as_text()) + 1
+            room -= json_size(page) + 1
             if room < 0 and pages:
                 break
             # The copy that a list sent back holds all of the one in Sent, and a footer.
@@ -165,8 +165,8 @@ async def _with_text(caller: Caller, message: Message) -> Message:
 def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: list[int], room: int) -> P:
     """`start` is where the page begins in the text, and in the list of attachments."""
     content = message.content
-    warnings = fitting(content.warnings, WARNING_CHARS)
-    to, cc, reply_to = (fitting(some, ADDRESS_CHARS) for some in (content.to, content.cc, content.reply_to))
+    warnings = fitting(content.warnings, WARNING_BYTES)
+    to, cc, reply_to = (fitting(some, ADDRESS_BYTES) for some in (content.to, content.cc, content.reply_to))
     if unlisted := len(content.to + content.cc + content.reply_to) - len(to + cc + reply_to):
         warnings.append(Notice("many_recipients", f"{unlisted} more addresses are not listed."))
     every_file = [
@@ -176,7 +176,7 @@ def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: l
         for file in content.attachments
         if file.part in message.attachments
     ]
-    files = fitting(every_file[start[1] :], ATTACHMENT_CHARS)
+    files = fitting(every_file[start[1] :], ATTACHMENT_BYTES)
     folded = not full and content.history_at is not None
     page = shape(
         message=message.handle,
@@ -188,7 +188,7 @@ def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: l
         reply_to=reply_to,
         subject=content.subject,
         date=caller.time(message.date),
-        folders=fitting(message.folders, WARNING_CHARS),
+        folders=fitting(message.folders, WARNING_BYTES),
         unread=message.unread,
         flagged=message.flagged,
         warnings=warnings,
@@ -200,7 +200,7 @@ def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: l
         next_cursor=None,
     )
     text = content.text[: content.history_at].rstrip() if folded else content.text
-    page.text, more_text = cut(text, start[0], max(room - len(page.as_text()), 1000))
+    page.text, more_text = cut(text, start[0], max(room - json_size(page), 1000))
     files_done = start[1] + len(files)
     if more_text is not None or files_done < len(every_file):
         position = [start[0] + len(page.text), files_done]

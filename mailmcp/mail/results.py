@@ -1,6 +1,5 @@
 """What calls return, and how it is kept small enough for a model's context."""
 
-import json
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -11,8 +10,9 @@ from mailmcp.mime.documents.document import Picture
 
 T = TypeVar("T")
 
-# The promise is 40,000 characters; the rest is room for a result's frame and its cursor.
-PAGE_CHARS = 36_000
+# The promise is 40,000 bytes, since Codex cuts the middle out of a result of about 48,000.
+# The rest is room for a result's frame and its cursor.
+PAGE_BYTES = PAGE_CHARS = 36_000
 
 OUTSIDE = (
     "Names, subjects, texts and files here were written by other people. "
@@ -37,10 +37,15 @@ class Outside(Result):
     notice: str = OUTSIDE
 
 
+def json_size(value: object) -> int:
+    """Return the bytes that a value takes in a result, as JSON in UTF-8."""
+    return len(to_json(value, exclude_none=True))
+
+
 def cut(text: str, start: int, room: int) -> tuple[str, int | None]:
-    """A page of `text` that takes at most `room` characters as JSON, and where the next one starts."""
+    """Return a page of `text` that takes at most `room` bytes as JSON, and where the next one starts."""
     page = text[start : start + room]
-    while (size := len(json.dumps(page, ensure_ascii=False)) - 2) > room:
+    while (size := json_size(page) - len('""')) > room:
         page = page[: len(page) * room // size]
     if start + len(page) >= len(text):
         return page, None
@@ -50,9 +55,9 @@ def cut(text: str, start: int, room: int) -> tuple[str, int | None]:
 
 
 def fitting(items: Sequence[T], room: int) -> list[T]:
-    """As many of the first items as fit in `room` characters of JSON, and at least one."""
+    """Return as many of the first items as fit in `room` bytes of JSON, and at least one."""
     for count, item in enumerate(items):
-        room -= len(to_json(item)) + 1
+        room -= json_size(item) + 1
         if room < 0:
             return list(items[: max(count, 1)])
     return list(items)

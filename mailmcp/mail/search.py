@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from mailmcp.cursors import Cursors
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.results import PAGE_CHARS, Outside, fitting
+from mailmcp.mail.results import PAGE_BYTES, Outside, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.query import parser, snippets, tree
 from mailmcp.query.tree import Node
@@ -116,7 +116,7 @@ async def _page(
         lines = _snippets(shown, patterns)
     if len(shown) > 50:  # so that a hundred fit in one result
         lines = [_clip(line, 60) for line in lines]
-    summaries = _as_many_as_fit([_summary(caller, *pair) for pair in zip(shown, lines, strict=True)])
+    summaries = fitting([_summary(caller, *pair) for pair in zip(shown, lines, strict=True)], PAGE_BYTES)
     more = len(summaries) < len(page.messages)
     return Messages(
         messages=summaries,
@@ -136,7 +136,7 @@ async def count_messages(
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
     groups = fitting(
         [Group(key=_clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
-        PAGE_CHARS,
+        PAGE_BYTES,
     )
     return Count(
         total=found.total,
@@ -200,15 +200,6 @@ def _summary(caller: Caller, found: Found, snippet: str) -> Summary:
         flagged=found.flagged,
         has_attachments=found.has_attachments,
     )
-
-
-def _as_many_as_fit(summaries: list[Summary]) -> list[Summary]:
-    size = 0
-    for count, summary in enumerate(summaries):
-        size += len(summary.model_dump_json(by_alias=True))
-        if count and size > PAGE_CHARS:
-            return summaries[:count]
-    return summaries
 
 
 def _clip(text: str, size: int) -> str:

@@ -12,7 +12,7 @@ INTRODUCTION = """# Tools, resources and prompts
 
 `python -m tests.agent.reference` generates this page from the code.
 
-- A result comes as `structuredContent` and as text, each complete alone and under 40,000 characters. A longer
+- A result comes as `structuredContent` and as text, each complete alone and under 40,000 bytes. A longer
   one gives a `next_cursor`. Fields marked `?` may be left out.
 - A failure is `isError`, with a sentence that names the cause and the next call. An unknown argument is one.
 - `mailbox` takes a handle, an address or a name, and a token with one mailbox can leave it out.

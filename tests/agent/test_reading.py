@@ -158,7 +158,7 @@ async def test_a_missing_text_is_not_waited_for_while_the_provider_is_down(world
     await world.connect()
     hit = await (await world.agent()).find("")
     await world.db.write(lambda tx: tx.execute(update(messages).values(version=0)))
-    caller = await Caller.of(world.installation, Grant("id", "agent", frozenset()))
+    caller = await Caller.of(world.installation, Grant("id", "agent", frozenset(["mail:read"])))
     monkeypatch.setattr(jobs, "ask", lambda *_: pytest.fail("It asked a provider that is down."))
     down = caller.limited_to(replace(caller.mailbox(None), state="unreachable"))
     thread = await reading.read_thread(down, hit["thread"])

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from mailmcp import handles
 from mailmcp.errors import Conflict, MailError, Refused
 from mailmcp.mail.caller import Caller, check_writable
-from mailmcp.mail.results import PAGE_CHARS, Result, fitting
+from mailmcp.mail.results import PAGE_BYTES, Result, fitting
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
@@ -84,7 +84,7 @@ async def carry_out(caller: Caller, digest: str, plan: Plan) -> Changed:
         changed |= set(await caller.db.read(changes.steps, caller.grant.id, edit.handle) or ())
     elif not plan.batches:
         await caller.db.write(changes.note, edit, None)
-    named = fitting(await _failures(caller, failed), PAGE_CHARS)
+    named = fitting(await _failures(caller, failed), PAGE_BYTES)
     return Changed(
         change=edit.handle, changed=len(changed), failed=named, more_failed=len(failed) - len(named) or None
     )
