@@ -170,7 +170,9 @@ class Gate:
         elif method == "resources/read":
             needed = resources.scopes(str(params.get("uri")))
         if call.caller and not call.caller.grant.scopes.issuperset(needed):
-            self._audit.record(call.caller.grant.name, call.name, outcome="refused")
+            self._audit.record(
+                call.caller.grant.name, call.name, outcome="refused", grant_id=call.caller.grant.id
+            )
             raise self._scope_challenge(call.caller, needed)
 
     async def _pass_batch(self, request: Request, call: Call, batch: list[Any], send: Send) -> None:

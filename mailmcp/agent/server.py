@@ -168,11 +168,23 @@ class Methods:
     ) -> None:
         """Only handles reach the audit log, never what the caller wrote."""
         outcome = "ok" if error is None else "refused" if isinstance(error, Refused | NotFound) else "failed"
-        named = (fields.get(key) for key in ("draft", "change", "attachment", "message", "thread"))
+        named = (
+            fields.get(key) for key in ("draft", "change", "attachment", "message", "thread", "rule", "id")
+        )
         target = next((handle for value in named if (handle := handles.tidy(str(value)[:40]))), "")
+        reads_several = action in ("read_thread", "read_messages") and error is None
+        shown = [each["message"] for each in fields["messages"]] if reads_several else []
         own = caller.view.mailboxes
         for mailbox in sorted(caller.used) or [own[0].address if len(own) == 1 else ""]:
-            self._audit.record(caller.grant.name, action, mailbox=mailbox, target=target, outcome=outcome)
+            self._audit.record(
+                caller.grant.name,
+                action,
+                mailbox=mailbox,
+                target=target,
+                outcome=outcome,
+                grant_id=caller.grant.id,
+                messages=shown,
+            )
         if error and context.request:
             call = context.request.scope["call"]
             call.outcome = f" {outcome}"

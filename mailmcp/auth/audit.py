@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 
 from mailmcp.errors import StorageUnavailable
 from mailmcp.store.db.database import Database
@@ -13,27 +14,37 @@ FLUSH_SECONDS = 0.5
 PRUNE_SECONDS = 60
 MOST_WAITING = 20_000
 
-Event = tuple[str, str, str, str, str]
-OVERFLOW: Event = (SERVER, "audit", "", "", "entries lost")
+OVERFLOW = Entry(0, SERVER, "audit", outcome="entries lost")
 
 
 class Audit:
     def __init__(self, db: Database) -> None:
         self._db = db
-        # Repeats of one event within a batch share an entry: its first time, and a count.
-        self._waiting: dict[Event, tuple[float, int]] = {}
+        # Repeats of one call within a batch share an entry: its first time, and a count.
+        self._waiting: dict[Entry, tuple[float, int]] = {}
 
     def record(
-        self, who: str, action: str, *, mailbox: str = "", target: str = "", outcome: str = "ok"
+        self,
+        who: str,
+        action: str,
+        *,
+        mailbox: str = "",
+        target: str = "",
+        outcome: str = "ok",
+        grant_id: str = "",
+        messages: Sequence[str] = (),
     ) -> None:
-        size = LONGEST_FIELD
-        self._keep((who, action[:size], mailbox[:size], target[:size], outcome[:size]), time.time(), 1)
+        action, mailbox, target, outcome = (
+            text[:LONGEST_FIELD] for text in (action, mailbox, target, outcome)
+        )
+        entry = Entry(0, who, action, mailbox, target, outcome, 1, grant_id, " ".join(messages))
+        self._keep(entry, time.time(), 1)
 
-    def _keep(self, event: Event, at: float, times: int) -> None:
-        if len(self._waiting) >= MOST_WAITING and event not in self._waiting:
-            event = OVERFLOW
-        first, earlier = self._waiting.get(event, (at, 0))
-        self._waiting[event] = (min(first, at), earlier + times)
+    def _keep(self, entry: Entry, at: float, times: int) -> None:
+        if len(self._waiting) >= MOST_WAITING and entry not in self._waiting:
+            entry = OVERFLOW
+        first, earlier = self._waiting.get(entry, (at, 0))
+        self._waiting[entry] = (min(first, at), earlier + times)
 
     async def flush(self) -> None:
         """While the database is down, entries wait for the next try."""
@@ -42,11 +53,11 @@ class Audit:
             return
         try:
             await self._db.write(
-                audit.add, [Entry(at, *event, times) for event, (at, times) in batch.items()]
+                audit.add, [entry._replace(at=at, times=times) for entry, (at, times) in batch.items()]
             )
         except StorageUnavailable:
-            for event, (at, times) in batch.items():
-                self._keep(event, at, times)
+            for entry, (at, times) in batch.items():
+                self._keep(entry, at, times)
 
     async def run(self) -> None:
         """Write and prune until cancelled, and write once more then."""

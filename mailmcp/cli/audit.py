@@ -42,13 +42,18 @@ async def command(
     found = await installation.db.read(audit.newest, limit + 1, wanted)
     entries = [(datetime.fromtimestamp(int(entry.at), zone), entry) for entry in found[:limit]]
     if as_json:
-        print_json([entry._asdict() | {"at": at.isoformat()} for at, entry in entries])
+        print_json(
+            [
+                entry._asdict() | {"at": at.isoformat(), "messages": entry.messages.split()}
+                for at, entry in entries
+            ]
+        )
     elif not entries:
         say("No entry fits.")
     else:
         print_table(
             ["When", "Who", "Action", "Mailbox", "Target", "Outcome", "Times"],
-            ([f"{at:%Y-%m-%d %H:%M:%S}", *entry[1:]] for at, entry in entries),
+            ([f"{at:%Y-%m-%d %H:%M:%S}", *entry[1:7]] for at, entry in entries),
         )
     if len(found) > limit:
         warn("There are older entries. Raise --limit, or use --until.")

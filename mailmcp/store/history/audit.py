@@ -28,6 +28,8 @@ class Entry(NamedTuple):
     target: str = ""
     outcome: str = "ok"
     times: int = 1
+    grant_id: str = ""
+    messages: str = ""  # the handles of those that the call showed, with spaces between them
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,14 @@ def write(tx: Tx, who: str, action: str, *, mailbox: str = "", target: str = "",
 
 def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
     rows = [
-        dict(zip(Entry._fields, map(_storable, entry), strict=True), lasting=lasting) for entry in entries
+        dict(zip(Entry._fields, map(_storable, entry), strict=True), messages=entry.messages, lasting=lasting)
+        for entry in entries
     ]
     tx.execute(insert(audit), rows)
 
 
 def _storable(value: object) -> object:
-    """A target is whatever the caller typed, and PostgreSQL refuses NUL and lone surrogates."""
+    """The value, cut short and printable. PostgreSQL refuses NUL and lone surrogates."""
     if not isinstance(value, str):
         return value
     text = value[:LONGEST_FIELD]

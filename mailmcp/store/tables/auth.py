@@ -84,5 +84,9 @@ audit = Table(
     Column("times", Integer, nullable=False),
     # A decision, such as an approval, which no flood of calls may push out of the log.
     Column("lasting", Boolean, nullable=False),
+    # Empty for the owner's entries, and for those of an older version.
+    Column("grant_id", Text, nullable=False, server_default=""),
+    # The handles of the messages that a call showed, with spaces between them.
+    Column("messages", Text, nullable=False, server_default=""),
     Index(None, "who", "at"),
 )
