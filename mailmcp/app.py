@@ -24,7 +24,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
-from mailmcp.outbox import delivery, filing
+from mailmcp.outbox import delivery, drafts_folder, filing
 from mailmcp.settings import split_list
 from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
@@ -38,7 +38,8 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
 
 log = logging.getLogger(__name__)
 
-DUTIES: list[Duty] = [partial(main_loop.run, handlers=main_loop.HANDLERS | filing.HANDLERS), delivery.run]
+IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS
+DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
 PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune]
 PRUNE_SECONDS = 3600
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.

@@ -17,7 +17,7 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message import parts
 from mailmcp.mime.message.content import Address, Attachment, File
 from mailmcp.mime.message.reader import extract
-from mailmcp.outbox import policy
+from mailmcp.outbox import policy, states
 from mailmcp.outbox.policy import Policy
 from mailmcp.remote import smtp
 from mailmcp.store.accounts import mailboxes
@@ -82,20 +82,20 @@ async def show(installation: Installation, handle: str) -> Shown:
     draft, raw = await _frozen(installation, handle)
     addresses = {mailbox.id: mailbox.address for mailbox in await installation.db.read(mailboxes.every)}
     entry = vars(_entry(installation, draft, addresses.get(draft.mailbox_id, "")))
-    wording = draft.wording
+    content = draft.content
     if raw:
         text, answer = await asyncio.to_thread(_texts, raw)
     else:
-        text, answer = "\n\n".join(filter(None, (wording.body, wording.signature, wording.quoted))), ""
+        text, answer = "\n\n".join(filter(None, (content.body, content.signature, content.quoted))), ""
     # Recipients and files are listed from what was frozen with the bytes. Reading them back would be
     # subject to the parser's limits, and an attached mail of many parts could hide the file after it.
-    files = [Attachment(str(n), each.name, each.type, each.size) for n, each in enumerate(wording.files, 2)]
-    people: dict[Kind, list[Address]] = {"to": wording.to, "cc": wording.cc, "bcc": wording.bcc}
+    files = [Attachment(str(n), each.name, each.type, each.size) for n, each in enumerate(content.files, 2)]
+    people: dict[Kind, list[Address]] = {"to": content.to, "cc": content.cc, "bcc": content.bcc}
     wired = [(kind, each.name, wire_address(each.address)) for kind in people for each in people[kind]]
     new = await installation.db.read(contacts.never_written_to, list(addresses), [each[2] for each in wired])
     return Shown(
         **entry,
-        sender=wording.sender,
+        sender=content.sender,
         recipients=[Recipient(kind, name, address, address in new) for kind, name, address in wired],
         text=text,
         calendar=answer,
@@ -145,7 +145,7 @@ async def reject(installation: Installation, handle: str) -> State:
             raise _not_now(draft, "reject")
         policy.record(tx, audit.OWNER, "reject", draft)
         if draft.state == "unknown":
-            return drafts.move(tx, draft, "give_up", "It may have been delivered. The owner closed it.")
+            return states.move(tx, draft, "give_up", "It may have been delivered. The owner closed it.")
         return policy.send_back(tx, draft, "The owner rejected it. Ask them before sending it again.")
 
     return await _decide(installation, handle, step)
@@ -166,7 +166,7 @@ async def retry(installation: Installation, handle: str) -> State:
             )
         Policy.of(tx, draft).check(draft)
         policy.record(tx, audit.OWNER, "retry", draft)
-        return drafts.move(tx, draft, "retry", cleared="retried", doubt="", due=now)
+        return states.move(tx, draft, "retry", cleared="retried", doubt="", due=now)
 
     return await _decide(installation, handle, step)
 
@@ -209,17 +209,17 @@ def _entry(installation: Installation, draft: Draft, mailbox: str) -> Entry:
     def moment(seconds: float | None) -> datetime | None:
         return None if seconds is None else datetime.fromtimestamp(int(seconds), installation.settings.zone)
 
-    wording = draft.wording
+    content = draft.content
     return Entry(
         draft=draft.handle,
         state=draft.state,
         mailbox=mailbox,
         agent=draft.agent,
-        to=[each.removeprefix("*@") if wording.one_click else each for each in wording.recipients],
-        subject=wording.subject,
+        to=[each.removeprefix("*@") if content.one_click else each for each in content.recipients],
+        subject=content.subject,
         problem=draft.problem,
         code=draft.code,
-        unsubscribe_url=wording.one_click,
+        unsubscribe_url=content.one_click,
         asked_at=moment(draft.submitted),
         send_at=moment(draft.due if draft.state == "scheduled" else draft.send_at),
         expires=moment(draft.due if draft.state == "awaiting_approval" else None),

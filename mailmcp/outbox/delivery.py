@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
-from mailmcp.outbox import policy
+from mailmcp.outbox import policy, states
 from mailmcp.outbox.policy import Policy
 from mailmcp.remote import public, smtp, webhook
 from mailmcp.store.accounts import mailboxes
@@ -56,23 +56,23 @@ async def _deliver(leased: LeasedMailbox, job: Job) -> None:
     async def conclude(step: Callable[..., object], *args: object) -> None:
         await record(leased, _if_current, job, step, *args)
 
-    if not (cleared := await leased.write(_clear, job)):
+    if not (cleared := await leased.write(_prepare, job)):
         return
     draft, wait = cleared
     if wait:
         raise Later(wait)
     try:
-        await (_request if draft.wording.one_click else _send)(leased, job, draft)
+        await (_request if draft.content.one_click else _send)(leased, job, draft)
     except smtp.OutcomeUnknown as error:
-        await conclude(_end, "silence", str(error))
+        await conclude(_end, "no_reply", str(error))
     except (Refused, Invalid) as error:
         await conclude(_end, "refuse", str(error))
     except SignInRefused as error:
         await record(leased, _note_refused_login, leased.mailbox.revision, leased.mailbox.id, str(error))
-        await conclude(_put_off, job, str(error))
+        await conclude(_defer, job, str(error))
         raise Later(RECHECK_SECONDS) from None
     except Unavailable as error:
-        await conclude(_put_off, job, str(error))
+        await conclude(_defer, job, str(error))
         raise Later(backoff(job.attempts)) from None
 
 
@@ -85,7 +85,7 @@ async def _send(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
     async with connect_smtp(
         leased, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS
     ) as session:
-        await session.envelope(wire_address(draft.wording.sender.address), draft.wording.recipients, raw)
+        await session.envelope(wire_address(draft.content.sender.address), draft.content.recipients, raw)
         if await leased.write_durably(_start, job):
             await leased.check()
             await session.data(raw)
@@ -93,11 +93,11 @@ async def _send(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
 
 
 async def _request(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
-    """The one-click unsubscribe of RFC 8058. Making it twice does no harm."""
+    """Make the one-click unsubscribe request of RFC 8058. Making it twice does no harm."""
     if not await leased.write(_start, job):
         return
     await leased.check()
-    url = draft.wording.one_click
+    url = draft.content.one_click
     response = await public.fetch(
         url,
         method="POST",
@@ -115,6 +115,7 @@ async def _request(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
 
 
 def _current(tx: Tx, job: Job) -> Draft | None:
+    """Lock and return the job's draft, unless an edit or a cancellation has replaced the job."""
     draft = drafts.lock(tx, job.args["draft"])
     return draft if draft and draft.job == job.id else None
 
@@ -124,23 +125,23 @@ def _if_current(tx: Tx, job: Job, step: Callable[..., object], *args: object) ->
         step(tx, draft, *args)
 
 
-def _clear(tx: Tx, job: Job) -> tuple[Draft, float] | None:
+def _prepare(tx: Tx, job: Job) -> tuple[Draft, float] | None:
     """The draft, if it is still to go, and how many seconds it must wait first."""
     draft = _current(tx, job)
     if draft is None:
         return None
     if draft.state == "sending":
-        _end(tx, draft, "silence", drafts.INTERRUPTED)
+        _end(tx, draft, "no_reply", drafts.INTERRUPTED)
         return None
     if draft.state == "scheduled":
-        draft = drafts.move(tx, draft, "ripen")
+        draft = states.move(tx, draft, "come_due")
     if (rules := _permit(tx, draft)) is None:
         return None
-    if rules.own.send_problem and not draft.wording.one_click:
-        _put_off(tx, draft, job, rules.own.send_problem)
+    if rules.own.send_problem and not draft.content.one_click:
+        _defer(tx, draft, job, rules.own.send_problem)
         return draft, RECHECK_SECONDS
     if wait := rules.seconds_until_room(tx, draft, "started"):
-        drafts.move(tx, draft, "put_off", rules.at_limit)
+        states.move(tx, draft, "defer", rules.at_limit)
     return draft, min(wait, RECHECK_SECONDS)
 
 
@@ -161,40 +162,41 @@ def _permit(tx: Tx, draft: Draft) -> Policy | None:
 
 
 def _start(tx: Tx, job: Job) -> bool:
-    """The last look. Logging in and naming the recipients can take minutes."""
+    """Recheck the policy and the grant, then commit `sending`. Logging in can have taken minutes."""
     draft = _current(tx, job)
     if draft is None or _permit(tx, draft) is None:
         return False
-    drafts.move(tx, draft, "start", started=drafts.now(tx))
+    states.move(tx, draft, "start", started=drafts.now(tx))
     return True
 
 
-def _put_off(tx: Tx, draft: Draft, job: Job, problem: str) -> None:
+def _defer(tx: Tx, draft: Draft, job: Job, problem: str) -> None:
     if job.attempts >= LEAST_TRIES and drafts.now(tx) > (draft.due or 0) + GIVE_UP_SECONDS:
         _end(tx, draft, "refuse", f"It could not be sent for a day. The last try: {problem}")
     else:
-        drafts.move(tx, draft, "put_off", problem, started=None)
+        states.move(tx, draft, "defer", problem, started=None)
 
 
 def _accept(tx: Tx, draft: Draft) -> None:
+    """Record the mail as sent, and queue the jobs that file it and flag what it answers."""
     every = {mailbox.id: mailbox.config for mailbox in mailboxes.every(tx)}
-    wording = draft.wording
-    if wording.answers and wording.source in every and not every[wording.source].read_only:
-        jobs.add(tx, wording.source, "flag", {"messages": [wording.answers], "answered": True})
-    unfiled = not (wording.one_click or every[draft.mailbox_id].files_sent)
+    content = draft.content
+    if content.answers and content.source in every and not every[content.source].read_only:
+        jobs.add(tx, content.source, "flag", {"messages": [content.answers], "answered": True})
+    unfiled = not (content.one_click or every[draft.mailbox_id].files_sent)
     if unfiled:
         jobs.add(tx, draft.mailbox_id, "file_sent", {"draft": draft.handle})
     else:
-        draft_bytes.thaw(tx, draft.id)
-    _record_outcome(tx, drafts.move(tx, draft, "accept", unfiled=unfiled))
+        draft_bytes.drop_frozen(tx, draft.id)
+    _record_outcome(tx, states.move(tx, draft, "accept", unfiled=unfiled))
 
 
-def _end(tx: Tx, draft: Draft, event: drafts.Event, problem: str) -> None:
-    _record_outcome(tx, policy.tell_owner(tx, drafts.move(tx, draft, event, problem)))
+def _end(tx: Tx, draft: Draft, transition: states.Transition, problem: str) -> None:
+    _record_outcome(tx, policy.notify_owner(tx, states.move(tx, draft, transition, problem)))
 
 
 def _record_outcome(tx: Tx, draft: Draft) -> None:
-    action = "deliver_unsubscribe" if draft.wording.one_click else "deliver"
+    action = "deliver_unsubscribe" if draft.content.one_click else "deliver"
     policy.record(tx, draft.agent, action, draft, "ok" if draft.state == "sent" else draft.state)
 
 
@@ -213,12 +215,12 @@ async def _expire(leased: LeasedMailbox, job: Job) -> None:
 
 
 async def _notify(leased: LeasedMailbox, job: Job) -> None:
-    """The note holds nothing of the mail: a webhook is often someone else's server."""
+    """Call the owner's webhook, with nothing of the mail: it is often someone else's server."""
     draft = await leased.db.read(drafts.get, job.args["draft"])
     sealed = await leased.db.read(key_values.get, policy.WEBHOOK)
     if draft is None or sealed is None or draft.state != job.args["state"]:
         return
-    what = "An unsubscribe request" if draft.wording.one_click else "A mail"
+    what = "An unsubscribe request" if draft.content.one_click else "A mail"
     text = f"{what} from {leased.mailbox.address} {NEWS[draft.state]} ({draft.handle})."
     try:
         await webhook.post(

@@ -1,84 +1,26 @@
-"""The outbox's IMAP jobs: a draft's copy in the Drafts folder, and a sent mail's in Sent.
+"""Files a sent mail in the Sent folder. The job can be cut off after any command and run again."""
 
-Each can be cut off after any command and run again.
-"""
-
-import asyncio
-import time
-from datetime import datetime
-
-from mailmcp.errors import Conflict, Invalid, Refused
-from mailmcp.remote.imap import Rejected
+from mailmcp.outbox.drafts_folder import SETBACKS, required_folder
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.mirror import placements
 from mailmcp.store.outbox import draft_bytes, drafts
-from mailmcp.store.outbox.draft_content import digest
-from mailmcp.store.outbox.drafts import Copy, Draft
 from mailmcp.store.worker.jobs import Job
-from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.job_context import JobContext
 from mailmcp.worker.imap.main_loop import Handlers
 from mailmcp.worker.jobs import Later, backoff
-
-# All that a job can raise besides a lost connection. Left uncaught, they would end it for good.
-SETBACKS = (Rejected, Conflict, Invalid, Refused)
-DETACHED = (
-    "The owner edited, sent or deleted its copy in the Drafts folder. To go on from their version, "
-    "call search_messages with in:drafts, then create_draft with mode adopt."
-)
-# A copy that we were removing when the connection broke, and that is gone this soon after, was removed
-# by us. Later than that, the owner has had time to send it.
-OURS_SECONDS = 120
-UNCLEAR = (
-    "Its copy left the Drafts folder while the mail server was out of reach, so the owner may have sent it. "
-    "Ask them, then call create_draft."
-)
-
-
-async def keep_copy(context: JobContext, job: Job) -> None:
-    """Bring the Drafts folder in line with a draft, which may change again meanwhile."""
-
-    def finish(tx: Tx, seen: Draft) -> bool:
-        now = drafts.lock(tx, seen.handle)
-        if now and (now.revision, now.wants_copy) != (seen.revision, seen.wants_copy):
-            return False
-        if now and now.copy_due:
-            drafts.copy_done(tx, now)
-        return True
-
-    while draft := await context.leased.db.read(drafts.get, job.args["draft"]):
-        try:
-            await _align(context, draft)
-        except SETBACKS:
-            raise Later(backoff(job.attempts)) from None
-        if await context.leased.write(finish, draft):
-            return
-
-
-async def check_copies(context: JobContext, job: Job) -> None:
-    copies = await context.leased.db.read(drafts.copies, context.leased.mailbox.id)
-    folder = await context.folder("drafts")
-    validity, present = 0, set()
-    if folder:
-        validity = (await context.open(folder)).validity
-        present = await _present(context, [copy.uid for copy in copies.values() if copy.uid])
-    for handle, copy in copies.items():
-        if copy.validity != validity or copy.uid not in present:
-            await context.leased.write(drafts.recheck_copy, handle)
 
 
 async def file_sent(context: JobContext, job: Job) -> None:
     def conclude(tx: Tx, problem: str) -> None:
         if now := drafts.lock(tx, job.args["draft"]):
-            drafts.note(tx, now, problem=problem, unfiled=bool(problem))
+            drafts.save(tx, now, problem=problem, unfiled=bool(problem))
             if not problem:
-                draft_bytes.thaw(tx, now.id)
+                draft_bytes.drop_frozen(tx, now.id)
 
     draft = await context.leased.db.read(drafts.get, job.args["draft"])
     if draft is None:
         return
     try:
-        folder = await _folder(context, "sent")
+        folder = await required_folder(context, "sent")
         # The provider may file it unannounced, and an earlier try may have lost only its reply.
         if await context.find(folder, draft.message_id):
             await context.sync(folder)
@@ -90,123 +32,4 @@ async def file_sent(context: JobContext, job: Job) -> None:
     await context.leased.write(conclude, "")
 
 
-async def _align(context: JobContext, draft: Draft) -> None:
-    if copy := draft.copy:
-        folder = await context.folder("drafts")
-        found = folder and await _locate(context, folder, copy)
-        if folder and found:
-            if draft.wants_copy and copy.revision == draft.revision:
-                await _store_copy(context, draft, found)
-                return
-            await _take_out(context, draft, folder, found)
-        elif copy.step == "placed" or (copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS):
-            await context.leased.write(_detach, draft.handle, DETACHED if copy.step == "placed" else UNCLEAR)
-            return
-        elif folder and not copy.owners and copy.validity == (await context.open(folder)).validity:
-            await context.remove(folder, [copy.uid])  # It may be marked deleted, and not yet expunged.
-        await _store_copy(context, draft, None)
-    if draft.wants_copy:
-        await _place(context, draft)
-
-
-async def _locate(context: JobContext, folder: FolderState, copy: Copy) -> Copy | None:
-    """The copy with the UID that it has now, unless it is gone or the owner has saved a later version."""
-    validity = (await context.open(folder)).validity
-    namesakes = await context.imap.find(copy.message_id) if copy.message_id else []
-    uid = 0
-    if copy.uid and copy.validity == validity:
-        uid = max(await _present(context, [copy.uid]), default=0)
-    else:
-        # A mail program may keep the Message-ID through an edit, or write none, so the bytes decide.
-        candidates = namesakes if copy.message_id else await _present(context, await context.imap.uids())
-        for candidate in sorted(candidates, reverse=True):
-            fetched = (await context.imap.fetch([candidate], "BODY.PEEK[]")).get(candidate)
-            if fetched and await asyncio.to_thread(digest, fetched.sections.get("", b"")) == copy.digest:
-                uid = candidate
-                break
-    if not uid or uid < max(namesakes, default=0):
-        return None
-    return copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
-
-
-async def _present(context: JobContext, uids: list[int]) -> set[int]:
-    found = await context.imap.fetch(uids, "FLAGS")
-    return {uid for uid, each in found.items() if "\\Deleted" not in (each.flags or ())}
-
-
-async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy: Copy) -> None:
-    if context.session.config.read_only:
-        return  # It became so after the draft was made. The copy stays, and the policy stops the mail.
-    await _store_copy(context, draft, copy.model_copy(update={"step": "leaving", "since": time.time()}))
-    try:
-        if copy.owners or (draft.wording.adopted and draft.state == "cancelled"):
-            await _to_trash(context, folder, copy.uid)
-        else:
-            await context.remove(folder, [copy.uid])
-    except Rejected:
-        await context.open(folder)
-        if await _present(context, [copy.uid]):
-            await _store_copy(context, draft, copy)
-        raise
-
-
-async def _to_trash(context: JobContext, folder: FolderState, uid: int) -> None:
-    trash = await _folder(context, "trash")
-    await context.open(folder)
-    await context.session.before_writing()
-    await context.imap.move([uid], trash.name)
-    await context.sync(trash)
-    await context.settle(
-        folder, (await context.leased.db.read(placements.of_uids, folder.id, [uid])).values()
-    )
-
-
-async def _place(context: JobContext, draft: Draft) -> None:
-    """If the server will not take the copy, the draft goes on without one."""
-    wording = draft.wording
-    data = await context.leased.db.read(draft_bytes.files, draft.id)
-    if any(file.digest not in data for file in wording.enclosures):
-        return  # It has changed again.
-    # Not the id of the mail that will go: Gmail would take the two for one message.
-    message_id = wording.new_message_id(draft.mailbox_id)
-    date = datetime.fromtimestamp(draft.updated, context.leased.installation.settings.zone)
-    raw = await asyncio.to_thread(wording.composed, data, message_id, date)
-    del data
-    key = await asyncio.to_thread(digest, raw)
-    copy = Copy(step="placing", revision=draft.revision, message_id=message_id, digest=key)
-    await _store_copy(context, draft, copy)
-    try:
-        folder = await _folder(context, "drafts")
-        uid = await context.append(folder, raw, ["\\Draft", "\\Seen"])
-    except (Rejected, Refused):
-        await _store_copy(context, draft, None)
-        return
-    validity = (await context.open(folder)).validity
-    uid = uid or max(await context.imap.find(message_id), default=0)
-    await _store_copy(
-        context, draft, copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
-    )
-
-
-async def _folder(context: JobContext, role: str) -> FolderState:
-    if folder := await context.folder(role, create=True):
-        return folder
-    raise Rejected(f"The server has no {role} folder, and did not make one.")
-
-
-async def _store_copy(context: JobContext, draft: Draft, copy: Copy | None) -> None:
-    def note(tx: Tx) -> None:
-        if now := drafts.lock(tx, draft.handle):
-            drafts.note(tx, now, copy=copy)
-
-    await context.leased.write(note)
-
-
-def _detach(tx: Tx, handle: str, problem: str) -> None:
-    if (draft := drafts.lock(tx, handle)) and draft.state in drafts.OPEN:
-        drafts.move(tx, draft, "detach", problem, copy=None)
-    elif draft:
-        drafts.note(tx, draft, copy=None)
-
-
-HANDLERS: Handlers = {"check_copies": check_copies, "file_sent": file_sent, "keep_copy": keep_copy}
+HANDLERS: Handlers = {"file_sent": file_sent}

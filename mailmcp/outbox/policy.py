@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.outbox import states
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth import grants
@@ -21,7 +22,7 @@ from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 
 APPROVAL_SECONDS = 3 * 86400
-WEBHOOK = "sealed.webhook"  # the name of the fact
+WEBHOOK = "sealed.webhook"  # its key among the stored values
 
 # Some servers pass "a%b.example@c.example" and "b.example!a@c.example" on to b.example.
 _ROUTED = re.compile(r'[%!@"]')
@@ -46,12 +47,12 @@ class Policy:
     """The rules of every mailbox that a mail involves. The strictest applies."""
 
     own: Mailbox
-    sources: list[Mailbox]  # the others, whose mail it quotes or encloses
+    sources: list[Mailbox]  # the others, whose mail it quotes or attaches
 
     @classmethod
     def of(cls, tx: Tx, draft: Draft) -> "Policy":
         every = {mailbox.id: mailbox for mailbox in mailboxes.every(tx)}
-        others = draft.wording.sources - {draft.mailbox_id}
+        others = draft.content.sources - {draft.mailbox_id}
         if others - every.keys():
             raise Refused("It holds mail from a mailbox that was removed since. Make a new draft.")
         return cls(every[draft.mailbox_id], [every[each] for each in sorted(others)])
@@ -62,10 +63,10 @@ class Policy:
 
     def check(self, draft: Draft) -> None:
         """Raises Refused for a mail that may not go, even with approval."""
-        config, recipients = self.own.config, draft.wording.recipients
-        if config.read_only or not (config.smtp or draft.wording.one_click):
+        config, recipients = self.own.config, draft.content.recipients
+        if config.read_only or not (config.smtp or draft.content.one_click):
             raise Refused(f"{self.own.address} is not set up to send. The owner can send the draft by hand.")
-        sender = draft.wording.sender.address
+        sender = draft.content.sender.address
         if _folded(sender) not in {_folded(identity.address) for identity in config.identities}:
             raise Refused(f"{sender} is no longer an identity. Call update_draft with another `from`.")
         for mailbox in self.involved:
@@ -97,7 +98,7 @@ class Policy:
             return reason
         for mailbox in self.involved:
             rules = mailbox.config
-            strangers = [each for each in draft.wording.recipients if not matches(rules.trust, each)]
+            strangers = [each for each in draft.content.recipients if not matches(rules.trust, each)]
             if rules.send == "approve" and strangers:
                 return f"Mail to {some(strangers)} needs the approval of the owner of {mailbox.address}."
         return ""
@@ -123,12 +124,12 @@ class Policy:
         now = drafts.now(tx)
         delay = max(mailbox.config.delay_seconds for mailbox in self.involved)
         due = max(draft.send_at or now, now + delay)
-        return drafts.move(tx, draft, "schedule" if due > now else "queue", due=due, **values)
+        return states.move(tx, draft, "schedule" if due > now else "queue", due=due, **values)
 
 
 def check_grant(grant: Grant | None, draft: Draft) -> None:
     """Raises Refused unless the grant that made the draft could still make it and send it."""
-    sources = draft.wording.sources
+    sources = draft.content.sources
     needed = {grants.SEND, grants.READ} if sources else {grants.SEND}
     allowed = None if grant is None else grant.mailbox_ids
     lost_a_mailbox = allowed is not None and not {draft.mailbox_id, *sources} <= allowed
@@ -140,26 +141,28 @@ def check_grant(grant: Grant | None, draft: Draft) -> None:
 
 
 def hold(tx: Tx, draft: Draft, reason: str) -> Draft:
+    """Make the mail await the owner's approval."""
     expires = max(drafts.now(tx) + APPROVAL_SECONDS, draft.send_at or 0)
-    return tell_owner(tx, drafts.move(tx, draft, "hold", reason, due=expires))
+    return notify_owner(tx, states.move(tx, draft, "hold", reason, due=expires))
 
 
 def send_back(tx: Tx, draft: Draft, why: str) -> Draft:
-    """A mail that is not approved becomes a draft again. A one-click request has nothing to edit."""
-    if draft.wording.one_click:
-        return drafts.move(tx, draft, "cancel", why)
-    return drafts.reopen(tx, draft, problem=why)
+    """Reopen a mail that was not approved. A one-click request has nothing to edit, and is cancelled."""
+    if draft.content.one_click:
+        return states.move(tx, draft, "cancel", why)
+    return states.reopen(tx, draft, problem=why)
 
 
 def doubt(tx: Tx, draft: Draft) -> str:
     """Why the mail may have gone already, or "" if there is no reason to think so."""
     if draft.doubt:
         return draft.doubt
-    twins = drafts.alike(tx, draft.fingerprint, ("sending", "unknown"))
+    twins = drafts.with_fingerprint(tx, draft.fingerprint, ("sending", "unknown"))
     return f"It is the same mail as {twins[0].handle}, which may have been delivered." if twins else ""
 
 
 def record(tx: Tx, who: str, action: str, draft: Draft, outcome: str = "ok") -> None:
+    """Write an entry about the draft to the audit log."""
     mailbox = mailboxes.get(tx, draft.mailbox_id)
     audit.write(
         tx, who, action, mailbox=mailbox.address if mailbox else "", target=draft.handle, outcome=outcome
@@ -171,11 +174,12 @@ def page_of(installation: Installation, draft: Draft) -> str:
     return installation.settings.public_url and f"{installation.settings.public_url}/approvals/{draft.handle}"
 
 
-def tell_owner(tx: Tx, draft: Draft) -> Draft:
+def notify_owner(tx: Tx, draft: Draft) -> Draft:
     if key_values.get(tx, WEBHOOK):
         jobs.add(tx, draft.mailbox_id, "notify", {"draft": draft.handle, "state": draft.state}, lane="smtp")
     return draft
 
 
 def some(addresses: Sequence[str]) -> str:
+    """The first three addresses, and how many more there are."""
     return ", ".join(addresses[:3]) + (f" and {len(addresses) - 3} more" if len(addresses) > 3 else "")

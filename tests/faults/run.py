@@ -140,7 +140,7 @@ async def _evidence(stage, load, planned, struck):
         asked=load.asked,
         discarded=load.discarded,
         reported=load.reported,
-        states={draft.wording.subject: draft.state for draft in stored},
+        states={draft.content.subject: draft.state for draft in stored},
         arrived=[mail.message["subject"] for mail in stage.smtp.received],
         letters=load.letters,
         on_server=on_server,

@@ -7,7 +7,7 @@ import pytest
 from mcp import MCPError
 from PIL import Image
 
-from mailmcp.mime.compose.serialize import Letter, compose
+from mailmcp.mime.compose.serialize import OutgoingMail, compose
 from mailmcp.mime.message.content import Address, File
 from mailmcp.store.auth.grants import DRAFT
 from tests.documents import docx, image, odf, paragraph, pdf, pptx, xlsx
@@ -18,7 +18,7 @@ from tests.world import ToolError
 def mail_with(files, subject="Files"):
     """`files` maps names to bytes, and goes out without telling types, as from many programs."""
     return compose(
-        Letter(
+        OutgoingMail(
             sender=Address("Ada", "ada@example.org"),
             message_id=f"<{subject}@example.org>",
             date=datetime(2024, 7, 5, tzinfo=UTC),

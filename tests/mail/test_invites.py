@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import icalendar
 import pytest
 
-from mailmcp.mime.compose.serialize import Letter, compose
+from mailmcp.mime.compose.serialize import OutgoingMail, compose
 from mailmcp.mime.message.content import Address, File
 from mailmcp.store.accounts.config import Identity
 from mailmcp.store.auth.grants import DRAFT
@@ -22,7 +22,7 @@ def invitation(attendee, *lines, subject="Invitation", day=1, method="REQUEST", 
         *("ATTENDEE:mailto:bo@example.org", *lines, "END:VEVENT", "END:VCALENDAR", ""),
     ]
     return compose(
-        Letter(
+        OutgoingMail(
             sender=Address("Calendar", "calendar@example.net"),
             to=[Address("", "team@example.org")],
             message_id=f"<{subject}@example.net>",

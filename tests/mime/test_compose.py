@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.compose.serialize import Letter, compose, without_bcc
+from mailmcp.mime.compose.serialize import OutgoingMail, compose, without_bcc
 from mailmcp.mime.message.content import Address, File
 
 
@@ -21,7 +21,7 @@ def write(**fields):
         "message_id": "<1@example.com>",
         "date": datetime(2027, 7, 5, 10, tzinfo=UTC),
     }
-    return compose(Letter(**usual | fields))
+    return compose(OutgoingMail(**usual | fields))
 
 
 def parse(raw):

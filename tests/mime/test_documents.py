@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mailmcp.mime.compose.serialize import Letter, compose
+from mailmcp.mime.compose.serialize import OutgoingMail, compose
 from mailmcp.mime.documents import images, office
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT
 from mailmcp.mime.documents.reader import read_document
@@ -147,7 +147,7 @@ def test_a_calendar_file_is_read_as_its_events():
 
 
 def test_attached_mail_is_read_with_its_own_files():
-    letter = Letter(
+    letter = OutgoingMail(
         sender=Address("Ada", "ada@example.org"),
         message_id="<1@example.org>",
         date=datetime(2027, 7, 5, tzinfo=UTC),

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from mailmcp.errors import Conflict
 from mailmcp.mail.drafts import sending
-from mailmcp.outbox import approval, delivery
+from mailmcp.outbox import approval, delivery, states, submission
 from mailmcp.remote import smtp
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
@@ -40,7 +40,7 @@ async def test_twenty_concurrent_sends_deliver_one_mail(world, agent, monkeypatc
         def setdefault(self, key, default):
             return default
 
-    monkeypatch.setattr(sending, "_turns", NoTurns())
+    monkeypatch.setattr(submission, "_turns", NoTurns())
     draft = await write(agent, attachments=[{"name": "a.txt", "text": "a"}])
 
     await asyncio.gather(*(send(agent, draft) for _ in range(20)))
@@ -272,8 +272,8 @@ async def test_old_drafts_are_forgotten_only_when_they_have_ended(world, agent):
 
 def test_no_event_but_the_owners_retry_leads_back_from_a_mail_that_may_have_gone():
     def leaving(state):
-        return {event: to for event, (sources, to) in drafts.NEXT.items() if state in sources}
+        return {event: to for event, (sources, to) in states.NEXT.items() if state in sources}
 
     assert leaving("sent") == leaving("cancelled") == {}
     assert leaving("unknown") == {"retry": "queued", "give_up": "cancelled"}
-    assert [sources for sources, to in drafts.NEXT.values() if to == "sending"] == [("queued",)]
+    assert [sources for sources, to in states.NEXT.values() if to == "sending"] == [("queued",)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mailmcp.outbox import filing
+from mailmcp.outbox import drafts_folder, filing
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.outbox import drafts
 from mailmcp.worker import jobs
@@ -17,7 +17,8 @@ from tests.world import ToolError
 async def proxy(world, dovecot, monkeypatch):
     """The mailbox is connected through a proxy that can add faults."""
     monkeypatch.setattr(jobs, "backoff", lambda attempts: 0.05)
-    monkeypatch.setattr(filing, "backoff", lambda attempts: 0.05)
+    for module in (drafts_folder, filing):
+        monkeypatch.setattr(module, "backoff", lambda attempts: 0.05)
     with FaultyImap(dovecot.port) as proxy:
         await world.connect(imap=proxy.server.url("imap"), plain_text=True)
         yield proxy
@@ -181,7 +182,7 @@ async def test_drafts_and_sent_work_on_a_server_with_no_extensions_and_no_folder
 async def test_a_copy_that_vanished_during_a_long_outage_may_have_been_sent_by_the_owner(
     world, proxy, monkeypatch
 ):
-    monkeypatch.setattr(filing, "OURS_SECONDS", 0)
+    monkeypatch.setattr(drafts_folder, "OURS_SECONDS", 0)
     agent = await world.agent()
     draft = await write(agent)
     proxy.answer("^UID EXPUNGE", "drop after", times=1)

@@ -54,7 +54,7 @@ async def test_racing_calls_under_faults_send_each_mail_at_most_once_and_report_
         ended = await eventually(at_rest)
 
     def subjects(*states):
-        return Counter(each.wording.subject for each in ended if each.state in states)
+        return Counter(each.content.subject for each in ended if each.state in states)
 
     assert subjects("sent") and not subjects("detached", "draft")
     assert Counter(mail.message["subject"] for mail in world.smtp.received) == subjects("sent", "unknown")

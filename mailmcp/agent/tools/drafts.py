@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.drafts import editing, sending, unsubscribe
-from mailmcp.mail.drafts.attaching import Given
+from mailmcp.mail.drafts.attaching import FileArgument
 
 
 def _as_files(given: Any) -> Any:
@@ -24,7 +24,7 @@ def _as_mode(given: Any) -> Any:
     return {"replyall": "reply_all", "": None, "new": None}.get(word, word)
 
 
-Files = Annotated[list[Given] | None, BeforeValidator(_as_files)]
+Files = Annotated[list[FileArgument] | None, BeforeValidator(_as_files)]
 Mode = Annotated[Literal["reply", "reply_all", "forward", "adopt"] | None, BeforeValidator(_as_mode)]
 
 

@@ -18,14 +18,14 @@ from mailmcp.mime.message.parts import MESSAGE_TYPES
 from mailmcp.mime.message.reader import extract
 from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.store.mirror.messages import Message
-from mailmcp.store.outbox.draft_content import Enclosure, digest, sources_named
+from mailmcp.store.outbox.draft_content import DraftFile, digest, sources_named
 from mailmcp.worker import originals
 
 MAX_FILES = 200
 MAX_BYTES = 50_000_000  # of all files together
 
 
-class Given(BaseModel):
+class FileArgument(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     attachment: str | None = None
@@ -41,7 +41,7 @@ class Given(BaseModel):
         return self
 
 
-class Gathering:
+class FileCollector:
     """Collects the bytes of one call's files, within the limits."""
 
     def __init__(self, caller: Caller) -> None:
@@ -50,11 +50,11 @@ class Gathering:
         self._caller = caller
         self._original: tuple[int, bytes] | None = None
 
-    async def given(self, listed: Sequence[Given], kept: Sequence[Enclosure] = ()) -> list[Enclosure]:
+    async def given(self, listed: Sequence[FileArgument], kept: Sequence[DraftFile] = ()) -> list[DraftFile]:
         """`kept` are the files that the draft has now, which their handles name too."""
         _check(len(listed), 0)
         own = {file.handle: file for file in kept}
-        found: list[Enclosure] = []
+        found: list[DraftFile] = []
         for each in listed:
             if not each.attachment:
                 file = await self.add(await asyncio.to_thread(_made, each))
@@ -67,7 +67,7 @@ class Gathering:
             check(found)
         return found
 
-    async def all_of(self, message: Message, content: Content) -> list[Enclosure]:
+    async def all_of(self, message: Message, content: Content) -> list[DraftFile]:
         # An attached mail's own files are listed beside it, and travel inside it.
         mails = [file.part for file in content.attachments if file.type in MESSAGE_TYPES]
         inside = tuple(part + mark for part in mails for mark in "./")
@@ -81,11 +81,11 @@ class Gathering:
             self._original = message.id, await originals.fetch(self._caller.db, mailbox, message.id)
         return self._original[1]
 
-    async def add(self, file: File, handle: str = "", source: int | None = None) -> Enclosure:
+    async def add(self, file: File, handle: str = "", source: int | None = None) -> DraftFile:
         key = await asyncio.to_thread(digest, file.data)
         self.data[key] = file.data
         _check(len(self.data), sum(map(len, self.data.values())))
-        return Enclosure(
+        return DraftFile(
             handle=handle or handles.mint("att"),
             name=_file_name(file.name) or "attachment",
             type=file.type,
@@ -102,17 +102,17 @@ class Gathering:
         self.data.clear()
         self._original = None
 
-    async def _from_mail(self, handle: str) -> Enclosure:
+    async def _from_mail(self, handle: str) -> DraftFile:
         message, listed = await find_attachment(self._caller, handle)
         self.draw_on(message)
         return await self._part(message, listed.part)
 
-    async def _part(self, message: Message, part: str) -> Enclosure:
+    async def _part(self, message: Message, part: str) -> DraftFile:
         file = await asyncio.to_thread(extract, await self.original(message), part)
         return await self.add(file, message.attachments.get(part, ""), message.mailbox_id)
 
 
-def check(files: Sequence[Enclosure]) -> None:
+def check(files: Sequence[DraftFile]) -> None:
     _check(len(files), sum(file.size for file in files))
 
 
@@ -124,7 +124,7 @@ def _check(count: int, size: int) -> None:
         )
 
 
-def _made(given: Given) -> File:
+def _made(given: FileArgument) -> File:
     name = _file_name(given.name or "")
     # Python's own table, which is the same on every machine. "a.tar.gz" is gzip, and not tar.
     kind, packing = mimetypes.MimeTypes().guess_type(f"file.{name.rpartition('.')[2]}")

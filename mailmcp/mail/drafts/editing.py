@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused, Unavailable
 from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.drafts import attaching, replies, source_message
-from mailmcp.mail.drafts.attaching import Gathering, Given
+from mailmcp.mail.drafts.attaching import FileArgument, FileCollector
 from mailmcp.mail.drafts.replies import Fields, signed_by
 from mailmcp.mail.drafts.results import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.reading import find_message
@@ -18,12 +18,14 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
+from mailmcp.outbox import states
+from mailmcp.outbox.states import closed, locked, missing, stale
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import DRAFT, READ, Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
-from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Copy, Draft
 
 MAX_BODY = 200_000
@@ -47,7 +49,7 @@ async def create_draft(
     subject: str | None = None,
     body: str | None = None,
     sender: str | None = None,
-    attachments: Sequence[Given] | None = None,
+    attachments: Sequence[FileArgument] | None = None,
     message: str | None = None,
     mode: str | None = None,
 ) -> DraftPage:
@@ -59,24 +61,24 @@ async def create_draft(
     own = caller.mailbox_by_id(parent.mailbox_id) if parent and not mailbox else caller.mailbox(mailbox)
     check_writable(own)
     asked = _asked(own, to, cc, bcc, subject, body, sender)
-    gathering = Gathering(caller)
+    collector = FileCollector(caller)
     fields, copy = signed_by(own.config.identities[0]), None
     if parent and mode:
         # Some hosts make the model fill in every argument, which must not blank a reply's subject.
         asked = {name: value for name, value in asked.items() if value or name in ("cc", "bcc")}
-        gathering.draw_on(parent)
-        copy = await source_message.owners_copy(caller, own, parent, gathering) if mode == "adopt" else None
-        fields = await source_message.fields_from(caller, own, parent, mode, gathering)
+        collector.draw_on(parent)
+        copy = await source_message.owners_copy(caller, own, parent, collector) if mode == "adopt" else None
+        fields = await source_message.fields_from(caller, own, parent, mode, collector)
         if "to" in asked and "cc" in fields:
             fields["cc"] = replies.without(fields["cc"], asked["to"])
     files = fields.get("files", [])
-    asked["files"] = files + [f for f in await gathering.given(attachments or [], files) if f not in files]
-    fields["inherited"] = sorted(gathering.inherited)
-    wording = _changed(Wording(**fields), asked)
-    if copy and wording != Wording(**fields):
+    asked["files"] = files + [f for f in await collector.given(attachments or [], files) if f not in files]
+    fields["inherited"] = sorted(collector.inherited)
+    content = _changed(DraftContent(**fields), asked)
+    if copy and content != DraftContent(**fields):
         copy = copy.model_copy(update={"revision": 0})  # out of date from the start
-    draft = await caller.db.write(add, own.id, caller.grant, wording, gathering.data, copy)
-    gathering.release()
+    draft = await caller.db.write(add, own.id, caller.grant, content, collector.data, copy)
+    collector.release()
     return draft_page(caller, await _copied(caller, draft))
 
 
@@ -91,30 +93,30 @@ async def update_draft(
     subject: str | None = None,
     body: str | None = None,
     sender: str | None = None,
-    attachments: Sequence[Given] | None = None,
+    attachments: Sequence[FileArgument] | None = None,
 ) -> DraftPage:
     found = await find_draft(caller, draft)
-    if found.wording.one_click:
+    if found.content.one_click:
         raise Invalid("An unsubscribe request cannot be edited. Call discard_draft to withdraw it.")
     asked = _asked(caller.mailbox_by_id(found.mailbox_id), to, cc, bcc, subject, body, sender)
-    gathering = Gathering(caller)
+    collector = FileCollector(caller)
     if attachments is not None:
-        asked["files"] = await gathering.given(attachments, found.wording.files)
-        asked["inherited"] = sorted(gathering.inherited.union(found.wording.inherited))
-    wording = _changed(found.wording, asked)
+        asked["files"] = await collector.given(attachments, found.content.files)
+        asked["inherited"] = sorted(collector.inherited.union(found.content.inherited))
+    content = _changed(found.content, asked)
 
     def edit(tx: Tx) -> Draft:
         now = locked(tx, found)
         if now.state not in drafts.OPEN:
             raise closed(now, "changed")
-        if now.wording == wording and (now.state, now.revision) != ("failed", revision):
+        if now.content == content and (now.state, now.revision) != ("failed", revision):
             return now  # a repeated call, which must not void an approval
         if not now.revision == found.revision == revision:
             raise stale(now)
-        return drafts.edit(tx, now, wording, gathering.data)
+        return states.edit(tx, now, content, collector.data)
 
     edited = await caller.db.write_durably(edit)
-    gathering.release()
+    collector.release()
     edited = await _copied(caller, edited)
     if edited.state == "detached":
         raise closed(edited, "changed")
@@ -144,7 +146,7 @@ async def discard_draft(caller: Caller, draft: str) -> DraftPage:
         now = locked(tx, found)
         if now.state in ("sending", "sent", "unknown"):
             raise closed(now, "cancelled")
-        return now if now.state == "cancelled" else drafts.move(tx, now, "cancel")
+        return now if now.state == "cancelled" else states.move(tx, now, "cancel")
 
     return draft_page(caller, await _copied(caller, await caller.db.write_durably(cancel)))
 
@@ -152,7 +154,7 @@ async def discard_draft(caller: Caller, draft: str) -> DraftPage:
 async def find_draft(caller: Caller, handle: str) -> Draft:
     draft = await caller.db.read(drafts.get, handle)
     if draft is None or draft.grant_id != caller.grant.id or draft.mailbox_id not in caller.view.mailbox_ids:
-        raise _missing()
+        raise missing()
     return draft
 
 
@@ -174,7 +176,12 @@ async def wait_until(caller: Caller, draft: Draft, done: Callable[[Draft], bool]
 
 
 def add(
-    tx: Tx, mailbox_id: int, grant: Grant, wording: Wording, data: dict[str, bytes], copy: Copy | None = None
+    tx: Tx,
+    mailbox_id: int,
+    grant: Grant,
+    content: DraftContent,
+    data: dict[str, bytes],
+    copy: Copy | None = None,
 ) -> Draft:
     if mailboxes.get(tx, mailbox_id, lock=True) is None:
         raise NotFound("The mailbox was removed. Call list_mailboxes.")
@@ -186,36 +193,12 @@ def add(
         for holder in filter(None, (drafts.get(tx, handle) for handle in holders)):
             if holder.state not in drafts.RESTING or holder.copy_due:
                 raise Conflict("That draft is being sent or changed just now. Call search_messages again.")
-            if holder.grant_id == grant.id and (copy.revision or holder.wording == wording):
+            if holder.grant_id == grant.id and (copy.revision or holder.content == content):
                 return holder
-            drafts.move(tx, holder, "detach", f"It was adopted again by {grant.name}.", copy=None)
+            states.move(tx, holder, "detach", f"It was adopted again by {grant.name}.", copy=None)
     if drafts.count(tx, mailbox_id, drafts.OPEN) >= MAX_OPEN:
         raise Refused(f"The mailbox has {MAX_OPEN:,} unsent drafts. Call list_drafts, and discard some.")
-    return drafts.add(tx, mailbox_id, grant, wording, data, copy)
-
-
-def locked(tx: Tx, draft: Draft) -> Draft:
-    if (now := drafts.lock(tx, draft.handle)) is None:
-        raise _missing()
-    return now
-
-
-def stale(draft: Draft) -> Conflict:
-    sentences = [f"The draft is now at revision {draft.revision}.", draft.problem, "Call get_draft."]
-    return Conflict(" ".join(filter(None, sentences)))
-
-
-def closed(draft: Draft, verb: str) -> Conflict:
-    step = {
-        "detached": draft.problem,
-        "sending": "Call get_draft for the outcome.",
-        "unknown": "It may have been delivered, and only the owner can settle that.",
-    }.get(draft.state, "Call create_draft to write another mail.")
-    return Conflict(f"The draft's state is {draft.state}, so it cannot be {verb}. {step}")
-
-
-def _missing() -> NotFound:
-    return NotFound("There is no such draft. Call list_drafts, and pass a `draft` from its results.")
+    return states.create(tx, mailbox_id, grant, content, data, copy)
 
 
 async def _copied(caller: Caller, draft: Draft) -> Draft:
@@ -266,7 +249,7 @@ def _sender(own: Mailbox, typed: str) -> Fields:
     raise Invalid(f"`from` must be one of this mailbox's identities: {addresses}.")
 
 
-def _changed(old: Wording, asked: Fields) -> Wording:
+def _changed(old: DraftContent, asked: Fields) -> DraftContent:
     new = old.model_copy(update=asked | ({"signature": ""} if old.adopted else {}))
     attaching.check(new.files)
     names = [person.name + person.address for person in (*new.to, *new.cc, *new.bcc)]

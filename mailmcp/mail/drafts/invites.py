@@ -9,7 +9,7 @@ from mailmcp.mail import search
 from mailmcp.mail.attachments import file_of
 from mailmcp.mail.caller import Caller, check_writable, needs
 from mailmcp.mail.drafts import editing, replies
-from mailmcp.mail.drafts.attaching import Gathering
+from mailmcp.mail.drafts.attaching import FileCollector
 from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.calendar import invitations
@@ -19,7 +19,7 @@ from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import DRAFT, READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
-from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.draft_content import DraftContent
 
 # How many of the sender's newest messages are looked through for an update.
 LATEST = 200
@@ -37,12 +37,12 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
-    gathering = Gathering(caller)
+    collector = FileCollector(caller)
     # A message whose text is not mirrored yet is read from its bytes.
     content = (
         found.content
         if found.version
-        else await asyncio.to_thread(read_message, await gathering.original(found))
+        else await asyncio.to_thread(read_message, await collector.original(found))
     )
     invite = content.invite
     if invite is None:
@@ -67,18 +67,18 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
 
     label, sentence = _WORDS[answer]
     when = f" for {invite.start}" if invite.start else ""
-    wording = Wording(
+    written = DraftContent(
         **replies.signed_by(identity),
         to=to,
         subject=f"{label}: {invite.title or content.subject}",
         body=f"{sentence} the invitation{when}.",
-        calendar=await gathering.add(reply),
+        calendar=await collector.add(reply),
         in_reply_to=content.message_id,
         references=content.references,
         source=own.id,
         answers=found.id,
     )
-    draft = await caller.db.write(editing.add, own.id, caller.grant, wording, gathering.data)
+    draft = await caller.db.write(editing.add, own.id, caller.grant, written, collector.data)
     return draft_page(caller, draft)
 
 

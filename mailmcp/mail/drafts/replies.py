@@ -10,7 +10,7 @@ from mailmcp.mime.message.content import Address, Content
 from mailmcp.mime.safety.invisible_characters import clean
 from mailmcp.store.accounts.config import Identity
 
-# Parts of a `Wording`, by name.
+# Parts of a `DraftContent`, by name.
 Fields = dict[str, Any]
 
 MAX_QUOTED = 100_000

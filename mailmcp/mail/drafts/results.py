@@ -86,30 +86,30 @@ def summary(caller: Caller, draft: Draft, named: int | None = NAMED_IN_LISTS) ->
     return Summary(
         **dict(status(caller, draft)),
         mailbox=caller.mailbox_by_id(draft.mailbox_id).handle,
-        sender=draft.wording.sender,
-        to=draft.wording.to[:named],
-        subject=draft.wording.subject,
+        sender=draft.content.sender,
+        to=draft.content.to[:named],
+        subject=draft.content.subject,
     )
 
 
 def draft_page(caller: Caller, draft: Draft, cursor: str | None = None) -> DraftPage:
-    wording = draft.wording
+    content = draft.content
     cursors = caller.cursors("get_draft", draft.handle, draft.revision)
     page = DraftPage(
         **dict(summary(caller, draft, named=None)),
-        cc=wording.cc,
-        bcc=wording.bcc,
+        cc=content.cc,
+        bcc=content.bcc,
         attachments=[
             AttachmentInfo(
                 attachment=file.handle, name=file.name, type=file.type.partition(";")[0], size=file.size
             )
-            for file in wording.files
+            for file in content.files
         ],
         body="",
-        signature=wording.signature[:QUOTED_CHARS] or None,
-        quoted=wording.quoted[:QUOTED_CHARS] or None,
+        signature=content.signature[:QUOTED_CHARS] or None,
+        quoted=content.quoted[:QUOTED_CHARS] or None,
         next_cursor=None,
     )
-    page.body, more = cut(wording.body, cursors.read(cursor, 0), max(PAGE_CHARS - len(page.as_text()), 1000))
+    page.body, more = cut(content.body, cursors.read(cursor, 0), max(PAGE_CHARS - len(page.as_text()), 1000))
     page.next_cursor = None if more is None else cursors.write(more)
     return page

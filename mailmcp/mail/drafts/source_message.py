@@ -6,7 +6,7 @@ from datetime import datetime
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.drafts import replies
-from mailmcp.mail.drafts.attaching import Gathering
+from mailmcp.mail.drafts.attaching import FileCollector
 from mailmcp.mail.drafts.replies import Fields
 from mailmcp.mail.reading import THREAD_PAGE
 from mailmcp.mime.message.reader import read_message
@@ -18,27 +18,27 @@ from mailmcp.store.outbox.drafts import Copy
 
 
 async def fields_from(
-    caller: Caller, own: Mailbox, parent: Message, mode: str, gathering: Gathering
+    caller: Caller, own: Mailbox, parent: Message, mode: str, collector: FileCollector
 ) -> Fields:
     content = parent.content
     # The mirror may lack the text, or hold only the start of a long one.
     if not parent.version or any(warning.code == "over_limit" for warning in content.warnings):
-        content = await asyncio.to_thread(read_message, await gathering.original(parent))
+        content = await asyncio.to_thread(read_message, await collector.original(parent))
     fields = replies.signed_by(replies.written_to(own.config.identities, content))
     fields["source"] = parent.mailbox_id
     when = (
         f"{datetime.fromtimestamp(parent.date, caller.installation.settings.zone):%a, %d %b %Y at %H:%M %z}"
     )
     if mode == "forward":
-        return fields | replies.forward(content, when) | {"files": await gathering.all_of(parent, content)}
+        return fields | replies.forward(content, when) | {"files": await collector.all_of(parent, content)}
     if mode == "adopt":
-        fields |= replies.adopt(content) | {"files": await gathering.all_of(parent, content)}
+        fields |= replies.adopt(content) | {"files": await collector.all_of(parent, content)}
         return fields | {"answers": await _answered(caller, parent, fields["in_reply_to"])}
     mine = [*own.config.identities, *caller.mailbox_by_id(parent.mailbox_id).config.identities]
     return fields | replies.reply(content, when, mine, to_all=mode == "reply_all") | {"answers": parent.id}
 
 
-async def owners_copy(caller: Caller, own: Mailbox, message: Message, gathering: Gathering) -> Copy:
+async def owners_copy(caller: Caller, own: Mailbox, message: Message, collector: FileCollector) -> Copy:
     """The owner's message as the copy of the draft that adopts it."""
     every = await caller.db.read(folders.of, [own.id])
     names = {folder.name for folder in every if folder.role == "drafts"}
@@ -47,7 +47,7 @@ async def owners_copy(caller: Caller, own: Mailbox, message: Message, gathering:
             f"Only a message in the Drafts folder of {own.address} can be adopted. "
             "Call search_messages with the query in:drafts."
         )
-    key = await asyncio.to_thread(digest, await gathering.original(message))
+    key = await asyncio.to_thread(digest, await collector.original(message))
     return Copy(step="placed", revision=1, message_id=message.content.message_id, digest=key, owners=True)
 
 

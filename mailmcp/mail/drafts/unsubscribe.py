@@ -21,7 +21,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth.grants import SEND
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
-from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Draft
 
 # A call within this time of an equal one is a repeat. Later, the list may have been joined again.
@@ -49,19 +49,21 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
     sender = replies.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
-    wording = Wording(sender=sender, **_request(found.content))
+    content = DraftContent(sender=sender, **_request(found.content))
 
     def find_or_add(tx: Tx) -> tuple[Draft, bool]:
         mailboxes.get(tx, own.id, lock=True)
-        for old in drafts.alike(tx, wording.fingerprint, ("draft", *drafts.WAITING, "sending", "sent")):
+        for old in drafts.with_fingerprint(
+            tx, content.fingerprint, ("draft", *drafts.WAITING, "sending", "sent")
+        ):
             recent = old.state != "sent" or old.updated > drafts.now(tx) - REPEAT_SECONDS
-            if recent and (old.grant_id, old.wording) == (caller.grant.id, wording):
+            if recent and (old.grant_id, old.content) == (caller.grant.id, content):
                 return old, False
-        return writing.add(tx, own.id, caller.grant, wording, {}), True
+        return writing.add(tx, own.id, caller.grant, content, {}), True
 
     draft, is_new = await caller.db.write(find_or_add)
     # The sender of the message chose these words, and they would go out in the owner's name.
-    plain = wording.one_click or (is_command(wording.subject) and is_command(wording.body))
+    plain = content.one_click or (is_command(content.subject) and is_command(content.body))
     if plain:
         try:
             draft = await sending.submit(caller, draft.handle, draft.revision)
@@ -71,7 +73,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
             cause = str(error).rpartition(". ")[0]
             raise Refused(f"{cause}. The owner can unsubscribe by hand, or change that.") from None
     result = Unsubscribed(
-        **dict(draft_page(caller, draft)), method="one_click" if wording.one_click else "mail"
+        **dict(draft_page(caller, draft)), method="one_click" if content.one_click else "mail"
     )
     if not plain and draft.state == "draft":
         result.problem = UNUSUAL

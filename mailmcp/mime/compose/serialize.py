@@ -1,4 +1,4 @@
-"""A letter as the bytes that go to the server: 7-bit, CRLF, and the same every time.
+"""Writes a mail as the bytes that go to the server: 7-bit, CRLF, and the same every time.
 
 The message is written directly. `email`'s generator holds several copies of each file, turns long ids into
 encoded words, and decodes text that merely looks like an encoded word.
@@ -34,7 +34,7 @@ _BCC = re.compile(rb"^(?:resent-)?bcc[ \t]*:.*\n?(?:[ \t].*\n?)*", re.IGNORECASE
 
 
 @dataclass(frozen=True, kw_only=True)
-class Letter:
+class OutgoingMail:
     sender: Address
     message_id: str  # with its angle brackets
     date: datetime
@@ -50,26 +50,26 @@ class Letter:
     calendar: File | None = None  # an iTIP message, sent as an alternative to the body (RFC 6047)
 
 
-def compose(letter: Letter) -> bytes:
+def compose(mail: OutgoingMail) -> bytes:
     """The whole message, Bcc included. Raises Invalid for a value that a header cannot hold."""
     out = io.BytesIO()
-    out.write(_headers(letter))
+    out.write(_headers(mail))
     # Markdown is written to be read, so the text part is its source: it shows all that the HTML can hold.
-    text = "\n\n".join(part for part in (letter.body.rstrip(), letter.quoted.strip("\r\n")) if part)
-    alternatives = [_text_part("plain", text), _text_part("html", to_html(letter.body, letter.quoted))]
-    if letter.calendar:
+    text = "\n\n".join(part for part in (mail.body.rstrip(), mail.quoted.strip("\r\n")) if part)
+    alternatives = [_text_part("plain", text), _text_part("html", to_html(mail.body, mail.quoted))]
+    if mail.calendar:
         alternatives.append(
-            _header("Content-Type", _type_of(letter.calendar)) + b"".join(_base64(letter.calendar))
+            _header("Content-Type", _type_of(mail.calendar)) + b"".join(_base64(mail.calendar))
         )
 
     # A boundary made from a hash of the parts cannot occur in them.
     digest = hashlib.sha256(b"".join(alternatives))
-    for file in letter.files:
+    for file in mail.files:
         digest.update(file.data)
     boundary = digest.hexdigest()[:24]
     body = _multipart("alternative", f"=_a{boundary}", ([part] for part in alternatives))
-    if letter.files:
-        body = _multipart("mixed", f"=_m{boundary}", [body, *map(_file_part, letter.files)])
+    if mail.files:
+        body = _multipart("mixed", f"=_m{boundary}", [body, *map(_file_part, mail.files)])
     out.writelines(body)
     return out.getvalue()
 
@@ -94,24 +94,22 @@ def wire_address(address: str) -> str:
     return f"{local}@{domain}"
 
 
-def _headers(letter: Letter) -> bytes:
-    if not _ID.fullmatch(letter.message_id):
+def _headers(mail: OutgoingMail) -> bytes:
+    if not _ID.fullmatch(mail.message_id):
         raise Invalid("A Message-ID must be printable ASCII between angle brackets.")
     # These ids come from other people's mail. A broken one is left out, and does not stop the reply.
-    parent = [letter.in_reply_to] if _ID.fullmatch(letter.in_reply_to) else []
-    earlier = [
-        each for each in dict.fromkeys(letter.references) if _ID.fullmatch(each) and each not in parent
-    ]
+    parent = [mail.in_reply_to] if _ID.fullmatch(mail.in_reply_to) else []
+    earlier = [each for each in dict.fromkeys(mail.references) if _ID.fullmatch(each) and each not in parent]
     references = earlier + parent
     del references[1 : 1 - MAX_REFERENCES]  # the root and the latest hold a thread together
     fields = {
-        "From": _addresses([letter.sender]),
-        "To": _addresses(letter.to),
-        "Cc": _addresses(letter.cc),
-        "Bcc": _addresses(letter.bcc),
-        "Subject": _subject(_one_line(letter.subject, "The subject")),
-        "Date": [format_datetime(letter.date)],
-        "Message-ID": [letter.message_id],
+        "From": _addresses([mail.sender]),
+        "To": _addresses(mail.to),
+        "Cc": _addresses(mail.cc),
+        "Bcc": _addresses(mail.bcc),
+        "Subject": _subject(_one_line(mail.subject, "The subject")),
+        "Date": [format_datetime(mail.date)],
+        "Message-ID": [mail.message_id],
         "In-Reply-To": parent,
         "References": references,
         "MIME-Version": ["1.0"],

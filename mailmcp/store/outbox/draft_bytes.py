@@ -10,7 +10,7 @@ from io import BytesIO
 from sqlalchemy import ColumnElement, delete, insert, select
 
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.outbox.draft_content import Enclosure
+from mailmcp.store.outbox.draft_content import DraftFile
 from mailmcp.store.tables.outbox import draft_pieces
 
 PIECE = 512 * 1024
@@ -24,7 +24,7 @@ def files(tx: Tx, draft_id: int) -> dict[str, bytes]:
     return _read(tx, draft_id, _c.name != FROZEN)
 
 
-def keep_files(tx: Tx, draft_id: int, wanted: Sequence[Enclosure], data: Mapping[str, bytes]) -> None:
+def keep_files(tx: Tx, draft_id: int, wanted: Sequence[DraftFile], data: Mapping[str, bytes]) -> None:
     """Hold exactly the wanted files. `data` has those that are not stored yet."""
     own = _c.draft_id == draft_id
     digests = {file.digest for file in wanted}
@@ -39,11 +39,11 @@ def frozen(tx: Tx, draft_id: int) -> bytes | None:
 
 
 def freeze(tx: Tx, draft_id: int, raw: bytes) -> None:
-    thaw(tx, draft_id)
+    drop_frozen(tx, draft_id)
     _write(tx, draft_id, FROZEN, raw)
 
 
-def thaw(tx: Tx, draft_id: int) -> None:
+def drop_frozen(tx: Tx, draft_id: int) -> None:
     tx.execute(delete(draft_pieces).where(_c.draft_id == draft_id, _c.name == FROZEN))
 
 

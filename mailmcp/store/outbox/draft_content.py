@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from mailmcp.mime.compose.serialize import Letter, compose, wire_address
+from mailmcp.mime.compose.serialize import OutgoingMail, compose, wire_address
 from mailmcp.mime.message.content import Address, File
 from mailmcp.store.accounts.config import Stored
 
 
-class Enclosure(Stored):
+class DraftFile(Stored):
     """A file of a draft. Its bytes are stored apart, under `digest`."""
 
     handle: str
@@ -26,7 +26,7 @@ class Enclosure(Stored):
     source: int | None = None  # the mailbox that it was taken from
 
 
-class Wording(Stored):
+class DraftContent(Stored):
     sender: Address
     to: list[Address] = Field(default_factory=list)
     cc: list[Address] = Field(default_factory=list)
@@ -35,8 +35,8 @@ class Wording(Stored):
     body: str = ""  # Markdown
     signature: str = ""
     quoted: str = ""
-    files: list[Enclosure] = Field(default_factory=list)
-    calendar: Enclosure | None = None
+    files: list[DraftFile] = Field(default_factory=list)
+    calendar: DraftFile | None = None
     in_reply_to: str = ""
     references: list[str] = Field(default_factory=list)
     source: int | None = None  # the mailbox of the message that this answers, forwards or adopts
@@ -54,7 +54,7 @@ class Wording(Stored):
         return list({address.lower(): address for address in addresses}.values())
 
     @property
-    def enclosures(self) -> list[Enclosure]:
+    def all_files(self) -> list[DraftFile]:
         return [*self.files, self.calendar] if self.calendar else self.files
 
     @property
@@ -79,12 +79,12 @@ class Wording(Stored):
     def composed(self, data: Mapping[str, bytes], message_id: str, date: datetime) -> bytes:
         """The whole mail, Bcc included. `data` holds the files by digest."""
 
-        def whole(file: Enclosure) -> File:
+        def whole(file: DraftFile) -> File:
             return File(file.name, file.type, data[file.digest])
 
         signed = self.body.rstrip().endswith(self.signature)
         closing = [] if signed else [f"-- \n{self.signature}"]
-        letter = Letter(
+        letter = OutgoingMail(
             sender=self.sender,
             message_id=message_id,
             date=date,

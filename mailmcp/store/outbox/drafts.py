@@ -1,24 +1,22 @@
-"""Drafts and their states. `NEXT` is the whole state machine, and only `move` assigns a state.
+"""The `drafts` table. outbox/states.py decides a draft's state and its jobs.
 
-A function here that takes a `Draft` needs one that `lock` returned in the same transaction.
+A function here that writes a `Draft` needs one that `lock` returned in the same transaction.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Row, bindparam, delete, exists, insert, or_, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, delete, exists, func, insert, or_, select, update
 
 from mailmcp import handles
-from mailmcp.errors import Conflict
 from mailmcp.mime.message.content import Bounce
 from mailmcp.store.accounts.config import Stored
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx, in_batches, is_sqlite
 from mailmcp.store.history import events
-from mailmcp.store.outbox import draft_bytes
-from mailmcp.store.outbox.draft_content import Wording
+from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.tables import core
 from mailmcp.store.tables.outbox import drafts
 from mailmcp.store.worker import jobs
@@ -35,22 +33,6 @@ State = Literal[
     "unknown",
     "cancelled",
 ]
-Event = Literal[
-    "reopen",
-    "hold",
-    "schedule",
-    "queue",
-    "ripen",
-    "start",
-    "put_off",
-    "accept",
-    "refuse",
-    "silence",
-    "retry",
-    "give_up",
-    "detach",
-    "cancel",
-]
 
 # In the owner's Drafts folder, and not asked to go.
 RESTING: tuple[State, ...] = ("draft", "failed")
@@ -58,26 +40,6 @@ RESTING: tuple[State, ...] = ("draft", "failed")
 WAITING: tuple[State, ...] = ("awaiting_approval", "scheduled", "queued")
 OPEN = RESTING + WAITING
 ENDED: tuple[State, ...] = ("sent", "cancelled", "detached")
-
-# Each event, the states that it can happen in, and the state that it leads to.
-NEXT: dict[Event, tuple[tuple[State, ...], State]] = {
-    "reopen": (OPEN, "draft"),  # an edit, a rejection, or an approval that expired
-    "hold": (("draft", *WAITING), "awaiting_approval"),
-    "schedule": (("draft", *WAITING), "scheduled"),
-    "queue": (("draft", *WAITING), "queued"),
-    "ripen": (("scheduled",), "queued"),
-    "start": (("queued",), "sending"),  # committed durably, just before DATA
-    "put_off": (("queued", "sending"), "queued"),  # only when it is certain that nothing went
-    "accept": (("sending",), "sent"),
-    "refuse": (("queued", "sending"), "failed"),
-    "silence": (("sending",), "unknown"),
-    "retry": (("failed", "unknown"), "queued"),  # only the owner
-    "give_up": (("unknown",), "cancelled"),  # only the owner
-    "detach": (OPEN, "detached"),
-    "cancel": ((*OPEN, "detached"), "cancelled"),
-}
-# Events of a delivery that goes on, in the same job.
-UNDER_WAY: tuple[Event, ...] = ("ripen", "start", "put_off")
 
 KEPT_SECONDS = 90 * 86400
 MAX_BOUNCES = 20
@@ -87,6 +49,7 @@ INTERRUPTED = (
     "The owner should check before it is sent again."
 )
 
+_COLUMNS = {"content": "wording"}  # fields that are stored under another name
 _NOW = select(NOW)
 _GET = select(drafts).where(drafts.c.handle == bindparam("named"))
 _UPDATE = update(drafts).where(drafts.c.id == bindparam("draft"))
@@ -123,7 +86,7 @@ class Draft:
     state: State
     revision: int
     updated: float
-    wording: Wording
+    content: DraftContent
     fingerprint: str
     problem: str  # why it is in this state, where that needs saying
     doubt: str  # if set, it may have gone already, and goes only with the owner's approval
@@ -146,12 +109,14 @@ class Draft:
 
     @property
     def wants_copy(self) -> bool:
-        return self.state in RESTING and not self.wording.one_click
+        return self.state in RESTING and not self.content.one_click
 
 
 def _draft(row: Row[*tuple[Any, ...]]) -> Draft:
     copy = None if row.copy is None else Copy.model_validate_json(row.copy)
-    return Draft(**{**row._asdict(), "wording": Wording.model_validate_json(row.wording), "copy": copy})
+    values = row._asdict()
+    content = DraftContent.model_validate_json(values.pop(_COLUMNS["content"]))
+    return Draft(**{**values, "content": content, "copy": copy})
 
 
 def _where(tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Draft]:
@@ -169,7 +134,7 @@ def get(tx: Tx, handle: str) -> Draft | None:
 
 
 def lock(tx: Tx, handle: str) -> Draft | None:
-    """Writers of one mailbox's drafts take turns, so a count over them holds until the commit."""
+    """Lock the draft's mailbox and read the draft. A count over its drafts then holds until the commit."""
     if not is_sqlite(tx):  # where all writers take turns anyway
         tx.execute(_LOCK, {"named": handles.tidy(handle)})
     return get(tx, handle)
@@ -190,7 +155,7 @@ def made_by(tx: Tx, grant_id: str, among: Collection[str]) -> set[str]:
     return {each for some in in_batches(among) for each in tx.scalars(query.where(drafts.c.handle.in_(some)))}
 
 
-def alike(tx: Tx, fingerprint: str, states: Collection[State]) -> list[Draft]:
+def with_fingerprint(tx: Tx, fingerprint: str, states: Collection[State]) -> list[Draft]:
     return _where(tx, drafts.c.fingerprint == fingerprint, drafts.c.state.in_(states))
 
 
@@ -212,70 +177,28 @@ def copies(tx: Tx, mailbox_id: int) -> dict[str, Copy]:
     return {handle: Copy.model_validate_json(copy) for handle, copy in rows}
 
 
-def add(
-    tx: Tx, mailbox_id: int, grant: Grant, wording: Wording, data: Mapping[str, bytes], copy: Copy | None
-) -> Draft:
-    """`data` holds the files by digest. `copy` is the owner's own message, for a draft that is adopted."""
+def add(tx: Tx, mailbox_id: int, grant: Grant, content: DraftContent, copy: Copy | None) -> Draft:
     values = {"handle": handles.mint("dft"), "mailbox_id": mailbox_id, "state": "draft", "updated": NOW}
-    values |= {"grant_id": grant.id, "agent": grant.name, "fingerprint": wording.fingerprint}
-    query = insert(drafts).values(values | _stored({"wording": wording, "copy": copy}))
-    draft = _draft(tx.execute(query.returning(drafts)).one())
-    draft_bytes.keep_files(tx, draft.id, wording.enclosures, data)
-    _announce(tx, draft)
-    return _plan(tx, draft)
+    values |= {"grant_id": grant.id, "agent": grant.name, "fingerprint": content.fingerprint}
+    query = insert(drafts).values(values | _stored({"content": content, "copy": copy}))
+    return _draft(tx.execute(query.returning(drafts)).one())
 
 
-def edit(tx: Tx, draft: Draft, wording: Wording, data: Mapping[str, bytes]) -> Draft:
-    draft_bytes.keep_files(tx, draft.id, wording.enclosures, data)
-    return reopen(tx, draft, wording=wording, fingerprint=wording.fingerprint)
-
-
-def reopen(tx: Tx, draft: Draft, **values: Any) -> Draft:
-    """Void a send and its approval. The new revision keeps a repeated `send_draft` from asking again."""
-    draft_bytes.thaw(tx, draft.id)
-    values |= {"message_id": "", "code": "", "cleared": "", "send_at": None, "send_at_typed": ""}
-    return move(tx, draft, "reopen", revision=draft.revision + 1, **values)
-
-
-def move(tx: Tx, draft: Draft, event: Event, problem: str = "", **values: Any) -> Draft:
-    sources, state = NEXT[event]
-    if draft.state not in sources:
-        raise Conflict(f"{draft.handle} is {draft.state} now, so that cannot be done. Look at it again.")
-    moved = note(tx, draft, state=state, problem=problem, updated=now(tx), **values)
-    if (state, problem, moved.revision) != (draft.state, draft.problem, draft.revision):
-        _announce(tx, moved)
-    if state in ENDED:
-        draft_bytes.keep_files(tx, draft.id, [], {})
-    if state in ("cancelled", "detached"):
-        draft_bytes.thaw(tx, draft.id)
-    return moved if event in UNDER_WAY else _plan(tx, moved)
-
-
-def note(tx: Tx, draft: Draft, **values: Any) -> Draft:
-    """Store what is no change of state."""
+def save(tx: Tx, draft: Draft, **values: Any) -> Draft:
+    """Write these fields, and wake the calls that wait on a draft. Only outbox/states.py passes `state`."""
     tx.execute(_UPDATE, {"draft": draft.id, **_stored(values)})
     signal(tx, "results")
     return replace(draft, **values)
 
 
-def copy_done(tx: Tx, draft: Draft) -> Draft:
-    return _set_timer(tx, replace(draft, copy_due=False))
-
-
 def recheck_copies(tx: Tx, mailbox_id: int) -> None:
-    """Call when messages have left the Drafts folder: the owner may have edited, sent or deleted one."""
+    """Queue a check of the copies. Sync calls this when messages have left the Drafts folder."""
     if copies(tx, mailbox_id):
         jobs.add(tx, mailbox_id, "check_copies", {})
 
 
-def recheck_copy(tx: Tx, handle: str) -> None:
-    if (draft := lock(tx, handle)) and draft.copy and not draft.copy_due:
-        note(tx, draft, copy_due=True)
-        jobs.add(tx, draft.mailbox_id, "keep_copy", {"draft": handle})
-
-
 def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:
-    """Tie reports to the mail that we sent. Anyone can write one, but only a recipient knows the id."""
+    """Add each bounce to the draft it is about. Anyone can write one, but only a recipient knows the id."""
     for bounce in bounces:
         ours = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(("sending", "sent", "unknown")))
         handle = tx.scalar(select(drafts.c.handle).where(*ours, drafts.c.message_id == bounce.message_id))
@@ -284,21 +207,26 @@ def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:
         known = {each["recipient"].lower() for each in draft.bounces}
         if bounce.recipient.lower() not in known and len(known) < MAX_BOUNCES:
             entry = {"recipient": bounce.recipient[:254], "reason": bounce.reason[:200]}
-            note(tx, draft, bounces=[*draft.bounces, entry])
+            save(tx, draft, bounces=[*draft.bounces, entry])
             events.log(tx, mailbox_id, [events.Event("bounced", draft=handle)])
 
 
 def hold_unsent(tx: Tx) -> int:
-    """Make a backup safe to restore: whatever is unsent in it may have gone by then. Returns how many."""
-    unsent = in_states(tx, (*OPEN, "sending"))
-    for draft in unsent:
-        if draft.state == "sending":
-            move(tx, draft, "silence", INTERRUPTED)
-        elif draft.state in WAITING:
-            move(tx, draft, "hold", RESTORED, doubt=RESTORED, cleared="", due=None)
-        else:
-            note(tx, draft, doubt=RESTORED, problem=f"{RESTORED} {draft.problem}".strip())
-    return len(unsent)
+    """Stop every unsent draft of a restored backup, since it may have gone by now. Returns how many.
+
+    This repairs the rows before any worker reads them, so it is no transition of outbox/states.py.
+    """
+    d, count = drafts.c, 0
+    stopped = {"job": None, "updated": NOW}
+    held = {"state": "awaiting_approval", "problem": RESTORED, "doubt": RESTORED, "cleared": "", "due": None}
+    repairs: list[tuple[Sequence[State], dict[str, Any]]] = [
+        (("sending",), {"state": "unknown", "problem": INTERRUPTED, **stopped}),
+        (WAITING, {**held, **stopped}),
+        (RESTING, {"doubt": RESTORED, "problem": func.trim(f"{RESTORED} " + d.problem)}),
+    ]
+    for states, values in repairs:
+        count += tx.execute(update(drafts).where(d.state.in_(states)).values(values)).rowcount
+    return count
 
 
 def prune(tx: Tx) -> None:
@@ -317,31 +245,9 @@ def stranded() -> ColumnElement[bool]:
     )
 
 
-def _plan(tx: Tx, draft: Draft) -> Draft:
-    """Give the worker what the new state calls for, in the same transaction, so that none of it is lost."""
-    if draft.copy is None:
-        in_line = not draft.wants_copy
-    else:
-        in_line = draft.wants_copy and draft.copy.revision == draft.revision and bool(draft.copy.uid)
-    if not in_line and not draft.copy_due:
-        jobs.add(tx, draft.mailbox_id, "keep_copy", {"draft": draft.handle})
-    return _set_timer(tx, replace(draft, copy_due=draft.copy_due or not in_line))
-
-
-def _set_timer(tx: Tx, draft: Draft) -> Draft:
-    if draft.job is not None:
-        jobs.cancel(tx, draft.job)
-    job = None
-    expires = draft.state == "awaiting_approval"
-    if draft.state in WAITING and draft.due is not None and (expires or not draft.copy_due):
-        kind = "expire" if expires else "deliver"
-        job = jobs.add(tx, draft.mailbox_id, kind, {"draft": draft.handle}, lane="smtp", run_at=draft.due)
-    return note(tx, draft, job=job, copy_due=draft.copy_due)
-
-
-def _announce(tx: Tx, draft: Draft) -> None:
-    events.log(tx, draft.mailbox_id, [events.Event("draft", draft=draft.handle)])
-
-
 def _stored(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: each.model_dump_json() if isinstance(each, Stored) else each for key, each in values.items()}
+    """Fields of a `Draft` as column values."""
+    return {
+        _COLUMNS.get(key, key): each.model_dump_json() if isinstance(each, Stored) else each
+        for key, each in values.items()
+    }

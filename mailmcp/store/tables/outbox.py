@@ -1,4 +1,4 @@
-"""Mail on its way out. store/drafts.py says what each column of a draft means."""
+"""Mail on its way out. store/outbox/drafts.py says what each column of a draft means."""
 
 from sqlalchemy import (
     JSON,
