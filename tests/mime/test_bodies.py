@@ -356,3 +356,19 @@ def test_base64_is_the_same_across_the_edges_of_its_chunks():
     body = base64.b64encode(data)
     lines = b"\r\n".join(body[at : at + 75] for at in range(0, len(body), 75))
     assert extract(part(lines, "image/png", content_transfer_encoding="base64"), "1").data == data
+
+
+def test_a_logo_and_a_digital_signature_are_incidental_and_a_photo_is_not():
+    def picture(name, size):
+        return part(bytes(size), f'image/png; name="{name}"', content_id=f"<{name}@x>")
+
+    text = html('<p>Hi</p><img src="cid:logo%40x"><img src="cid:photo@x">')
+    related = multipart(text, picture("logo", 900), picture("photo", 300_000), kind="related")
+    raw = multipart(related, picture("scan", 900), file(b"0", "smime.p7s", "application/pkcs7-signature"))
+    assert [one.incidental for one in read_message(raw).attachments] == [True, False, False, True]
+
+
+@pytest.mark.parametrize(("subject", "automatic"), [("Your class", True), ("Fwd: Your class", False)])
+def test_a_footer_marks_a_notification_but_not_its_forward(subject, automatic):
+    raw = part("Yoga at 9.\n\nPlease do not reply to this email.", from_="desk@gym.example", subject=subject)
+    assert read_message(raw).automatic is automatic

@@ -16,6 +16,7 @@ class Attachment:
     name: str
     type: str
     size: int
+    incidental: bool = False  # a logo in the text or a digital signature, which nobody attached
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Content:
 
     message_id: str = ""  # with its angle brackets
     references: list[str] = field(default_factory=list)  # oldest first, In-Reply-To last
+    thread_index: str = ""  # Outlook's Thread-Index, in base64
     date: int | None = None
     sender: Address | None = None
     to: list[Address] = field(default_factory=list)

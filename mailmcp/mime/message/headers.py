@@ -34,6 +34,10 @@ class Headers:
     def __contains__(self, name: str) -> bool:
         return name.encode() in self._fields
 
+    def names(self) -> list[str]:
+        """The names of the fields, in lower case."""
+        return [name.decode() for name in self._fields]
+
     def get(self, name: str) -> str:
         """The first field of that name, unfolded, with its encoded words as they came."""
         values = self._fields.get(name.encode())

@@ -9,7 +9,7 @@ from email.message import Message
 from mailmcp.errors import NotFound
 from mailmcp.mime.calendar.invitations import read_invite
 from mailmcp.mime.html.to_markdown import MAX_URL
-from mailmcp.mime.message import containers, parts
+from mailmcp.mime.message import bulk, containers, incidental, parts
 from mailmcp.mime.message.addresses import MAX_ADDRESSES, read_addresses
 from mailmcp.mime.message.body import Body
 from mailmcp.mime.message.bounces import read_bounces
@@ -25,6 +25,7 @@ from mailmcp.mime.safety.warnings import find_warnings
 VERSION = 2
 
 MAX_SUBJECT = 2_000
+MAX_THREAD_INDEX = 896  # whole groups of base64, and whole steps of five bytes after the first 22
 
 # A bounce says what it has to say before the mail that it returns.
 _MAX_REPORT = 200_000
@@ -40,7 +41,6 @@ _BOUNCE_FIELDS = (
 )
 
 _DAEMON = re.compile(r"daemon|postmaster|mail delivery|microsoftexchange", re.I)
-_NO_REPLY = re.compile(r"(?:^|[._+-])(?:no|do[._-]?not)[._-]?reply|^(?:mailer-daemon|postmaster)@", re.I)
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +92,10 @@ def _from_headers(headers: Headers) -> Content:
     delivered = people("delivered-to", "x-original-to", "envelope-to", "x-delivered-to")
     list_id = clean_line(decode_words(headers.get("list-id")))
     list_id = list_id.rpartition("<")[2].partition(">")[0].strip().lower()[:255]
-    return Content(
+    content = Content(
         message_id=next(iter(message_ids(headers.get("message-id"))), ""),
         references=references(headers),
+        thread_index=clean("".join(headers.get("thread-index").split()))[:MAX_THREAD_INDEX],
         date=timestamp(headers.get("date")),
         sender=sender,
         to=people("to"),
@@ -104,9 +105,9 @@ def _from_headers(headers: Headers) -> Content:
         delivered_to=list(dict.fromkeys(one.address.lower() for one in delivered if "@" in one.address)),
         subject=clean_line(decode_words(headers.get("subject")))[:MAX_SUBJECT],
         list_id=list_id,
-        automatic=bool(list_id) or _is_automatic(headers, sender),
         unsubscribe=_unsubscribe(headers),
     )
+    return replace(content, automatic=bulk.by_headers(headers, content))
 
 
 def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], authserv: str) -> Content:
@@ -121,9 +122,10 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
         content,
         text=text,
         history_at=None if body.forwards else history,
-        attachments=body.attachments,
+        attachments=incidental.marked(body.attachments, tree.root),
         warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),
         automatic=content.automatic
+        or bulk.by_habits(content, text)
         or tree.root.type == "multipart/report"
         or bool(invite and invite.method in ("REPLY", "CANCEL")),
         one_click="list-unsubscribe=one-click" in headers.get("list-unsubscribe-post").lower()
@@ -131,18 +133,6 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
         and any(url.startswith("https:") for url in content.unsubscribe),
         invite=invite,
         bounces=_bounces(tree.root),
-    )
-
-
-def _is_automatic(headers: Headers, sender: Address | None) -> bool:
-    """RFC 3834, and the older habits that it describes."""
-    return (
-        any(name in headers for name in ("list-unsubscribe", "list-post", "mailing-list", "x-autoreply"))
-        or headers.get("precedence").lower() in ("bulk", "list", "junk", "auto_reply")
-        or headers.get("auto-submitted").lower()[:2] not in ("", "no")
-        or headers.get("return-path") == "<>"
-        or headers.get("subject").lower() == "unsubscribe"
-        or bool(sender and _NO_REPLY.search(sender.address))
     )
 
 
