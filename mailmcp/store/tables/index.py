@@ -14,6 +14,16 @@ documents = Table(
     # so phrases are checked here. And FTS5 forgets a row only when told its terms, which a later tokeniser
     # would not make again.
     Column("terms", Text().with_variant(LargeBinary, "sqlite"), nullable=False),
+    Column("outline", Text),  # a `tokens.Outline` as JSON; NULL where an older release made the row
+)
+
+# The text of each attachment that was read for search. Its terms are in the message's document.
+file_texts = Table(
+    "file_texts",
+    metadata,
+    message_column(primary_key=True),
+    Column("part", Text, primary_key=True),
+    Column("text", LargeBinary),  # compressed; NULL where the file gave none
 )
 
 # Each spelling of each address.

@@ -25,8 +25,8 @@ def message_column(*, primary_key: bool = False) -> Column[Any]:
     return Column("message_id", Id, owner, nullable=False, primary_key=primary_key)
 
 
-def _partial(name: str, key: str, where: ColumnElement[bool]) -> Index:
-    return Index(name, key, sqlite_where=where, postgresql_where=where)
+def _partial(name: str, keys: str, where: ColumnElement[bool]) -> Index:
+    return Index(name, *keys.split(), sqlite_where=where, postgresql_where=where)
 
 
 # A Gmail label is a folder too, with placements of its own, so that readers need not know Gmail.
@@ -78,6 +78,10 @@ messages = Table(
     Column("hidden_since", Double),
     # Of the reader and tokeniser that made its content; 0 while its text is not mirrored.
     Column("version", Integer, nullable=False),
+    Column("reply_address", Text),  # the first of Reply-To
+    # When the provider received it. Set only for mail that the mirror saw arrive, and later than its date.
+    Column("arrived", BigInteger),
+    Column("files_indexed", Boolean),  # NULL until its attachments have been read for search
     Index(None, "mailbox_id", "id"),
     Index(None, "thread", "id"),
     Index(None, "identity", "mailbox_id", unique=True),
@@ -85,6 +89,12 @@ messages = Table(
     _partial("ix_messages_flagged", "id", column("flagged", Boolean)),
     _partial("ix_messages_hidden", "mailbox_id", column("hidden_since").is_not(None)),
     _partial("ix_messages_textless", "mailbox_id", column("version") == 0),
+    _partial("ix_messages_arrived", "arrived", column("arrived").is_not(None)),
+    _partial(
+        "ix_messages_files_to_index",
+        "mailbox_id id",
+        column("has_attachments", Boolean) & column("files_indexed").is_(None),
+    ),
 )
 
 # A `Content`, packed by store/contents.py.
@@ -135,6 +145,8 @@ thread_keys = Table(
     mailbox_column(primary_key=True),
     Column("key", BigInteger, primary_key=True),
     Column("thread", Text, nullable=False),
+    # The sender whose mail has this id as its own, or "*" once several have.
+    Column("claimed_by", Text),
     sqlite_with_rowid=False,
 )
 
