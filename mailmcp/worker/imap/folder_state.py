@@ -30,6 +30,7 @@ class Sweep:
 @dataclass
 class FolderState(Position):
     newborn: bool = False  # made since the mailbox was first listed, so that what it holds is news
+    renumberings: int = 0  # how often its UIDs have lost their meaning on this connection
     counters: Status | None = None  # from the last STATUS
     count: int | None = None  # of messages, when it was last looked at
     dirty: bool = True  # to be looked at

@@ -9,7 +9,6 @@ from mailmcp.errors import Conflict, Invalid
 from mailmcp.remote.imap import Rejected, Status
 from mailmcp.store.mirror import placements
 from mailmcp.store.mirror.placements import Marks, Placement
-from mailmcp.worker.imap import compare
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.sync import Sync
 
@@ -35,7 +34,7 @@ class JobContext:
         self.imap = sync.session.imap
         self.provider = sync.session.provider
         self._writing: tuple[int, Status] | None = None
-        self._validity: dict[int, int] = {}  # of each folder when this job first opened it
+        self._numbering: dict[int, int] = {}  # of each folder when this job first opened it
 
     async def folder(self, role: str, *, create: bool = False) -> FolderState | None:
         """The folder with a role. With `create`, a server that has none gets one under the usual name."""
@@ -54,10 +53,15 @@ class JobContext:
         """Mirrors the server's list of folders."""
         await self._sync.list_folders()
 
-    async def catch_up(self, *, all_flags: bool = False) -> None:
-        """Mirrors every change on the server, in all folders."""
-        await self._sync.catch_up(all_flags=all_flags)
-        self._writing, self._validity = None, {}
+    async def catch_up(
+        self, folders: Iterable[FolderState] | None = None, *, all_flags: bool = False
+    ) -> None:
+        """Mirrors every change on the server, in these folders or else in all."""
+        if folders is None:
+            await self._sync.catch_up(all_flags=all_flags)
+        else:
+            await self._sync.catch_up_on([each for each in folders if each.mirrored])
+        self._writing, self._numbering = None, {}
 
     async def download_again(self, message_ids: Collection[int]) -> None:
         """Asks again for the text of messages that the server did not give."""
@@ -65,7 +69,7 @@ class JobContext:
 
     async def check(self, folder: FolderState, placed: Iterable[Placement]) -> dict[int, Marks]:
         """Mirrors the marks of placements in the open folder, and returns those that still exist, by UID."""
-        return await compare.check(self.session, folder, {each.uid: each.marks for each in placed})
+        return await self._sync.check(folder, {each.uid: each.marks for each in placed})
 
     async def find(self, folder: FolderState, message_id: str) -> list[int]:
         """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
@@ -103,7 +107,7 @@ class JobContext:
         if not (self._writing and self._writing[0] == folder.id and self.imap.selected == folder.name):
             self._writing = None
             if folder.mirrored and folder.validity:
-                self._validity.setdefault(folder.id, folder.validity)
+                self._numbering.setdefault(folder.id, folder.renumberings)
             status = await self.session.open(folder, write=not self.session.config.read_only)
             self._note(folder, status)
             self._writing = folder.id, status
@@ -144,5 +148,8 @@ class JobContext:
         return [(self.session.folders[id], group) for id, group in groups.items()]
 
     def _note(self, folder: FolderState, status: Status) -> None:
-        if self._validity.setdefault(folder.id, status.validity or 1) != (status.validity or 1):
+        if not (folder.mirrored or status.messages):
+            return  # Courier gives an empty folder a new UIDVALIDITY at each EXAMINE.
+        numbering = folder.renumberings if folder.mirrored else status.validity
+        if self._numbering.setdefault(folder.id, numbering) != numbering:
             raise Renumbered

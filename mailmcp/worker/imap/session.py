@@ -100,5 +100,6 @@ class Session:
 
         await self.leased.write(write)
         vars(folder).update(values)
+        folder.renumberings += renumbered
         folder.forget()
         folder.dirty = True

@@ -9,6 +9,7 @@ from mailmcp.errors import Unavailable
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.mirror import ingest, maintenance, placements
+from mailmcp.store.mirror.placements import Marks
 from mailmcp.worker.imap import compare
 from mailmcp.worker.imap.fetch import Downloaders, Intake
 from mailmcp.worker.imap.folder_list import relist
@@ -71,6 +72,17 @@ class Sync:
                 folder.dirty, folder.sweep_due = True, 0
         while await self._follow(polling=False):
             pass
+
+    async def catch_up_on(self, folders: list[FolderState]) -> None:
+        for folder in folders:
+            await self.take_in(folder)
+            while folder.sweep or folder.arrivals:
+                await self._on(folder, self._arrivals if folder.arrivals else compare.sweep)
+        for folder in folders:
+            await self.drop(folder, folder.gone)
+
+    async def check(self, folder: FolderState, mirrored: dict[int, Marks]) -> dict[int, Marks]:
+        return await compare.check(self.session, folder, mirrored)
 
     async def list_folders(self) -> None:
         await relist(self.session, self.intake)
