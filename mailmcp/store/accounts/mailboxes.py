@@ -4,20 +4,23 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import Row, delete, insert, select, update
+from sqlalchemy import Row, and_, delete, insert, select, update
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
 from mailmcp.store.accounts.config import MailboxConfig
 from mailmcp.store.db.signals import signal
-from mailmcp.store.db.sql import Tx
+from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.history import audit, events
 from mailmcp.store.search import index
 from mailmcp.store.tables.core import leases, mailboxes
+from mailmcp.store.worker.replicas import OLDER
 
 State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
 
-_ALL = select(mailboxes).order_by(mailboxes.c.id)
+# The worker of an older release does not say when it has checked.
+_BEHIND = and_(mailboxes.c.current_until < NOW, ~OLDER.exists()).label("behind")
+_ALL = select(mailboxes, _BEHIND).order_by(mailboxes.c.id)
 # Every request reads every mailbox. Keyed by the stored text, a parsed one cannot be stale.
 _parsed_config = lru_cache(256)(MailboxConfig.model_validate_json)
 
@@ -35,6 +38,11 @@ class Mailbox:
     send_problem: str
     synced: bool
     last_change: int
+    checked_at: float | None  # when the mirror was last found level with the server
+    current_until: float | None
+    refused_logins: int
+    next_login: float | None
+    behind: bool | None = None  # the worker has lost its connection, or is late with its next check
 
     def is_named(self, typed: str) -> bool:
         return typed.strip().casefold() in (self.handle, self.address, self.config.name.casefold() or None)
@@ -71,7 +79,13 @@ def edit(tx: Tx, mailbox_id: int, config: MailboxConfig, sealed: str | None = No
     values: dict[str, Any] = {"config": config.model_dump_json(), "revision": mailboxes.c.revision + 1}
     values["send_problem"] = ""
     if sealed is not None:
-        values |= {"sealed": sealed, "state": "syncing", "problem": ""}
+        values |= {
+            "sealed": sealed,
+            "state": "syncing",
+            "problem": "",
+            "refused_logins": 0,
+            "next_login": None,
+        }
     _update(tx, mailbox_id, **values)
     events.log(tx, mailbox_id, [events.Event("mailbox")])
     signal(tx, "mailboxes")
@@ -90,6 +104,19 @@ def set_state(tx: Tx, mailbox_id: int, state: State, problem: str = "", synced: 
     if (old.state, old.problem, old.synced) != (state, problem, synced):
         _update(tx, mailbox_id, state=state, problem=problem, synced=synced)
         events.log(tx, mailbox_id, [events.Event("mailbox")])
+
+
+def set_checked(tx: Tx, mailbox_id: int, good_for: float) -> None:
+    """Record that the mirror is level with the server, and will be checked again within these seconds."""
+    _update(tx, mailbox_id, checked_at=NOW, current_until=NOW + good_for)
+
+
+def set_behind(tx: Tx, mailbox_id: int) -> None:
+    _update(tx, mailbox_id, current_until=0)
+
+
+def set_refused_logins(tx: Tx, mailbox_id: int, count: int, next_login: float | None) -> None:
+    _update(tx, mailbox_id, refused_logins=count, next_login=next_login)
 
 
 def set_send_problem(tx: Tx, mailbox_id: int, problem: str) -> None:

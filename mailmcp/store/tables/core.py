@@ -59,6 +59,12 @@ mailboxes = Table(
     Column("send_problem", Text, nullable=False, default=""),
     Column("synced", Boolean, nullable=False, default=False),
     Column("last_change", BigInteger, nullable=False, default=0),
+    # When the worker last found the mirror level with the server, and by when it will have looked again.
+    Column("checked_at", Double),
+    Column("current_until", Double),
+    # Refusals in a row of a login that has worked before, and when it may be tried again.
+    Column("refused_logins", Integer, nullable=False, server_default="0"),
+    Column("next_login", Double),
     # Grants name mailboxes by id, so an id is never used twice.
     sqlite_autoincrement=True,
 )

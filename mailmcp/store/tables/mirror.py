@@ -52,6 +52,15 @@ folders = Table(
     sqlite_autoincrement=True,
 )
 
+# A folder that comes back gets its old id, which grants and the changes to undo still name.
+removed_folders = Table(
+    "removed_folders",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("folder_id", Id, nullable=False),
+)
+
 messages = Table(
     "messages",
     metadata,
@@ -61,6 +70,8 @@ messages = Table(
     mailbox_column(),
     # What it is known by in any folder: the server's id, or a hash of its header and size.
     Column("identity", Text),
+    # Only of a message with no id from its sender or the server, whose header may be another's too.
+    Column("body_hash", Text),
     Column("thread", Text, nullable=False),
     Column("date", BigInteger, nullable=False),
     Column("size", BigInteger, nullable=False),
@@ -173,6 +184,17 @@ originals = Table(
     "originals",
     metadata,
     message_column(primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("fetched", Double, nullable=False),
+    Column("raw", LargeBinary, nullable=False),
+)
+
+# Large messages with every body but that of one section left out. They share the bound of `originals`.
+original_parts = Table(
+    "original_parts",
+    metadata,
+    message_column(primary_key=True),
+    Column("section", Text, primary_key=True),
     Column("size", BigInteger, nullable=False),
     Column("fetched", Double, nullable=False),
     Column("raw", LargeBinary, nullable=False),

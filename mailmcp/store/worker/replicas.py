@@ -14,7 +14,7 @@ SECONDS = 10
 
 _REPORT = update(replicas).where(replicas.c.name == bindparam("me")).values(expires=NOW + SECONDS)
 _RUNNING = select(func.count()).where(replicas.c.expires > NOW)
-_OLDER = select(replicas.c.name).where(replicas.c.expires > NOW, replicas.c.schema < HEAD).limit(1)
+OLDER = select(replicas.c.name).where(replicas.c.expires > NOW, replicas.c.schema < HEAD).limit(1)
 
 
 def report(tx: Tx, name: str, fingerprints: Sequence[str]) -> None:
@@ -34,7 +34,7 @@ def running(tx: Tx) -> int:
 
 def older_is_running(tx: Tx) -> bool:
     """Whether a replica that was built for an earlier schema shares the database now."""
-    return tx.scalar(_OLDER) is not None
+    return tx.scalar(OLDER) is not None
 
 
 def refuse_beside_older(tx: Tx, what: str) -> None:
