@@ -214,11 +214,11 @@ async def test_message_that_cannot_be_stored_stops_no_other(mirror_of, account, 
 
 async def test_helper_process_reads_as_a_thread_does_and_outlives_a_kill(monkeypatch):
     sources = [Source(letter(f"n{n}", "Привіт"), {}) for n in range(3)]
-    in_a_thread = await parsing.digests(sources)
+    in_a_thread = await parsing.parse(sources)
     monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
-    assert await parsing.digests(sources) == in_a_thread
+    assert await parsing.parse(sources) == in_a_thread
     parsing._helper.process.kill()
-    assert await parsing.digests(sources) == in_a_thread
+    assert await parsing.parse(sources) == in_a_thread
 
 
 class Fatal:
@@ -230,6 +230,6 @@ class Fatal:
 
 async def test_message_that_ends_the_helper_process_costs_only_itself(monkeypatch, caplog):
     monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
-    found = await parsing.digests([Source(b"", Fatal()), Source(letter("fine"), {})])
+    found = await parsing.parse([Source(b"", Fatal()), Source(letter("fine"), {})])
     assert [found[0], found[1].content.subject] == [unreadable(), "fine"]
     caplog.clear()

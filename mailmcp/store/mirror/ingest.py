@@ -12,7 +12,7 @@ from mailmcp import handles
 from mailmcp.store.db.sql import Tx, in_batches, upsert
 from mailmcp.store.history.events import Kind
 from mailmcp.store.mirror import checkpoints, placements, threads
-from mailmcp.store.mirror.parsed_message import Digest
+from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
 from mailmcp.store.outbox import drafts
 from mailmcp.store.search import index
@@ -35,7 +35,7 @@ class Entry:
     arrived: int | None
     size: int
     provider_thread: str
-    digest: Digest | None = None  # None where the mirror has the message already
+    parsed: ParsedMessage | None = None  # None where the mirror has the message already
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def store(
     when those folders have been looked at, so logging them is left to the caller.
     """
     stored = known(tx, mailbox_id, {entry.identity for entry in entries})
-    read = {entry.identity: entry for entry in reversed(entries) if entry.digest}
+    read = {entry.identity: entry for entry in reversed(entries) if entry.parsed}
     born = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
     _refresh(tx, mailbox_id, [(stored[name], entry) for name, entry in read.items() if name in stored])
     ids = {name: each.id for name, each in stored.items()} | born
@@ -97,10 +97,10 @@ def store(
     return gained
 
 
-def reindex(tx: Tx, digests: Sequence[tuple[int, Digest]]) -> None:
+def reindex(tx: Tx, batch: Sequence[tuple[int, ParsedMessage]]) -> None:
     """Replaces the search terms of messages whose content is unchanged."""
-    tx.execute(_UPDATE, [{"message": id, "version": digest.version} for id, digest in digests])
-    index.add(tx, [(id, digest.document) for id, digest in digests])
+    tx.execute(_UPDATE, [{"message": id, "version": parsed.version} for id, parsed in batch])
+    index.add(tx, [(id, parsed.document) for id, parsed in batch])
 
 
 def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str, int]:
@@ -109,8 +109,8 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
     entries.sort(key=lambda entry: entry.uid)
     # In ascending order, rows fill SQLite's pages and FTS5 writes one segment.
     by_id = dict(sorted(zip(_new_ids(tx, mailbox_id, entries, news), entries, strict=True)))
-    digests = {id: entry.digest for id, entry in by_id.items() if entry.digest}
-    keys = [(threads.keys(digests[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
+    batch = {id: entry.parsed for id, entry in by_id.items() if entry.parsed}
+    keys = [(threads.keys(batch[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
     rows = []
     for (id, entry), thread in zip(by_id.items(), threads.assign(tx, mailbox_id, keys), strict=True):
         state = State.of([Placement(0, entry.uid, id, entry.marks)])
@@ -118,51 +118,51 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
             {"id": id, "handle": handles.mint("msg"), "mailbox_id": mailbox_id, "identity": entry.identity}
             | {"thread": thread, "date": id >> 30, "size": entry.size}
             | {"unread": state.unread, "flagged": state.flagged, "answered": state.answered}
-            | _columns(digests[id])
+            | _columns(batch[id])
         )
     tx.execute(insert(messages), rows)
-    _add_contents(tx, digests)
+    _add_contents(tx, batch)
     drafts.note_bounces(
-        tx, mailbox_id, [each for digest in digests.values() for each in digest.content.bounces]
+        tx, mailbox_id, [each for parsed in batch.values() for each in parsed.content.bounces]
     )
     return {entry.identity: id for id, entry in by_id.items()}
 
 
 def _refresh(tx: Tx, mailbox_id: int, pairs: list[tuple[Known, Entry]]) -> None:
     """Gives messages a better reading. Their handles stay, and those of the attachments that remain."""
-    better = [(old, new, new.digest) for old, new in pairs if new.digest and new.digest.version > old.version]
+    better = [(old, new, new.parsed) for old, new in pairs if new.parsed and new.parsed.version > old.version]
     if not better:
         return
     threads.assign(
         tx,
         mailbox_id,
-        [(threads.keys(digest.content, new.provider_thread), old.thread) for old, new, digest in better],
+        [(threads.keys(parsed.content, new.provider_thread), old.thread) for old, new, parsed in better],
     )
-    digests = {old.id: digest for old, _, digest in better}
-    tx.execute(_UPDATE, [{"message": id, **_columns(digest)} for id, digest in digests.items()])
-    tx.execute(delete(contents).where(contents.c.message_id.in_(digests)))
-    parts = {(id, file.part) for id, digest in digests.items() for file in digest.content.attachments}
+    batch = {old.id: parsed for old, _, parsed in better}
+    tx.execute(_UPDATE, [{"message": id, **_columns(parsed)} for id, parsed in batch.items()])
+    tx.execute(delete(contents).where(contents.c.message_id.in_(batch)))
+    parts = {(id, file.part) for id, parsed in batch.items() for file in parsed.content.attachments}
     key = (attachments.c.message_id, attachments.c.part)
-    had = {(id, part) for id, part in tx.execute(select(*key).where(key[0].in_(digests)))}
-    for batch in in_batches(had - parts, 500):
-        tx.execute(delete(attachments).where(tuple_(*key).in_(batch)))
-    _add_contents(tx, digests)
+    had = {(id, part) for id, part in tx.execute(select(*key).where(key[0].in_(batch)))}
+    for gone in in_batches(had - parts, 500):
+        tx.execute(delete(attachments).where(tuple_(*key).in_(gone)))
+    _add_contents(tx, batch)
 
 
-def _add_contents(tx: Tx, digests: dict[int, Digest]) -> None:
-    tx.execute(insert(contents), [{"message_id": id, "packed": each.packed} for id, each in digests.items()])
+def _add_contents(tx: Tx, batch: dict[int, ParsedMessage]) -> None:
+    tx.execute(insert(contents), [{"message_id": id, "packed": each.packed} for id, each in batch.items()])
     files = [
         {"message_id": id, "part": file.part, "handle": handles.mint("att")}
-        for id, each in digests.items()
+        for id, each in batch.items()
         for file in each.content.attachments
     ]
     if files:
         tx.execute(upsert(tx, attachments).on_conflict_do_nothing(), files)
-    index.add(tx, [(id, each.document) for id, each in digests.items()])
+    index.add(tx, [(id, each.document) for id, each in batch.items()])
 
 
-def _columns(digest: Digest) -> dict[str, Any]:
-    content = digest.content
+def _columns(parsed: ParsedMessage) -> dict[str, Any]:
+    content = parsed.content
     return {
         "sender_name": content.sender.name if content.sender else "",
         "sender_address": content.sender.address.lower() if content.sender else "",
@@ -170,14 +170,14 @@ def _columns(digest: Digest) -> dict[str, Any]:
         "list_id": content.list_id,
         "has_attachments": bool(content.attachments),
         "automatic": content.automatic,
-        "version": digest.version,
+        "version": parsed.version,
     }
 
 
 def _date(entry: Entry) -> int:
     """The Date header, but no later than the arrival: a forged date must not stay on top."""
     arrived = entry.arrived or int(time.time())
-    written = entry.digest.content.date if entry.digest else None
+    written = entry.parsed.content.date if entry.parsed else None
     return max(0, min(written or arrived, arrived, LATEST_DATE))
 
 

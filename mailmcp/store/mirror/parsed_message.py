@@ -13,13 +13,13 @@ VERSION = READER_VERSION + tokens.VERSION
 
 
 @dataclass(frozen=True)
-class Digest:
+class ParsedMessage:
     content: Content  # without its text, which is in `packed`
     packed: bytes
     document: tokens.Document
     version: int
 
 
-def digest(content: Content, *, complete: bool = True) -> Digest:
+def prepare(content: Content, *, complete: bool = True) -> ParsedMessage:
     version = VERSION if complete else 0
-    return Digest(replace(content, text=""), contents.pack(content), tokens.document(content), version)
+    return ParsedMessage(replace(content, text=""), contents.pack(content), tokens.document(content), version)

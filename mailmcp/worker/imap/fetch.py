@@ -145,8 +145,8 @@ class Intake:
         floor: int | None,
         earlier: asyncio.Task[None] | None,
     ) -> None:
-        digests = dict(zip(sources, await parsing.digests(list(sources.values())), strict=True))
-        entries = [replace(entry, digest=digests.get(entry.identity)) for entry in batch]
+        parsed = dict(zip(sources, await parsing.parse(list(sources.values())), strict=True))
+        entries = [replace(entry, parsed=parsed.get(entry.identity)) for entry in batch]
         if earlier:
             await earlier  # The checkpoint must never pass a batch that was not stored.
 
@@ -169,7 +169,7 @@ class Intake:
             except (LeaseLost, MailError):
                 raise
             except Exception:
-                await self._write(folder, [replace(entry, digest=unreadable())], news, None)
+                await self._write(folder, [replace(entry, parsed=unreadable())], news, None)
 
     async def _write(self, folder: FolderState, entries: list[Entry], news: bool, floor: int | None) -> None:
         session = self.session

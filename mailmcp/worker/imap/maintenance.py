@@ -16,7 +16,7 @@ QUOTA_SECONDS = 300.0
 NEWEST = 2**63 - 1
 
 
-class Chores:
+class Maintenance:
     def __init__(self, session: Session, intake: Intake) -> None:
         self.session = session
         self.intake = intake
@@ -65,8 +65,8 @@ class Chores:
         )
         if same_text := [id for id, version in found.items() if version >= parsed_message.READER_VERSION]:
             stored = await leased.db.read(maintenance.packed, same_text)
-            digests = await parsing.digests([Source(data, {}, packed=True) for data in stored.values()])
-            await leased.write(ingest.reindex, list(zip(stored, digests, strict=True)))
+            parsed = await parsing.parse([Source(data, {}, packed=True) for data in stored.values()])
+            await leased.write(ingest.reindex, list(zip(stored, parsed, strict=True)))
         with suppress(Rejected):  # The folder has just gone, as the next poll will see.
             await self.intake.reread(found.keys() - same_text)
         self._below = min(found) if len(found) == BATCH else None

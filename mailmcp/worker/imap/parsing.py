@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from mailmcp.store.mirror.parsed_message import Digest
-from mailmcp.worker.imap.sources import Source, digest_of, serve, unreadable
+from mailmcp.store.mirror.parsed_message import ParsedMessage
+from mailmcp.worker.imap.sources import Source, parse_source, serve, unreadable
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ THREAD_MESSAGES = 50
 THREAD_BYTES = 512 * 1024
 
 
-async def digests(sources: Sequence[Source]) -> list[Digest]:
+async def parse(sources: Sequence[Source]) -> list[ParsedMessage]:
     """One for each source, whatever is in it."""
     if len(sources) <= THREAD_MESSAGES and sum(len(each.data) for each in sources) <= THREAD_BYTES:
-        return await asyncio.to_thread(_digest_all, sources) if sources else []
-    return await asyncio.get_running_loop().run_in_executor(_helper.queue, _helper.digests, sources)
+        return await asyncio.to_thread(_parse_all, sources) if sources else []
+    return await asyncio.get_running_loop().run_in_executor(_helper.queue, _helper.parse, sources)
 
 
-def _digest_all(sources: Sequence[Source]) -> list[Digest]:
-    return [digest_of(source) for source in sources]
+def _parse_all(sources: Sequence[Source]) -> list[ParsedMessage]:
+    return [parse_source(source) for source in sources]
 
 
 class _Helper:
@@ -41,25 +41,25 @@ class _Helper:
         self.queue = ThreadPoolExecutor(1, "parsing")  # the only thread that talks to the process
         self.process: subprocess.Popen[bytes] | None = None
 
-    def digests(self, sources: Sequence[Source]) -> list[Digest]:
+    def parse(self, sources: Sequence[Source]) -> list[ParsedMessage]:
         # The first failure may only mean that the helper had just left.
         if found := self._ask(sources) or self._ask(sources):
             return found
         if len(sources) > 1:
             half = len(sources) // 2
-            return self.digests(sources[:half]) + self.digests(sources[half:])
+            return self.parse(sources[:half]) + self.parse(sources[half:])
         if not self._ask([Source(b"", {})]):
             raise RuntimeError("the parsing process does not start")
         log.error("A message stopped the parsing process. This is a fault in mailmcp.")
         return [unreadable()]
 
-    def _ask(self, sources: Sequence[Source]) -> list[Digest]:
+    def _ask(self, sources: Sequence[Source]) -> list[ParsedMessage]:
         process = self.process = self.process or self._start()
         assert process.stdin and process.stdout
         try:
             pickle.dump(sources, process.stdin)
             process.stdin.flush()
-            found: list[Digest] = pickle.load(process.stdout)
+            found: list[ParsedMessage] = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             self.process = None
             process.kill()

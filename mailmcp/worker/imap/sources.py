@@ -1,4 +1,4 @@
-"""Turns downloaded mail into digests. The helper process runs this, so it imports as little as it can."""
+"""Parses downloaded mail. The parser process runs this, so it imports as little as it can."""
 
 import logging
 import pickle
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mailmcp.mime.message.content import Content, Notice
 from mailmcp.mime.message.reader import read_message
 from mailmcp.store.mirror.contents import unpack
-from mailmcp.store.mirror.parsed_message import Digest, digest
+from mailmcp.store.mirror.parsed_message import ParsedMessage, prepare
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +34,18 @@ class Source(NamedTuple):
     packed: bool = False  # `data` is a stored Content, to be tokenised again
 
 
-def unreadable() -> Digest:
-    return digest(Content(warnings=[UNREADABLE]))
+def unreadable() -> ParsedMessage:
+    return prepare(Content(warnings=[UNREADABLE]))
 
 
-def digest_of(source: Source) -> Digest:
+def parse_source(source: Source) -> ParsedMessage:
     try:
         if source.packed:
-            return digest(unpack(source.data))
+            return prepare(unpack(source.data))
         content = read_message(source.data, source.omitted, source.authserv)
         if source.notice:
             content = replace(content, warnings=[*content.warnings, source.notice])
-        return digest(content, complete=source.notice != MISSING)
+        return prepare(content, complete=source.notice != MISSING)
     except Exception as error:
         log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
         return unreadable()
@@ -58,7 +58,7 @@ def serve() -> None:
             found = []
             for source in pickle.load(sys.stdin.buffer):
                 signal.alarm(MESSAGE_SECONDS)
-                found.append(digest_of(source))
+                found.append(parse_source(source))
             signal.alarm(0)
             pickle.dump(found, sys.stdout.buffer)
             sys.stdout.buffer.flush()

@@ -14,7 +14,7 @@ from mailmcp.worker.imap import compare
 from mailmcp.worker.imap.fetch import Downloaders, Intake
 from mailmcp.worker.imap.folder_list import relist
 from mailmcp.worker.imap.folder_state import FolderState
-from mailmcp.worker.imap.maintenance import Chores
+from mailmcp.worker.imap.maintenance import Maintenance
 from mailmcp.worker.imap.session import Session
 
 POLL_SECONDS = 10.0
@@ -28,7 +28,7 @@ class Sync:
     def __init__(self, session: Session, downloaders: Downloaders) -> None:
         self.session = session
         self.intake = Intake(session, downloaders)
-        self.chores = Chores(session, self.intake)
+        self.maintenance = Maintenance(session, self.intake)
         self.poll_at = 0.0
         self._unpolled: list[FolderState] = []
         self._rechecked = False
@@ -40,7 +40,7 @@ class Sync:
         await relist(self.session, self.intake)
         if (inbox := self.session.with_role("inbox")) and inbox.mirrored:
             await self._on(inbox, compare.look)
-            if not inbox.complete and await self.chores.may_download():
+            if not inbox.complete and await self.maintenance.may_download():
                 await self._on(inbox, self._backfill)
 
     def heard_news(self) -> None:
@@ -53,12 +53,12 @@ class Sync:
             self.worked = True
             return True
         unfilled = [each for each in self.session.mirrored if not each.complete and not each.refusal]
-        may_download = bool(unfilled) and await self.chores.may_download()
+        may_download = bool(unfilled) and await self.maintenance.may_download()
         if self.worked or unfilled:
             await self._report(bool(unfilled), may_download)
         if may_download:
             await self._on(unfilled[0], self._backfill)
-        self.worked = may_download or await self.chores.step()
+        self.worked = may_download or await self.maintenance.step()
         return self.worked
 
     async def catch_up(self, *, all_flags: bool = False) -> None:
