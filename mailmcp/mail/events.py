@@ -34,7 +34,7 @@ class Changes(Result):
 
 def concerns(view: View, change: Event) -> bool:
     """Whether a change to a message happened in a folder that the view includes."""
-    return view.folder_ids is None or not view.folder_ids.isdisjoint(change.folder_ids)
+    return view.folder_ids is None or view.sees_message(change.folder_ids)
 
 
 @needs(READ)

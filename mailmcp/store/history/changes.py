@@ -98,8 +98,12 @@ def trashed_today(tx: Tx, mailbox_id: int) -> int:
 
 def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
     """The id and the mailbox of each message that the view includes."""
-    rows = tx.execute(_PLACED, {"handles": list(message_handles)})
-    return {row.handle: (row.id, row.mailbox_id) for row in rows if view.sees(row.mailbox_id, row.folder_id)}
+    allowed = view.mailbox_ids
+    rows = [
+        row for row in tx.execute(_PLACED, {"handles": list(message_handles)}) if row.mailbox_id in allowed
+    ]
+    seen = view.seen_among((row.id, row.folder_id) for row in rows)
+    return {row.handle: (row.id, row.mailbox_id) for row in rows if row.id in seen}
 
 
 def handles_of(tx: Tx, ids: Collection[int]) -> dict[int, str]:

@@ -10,6 +10,9 @@ from mailmcp.store.tables.mirror import folders
 
 ROLES = ("inbox", "sent", "drafts", "archive", "junk", "trash")
 ROLE_WORDS = {role: role for role in ROLES} | {"spam": "junk", "draft": "drafts", "bin": "trash"}
+# Providers empty the folders with these roles, so a move there can end in a loss.
+EMPTIED = ("trash", "junk")
+SEPARATORS = "/.|\\"  # between the levels of a name; each server uses one
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,18 @@ _OF = (
 
 
 def of(tx: Tx, mailbox_ids: Collection[int]) -> list[Folder]:
+    """Every folder of these mailboxes, the excluded ones too."""
     return [Folder(*row) for row in tx.execute(_OF, {"mailboxes": list(mailbox_ids)})]
 
 
 def named(among: Sequence[Folder], typed: str) -> list[Folder]:
-    """What a name means in each mailbox: the exact name, else a role, else the name in any case."""
+    """The folders that a name means, in each mailbox.
+
+    It is an exact name, else a role, else a name in any case, else what `create_folder` made of it.
+    """
     loose = typed.strip().casefold()
     role = ROLE_WORDS.get(loose)
+    created = _server_spellings(loose)
     found: list[Folder] = []
     for mailbox_id in dict.fromkeys(folder.mailbox_id for folder in among):
         own = [folder for folder in among if folder.mailbox_id == mailbox_id]
@@ -48,5 +56,24 @@ def named(among: Sequence[Folder], typed: str) -> list[Folder]:
             # Gmail has no archive: archived mail is what only All Mail holds.
             or [folder for folder in own if (role, folder.role) == ("archive", "all")]
             or [folder for folder in own if folder.name.casefold() == loose]
+            or [folder for folder in own if folder.name.casefold() in created]
         )
     return found
+
+
+def emptied(among: Collection[Folder]) -> set[int]:
+    """The ids of one mailbox's trash and junk, and of the folders inside them, which are emptied too."""
+    inside = tuple(
+        folder.name.casefold() + separator
+        for folder in among
+        if folder.role in EMPTIED
+        for separator in SEPARATORS
+    )
+    return {each.id for each in among if each.role in EMPTIED or each.name.casefold().startswith(inside)}
+
+
+def _server_spellings(typed: str) -> set[str]:
+    """The names that servers give a folder made as `typed`: work/2026 may be inbox.work.2026."""
+    levels = [level.strip() for level in typed.split("/") if level.strip()]
+    spellings = {each.join([*top, *levels]) for each in SEPARATORS for top in ([], ["inbox"])}
+    return {*spellings, "/".join(["folders", *levels])} if levels else set()  # the last is Proton's

@@ -103,9 +103,10 @@ def counts(tx: Tx, view: View) -> dict[int, int]:
 
 
 def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:
-    return [
-        row for row in tx.execute(_MEMBERS, {"thread": thread}) if view.sees(row.mailbox_id, row.folder_id)
-    ]
+    allowed = view.mailbox_ids
+    rows = [row for row in tx.execute(_MEMBERS, {"thread": thread}) if row.mailbox_id in allowed]
+    seen = view.seen_among((row.id, row.folder_id) for row in rows)
+    return [row for row in rows if row.id in seen and view.sees_folder(row.folder_id)]
 
 
 def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:
@@ -114,11 +115,12 @@ def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any
     loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}) for row in rows}  # type: ignore[call-arg]
     if not loaded:
         return []
-    for message_id, folder_id, name in tx.execute(_PLACES, {"ids": list(loaded)}):
+    places = tx.execute(_PLACES, {"ids": list(loaded)}).all()
+    for message_id, folder_id, name in places:
         if view.sees_folder(folder_id) and name not in loaded[message_id].folders:
             loaded[message_id].folders.append(name)
     if with_files := [message.id for message in loaded.values() if message.content.attachments]:
         for row in tx.execute(_PARTS, {"ids": with_files}):
             loaded[row.message_id].attachments[row.part] = row.handle
-    # A message is visible exactly when one of its placements is.
-    return [message for message in loaded.values() if message.folders]
+    seen = view.seen_among((message_id, folder_id) for message_id, folder_id, _ in places)
+    return [message for message in loaded.values() if message.id in seen]

@@ -1,9 +1,11 @@
 """The part of the mirror that one grant can see. Every read of messages goes through one."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists
+from sqlalchemy import ColumnElement, and_, exists, or_, true
 
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
@@ -19,17 +21,29 @@ class View:
     mailboxes: list[Mailbox]
     # None where the grant is not limited to folders.
     folder_ids: frozenset[int] | None = None
+    # Those of them that are Gmail's All Mail, granted as the archive. They show no message that is also in
+    # one of `unarchived`: the inbox, Sent, Drafts, junk or trash.
+    archives: frozenset[int] = frozenset()
+    unarchived: frozenset[int] = frozenset()
 
     @property
     def mailbox_ids(self) -> list[int]:
         return [mailbox.id for mailbox in self.mailboxes]
 
     def only(self, mailbox: Mailbox) -> "View":
-        return View([mailbox], self.folder_ids)
+        return replace(self, mailboxes=[mailbox])
 
-    def sees(self, mailbox_id: int, folder_id: int) -> bool:
-        """A placement. A message is visible exactly when one of its placements is."""
-        return mailbox_id in self.mailbox_ids and self.sees_folder(folder_id)
+    def sees_message(self, placed_in: Collection[int]) -> bool:
+        """Whether a message of one of the view's mailboxes is visible, given all the folders that hold it."""
+        archived = self.unarchived.isdisjoint(placed_in)
+        return any(self.sees_folder(id) and (archived or id not in self.archives) for id in placed_in)
+
+    def seen_among(self, placed: Iterable[tuple[int, int]]) -> set[int]:
+        """The visible messages, given each of their placements as a message's id and a folder's."""
+        folders_of = defaultdict(list)
+        for message_id, folder_id in placed:
+            folders_of[message_id].append(folder_id)
+        return {id for id, own in folders_of.items() if self.sees_message(own)}
 
     def sees_folder(self, folder_id: int) -> bool:
         return self.folder_ids is None or folder_id in self.folder_ids
@@ -41,7 +55,11 @@ def of(tx: Tx, grant: Grant) -> View:
     if grant.folders is None:
         return view
     every = folders.of(tx, view.mailbox_ids)
-    return View(view.mailboxes, frozenset(f.id for name in grant.folders for f in folders.named(every, name)))
+    granted = [(name, folder) for name in grant.folders for folder in folders.named(every, name)]
+    folder_ids = frozenset(folder.id for _, folder in granted)
+    whole = {folder.id for name, folder in granted if folder.role != "all" or not _means_archive(name)}
+    unarchived = frozenset(folder.id for folder in every if folder.role in folders.ROLES)
+    return View(view.mailboxes, folder_ids, folder_ids - whole, unarchived)
 
 
 def visible_folders(tx: Tx, view: View) -> list[Folder]:
@@ -49,17 +67,29 @@ def visible_folders(tx: Tx, view: View) -> list[Folder]:
 
 
 def visible(view: View, table: Any = messages) -> ColumnElement[bool]:
-    """The condition on `messages`, or on an alias of it.
+    """The condition that a row of `messages`, or of an alias of it, is in the view.
 
-    Given this, SQLite reads the whole mailbox sooner than use an index of handles or threads: use `sees`.
+    With it, SQLite reads the whole mailbox rather than use the index of handles or threads. For a few
+    messages, call `View.sees_message`.
     """
     condition = and_(table.c.mailbox_id.in_(view.mailbox_ids), table.c.hidden_since.is_(None))
     if view.folder_ids is None:
         return condition
+    return and_(condition, _placed_in(view.folder_ids, table), not_only_in_all_mail(view, table))
+
+
+def not_only_in_all_mail(view: View, table: Any = messages) -> ColumnElement[bool]:
+    """The condition that leaves out unarchived mail which the view could see only through All Mail."""
+    if not (view.archives and view.folder_ids):
+        return true()
+    return or_(_placed_in(view.folder_ids - view.archives, table), ~_placed_in(view.unarchived, table))
+
+
+def _placed_in(folder_ids: Collection[int], table: Any) -> ColumnElement[bool]:
     placed = placements.alias()
-    return and_(
-        condition,
-        exists(placed.c.uid).where(
-            placed.c.message_id == table.c.id, placed.c.folder_id.in_(view.folder_ids)
-        ),
-    )
+    found = exists(placed.c.uid).where(placed.c.message_id == table.c.id, placed.c.folder_id.in_(folder_ids))
+    return found.correlate_except(placed)
+
+
+def _means_archive(typed: str) -> bool:
+    return folders.ROLE_WORDS.get(typed.strip().casefold()) == "archive"

@@ -174,9 +174,8 @@ class Conditions:
 
     def _in_thread(self, other: Any, *conditions: Condition) -> Condition:
         kept = [folder for folder in self.folders if folder.role not in SET_ASIDE]
-        return any_row(
-            other.c.id, other.c.thread == messages.c.thread, *conditions, kept_in(kept, self.folders, other)
-        )
+        seen = kept_in(kept, self.folders, other), views.not_only_in_all_mail(self.view, other)
+        return any_row(other.c.id, other.c.thread == messages.c.thread, *conditions, *seen)
 
     def _mine(self, message: Any) -> Condition:
         sent = [folder for folder in self.folders if folder.role == "sent"]

@@ -1,7 +1,7 @@
 """The people in the mirror.
 
 "I wrote to them" always means a message in a Sent folder. Anyone can forge my address in From, and so could
-otherwise make themselves a known correspondent.
+otherwise make themselves a known correspondent. Mail that an agent moved into Sent does not count either.
 """
 
 from collections import defaultdict
@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import Row, and_, case, func, select
 
 from mailmcp.store.db.sql import Tx
+from mailmcp.store.history.guards import agent_moved
 from mailmcp.store.mirror import folders, views
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search.conditions import kept_in, own_addresses, placed_in
@@ -69,6 +70,7 @@ def never_written_to(tx: Tx, mailbox_ids: Collection[int], addresses: Collection
         select(messages.c.id)
         .join(appearances, appearances.c.message_id == messages.c.id)
         .where(appearances.c.person_id == people.c.id, appearances.c.field != "from", placed_in(sent))
+        .where(~agent_moved(messages.c.id, "sent"))
     )
     known = select(people.c.address).where(
         people.c.mailbox_id.in_(mailbox_ids),
@@ -83,7 +85,7 @@ def _tallies(tx: Tx, view: View, addresses: Any, now: int) -> Sequence[Row[*tupl
     """For each spelling of some addresses: mail each way, counted and weighted, and the latest date."""
     seen = views.visible_folders(tx, view)
     in_sent = placed_in([folder for folder in seen if folder.role == "sent"])
-    sent = and_(appearances.c.field != "from", in_sent)
+    sent = and_(appearances.c.field != "from", in_sent, ~agent_moved(messages.c.id, "sent"))
     received = appearances.c.field == "from"
     # In whole numbers, so that both databases give the same order.
     age = case((messages.c.date < now, (now - messages.c.date) // DAY), else_=0)
@@ -106,6 +108,7 @@ def _tallies(tx: Tx, view: View, addresses: Any, now: int) -> Sequence[Row[*tupl
             people.c.address.in_(addresses),
             # The folders are the view's own, so this also keeps to the grant.
             kept_in([folder for folder in seen if folder.role not in ("junk", "drafts")], seen),
+            views.not_only_in_all_mail(view),
         )
         .group_by(people.c.id)
     )

@@ -2,7 +2,8 @@
 
 from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
 
-from mailmcp.store.tables.core import Id, metadata
+from mailmcp.store.tables.core import Id, mailbox_column, metadata
+from mailmcp.store.tables.mirror import message_column
 
 # A row for each job of a change. The job's result holds every message's state before and after, so the
 # record is complete even if the caller went away. The stored name is "edits", which older replicas use.
@@ -19,4 +20,23 @@ changes = Table(
     Column("trashed", Integer, nullable=False),
     Column("at", Double, nullable=False, index=True),
     Index(None, "digest", "at"),
+    Index(None, "grant_id", "at"),
+)
+
+# Messages that an agent moved into Sent or Drafts, which therefore do not count as the owner's writing.
+agent_moves = Table(
+    "agent_moves",
+    metadata,
+    message_column(primary_key=True),
+    Column("role", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# A row for each of the owner's drafts that an agent sent to the trash in the last day, for the daily cap.
+trashed_drafts = Table(
+    "trashed_drafts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    mailbox_column(),
+    Column("at", Double, nullable=False),
 )
