@@ -1,6 +1,18 @@
 """Who may do what, and who did. A secret is stored only as its hash, so no row here depends on the key."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    false,
+)
 
 from mailmcp.store.tables.core import Id, metadata
 
@@ -21,6 +33,13 @@ grants = Table(
     Column("created", Double, nullable=False),
     Column("expires", Double),
     Column("revoked", Boolean, nullable=False, default=False),
+    Column("paused", Boolean, nullable=False, server_default=false()),
+    # Whether it has the tools `search` and `fetch`, which ChatGPT wants.
+    Column("search_fetch", Boolean, nullable=False, server_default=false()),
+    # Raised by each change that a call in progress, such as a listen stream, must not outlast.
+    Column("revision", Integer, nullable=False, server_default="0"),
+    # When one of its sign-ins was last ended.
+    Column("sign_in_ended", Double),
 )
 
 oauth_clients = Table(
@@ -43,9 +62,15 @@ oauth_codes = Table(
     Column("redirect_uri", Text, nullable=False),
     Column("challenge", Text, nullable=False),
     Column("used", Boolean, nullable=False, default=False),
+    # The rest is None in a row that an older version wrote. The grant's client, scopes and expiry then hold.
+    Column("client_id", Text),
+    Column("scopes", Text),
+    Column("form_hash", Text),  # of the consent form, which a double click posts twice
+    Column("family_hash", Text),  # of the sign-in that the code was exchanged for
+    Column("expires", Double),
 )
 
-# One row for all the refresh tokens of a grant, which share their first half: the family.
+# One row for each sign-in. All its refresh tokens share their first half: the family.
 oauth_refresh = Table(
     "oauth_refresh",
     metadata,
@@ -54,6 +79,12 @@ oauth_refresh = Table(
     Column("current_hash", Text, nullable=False),
     Column("salt", Text, nullable=False),
     Column("rotated", Double, nullable=False),
+    # The rest is None in a row that an older version wrote. The grant's client, scopes and date then hold.
+    Column("client_id", Text),
+    Column("scopes", Text),  # given at consent
+    Column("added_scopes", Text),  # given by the owner since
+    Column("created", Double),
+    Column("reused", Double),  # when a refresh token that had been replaced was last shown
 )
 
 owner_sessions = Table(
