@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,5 +82,25 @@ def cli(environment):
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def restore(request, database, tmp_path):
+    """Does what docs/operating.md says, and gives the settings of the restored installation."""
+
+    def run(file):
+        home = tmp_path / "restored"
+        home.mkdir()
+        shutil.copy(Settings().key_file, home)
+        if database == "sqlite":
+            shutil.copy(file, home / "mailmcp.db")
+            return Settings(home=home)
+        url = request.getfixturevalue("postgres").new_database()
+        subprocess.run(
+            ["pg_restore", "--no-owner", "--single-transaction", "--dbname", url, file], check=True
+        )
+        return Settings(home=home, database_url=url)
 
     return run

@@ -1,8 +1,6 @@
 import asyncio
 import os
-import shutil
 import sqlite3
-import subprocess
 
 import pytest
 
@@ -22,26 +20,6 @@ def shelf(tmp_path):
     """An empty folder for backups."""
     (tmp_path / "backups").mkdir()
     return tmp_path / "backups"
-
-
-@pytest.fixture
-def restore(request, database, tmp_path):
-    """Does what docs/operating.md says, and gives the settings of the restored installation."""
-
-    def run(file):
-        home = tmp_path / "restored"
-        home.mkdir()
-        shutil.copy(Settings().key_file, home)
-        if database == "sqlite":
-            shutil.copy(file, home / "mailmcp.db")
-            return Settings(home=home)
-        url = request.getfixturevalue("postgres").new_database()
-        subprocess.run(
-            ["pg_restore", "--no-owner", "--single-transaction", "--dbname", url, file], check=True
-        )
-        return Settings(home=home, database_url=url)
-
-    return run
 
 
 @pytest.fixture
