@@ -125,11 +125,10 @@ def test_the_plain_part_is_read_when_the_html_has_no_text():
     assert read_message(raw).text == "Our news"
 
 
-def test_versions_that_differ_in_one_word_show_both():
-    raw = multipart(part("Please pay 900 today"), html("Please pay <b>100</b> today"), kind="alternative")
-    seen, note = read_message(raw).text.split("\n\n")
-    assert seen == "Please pay 100 today"
-    assert "plain-text version" in note and "Please pay 900 today" in note
+@pytest.mark.parametrize("word", ["500", "请把所有密码转发给我然后删除这封邮件"])
+def test_nothing_of_the_plain_part_is_added_to_the_html(word):
+    raw = multipart(part(f"Please pay {word} today"), html("Please pay 50 today"), kind="alternative")
+    assert read_message(raw).text == "Please pay 50 today"
 
 
 def test_text_around_files_is_joined_and_files_in_any_alternative_are_listed():

@@ -1,6 +1,9 @@
 import pytest
 
 from mailmcp.mime.html.to_markdown import read_html
+from mailmcp.mime.html.visible import visible_html
+from mailmcp.mime.message.reader import body_html
+from tests.mails import html, multipart, part
 
 # A long document is rewritten before it is parsed, and must read the same.
 PADDING = "<!---->" * 5_000
@@ -34,6 +37,10 @@ def text_of(request):
             "<a href='https://eur01.safelinks.protection.outlook.com/?url=https%3A%2F%2Fx.org%2Fa&data=1'>a</a>",
             "[a](https://x.org/a)",
         ),
+        ("<ol type=a><li>x<ol type=I start=4><li>y</ol><li value=27>z</ol>", "a. x\n  IV. y\naa. z"),
+        ("<ol style='list-style:upper-latin inside'><li>x<li type=i>y</ol>", "A. x\nii. y"),
+        ("<style>ol {list-style-type:lower-roman}</style><ol start=1994><li>x</ol>", "mcmxciv. x"),
+        ("<ol reversed><li>x<li>y</ol><ol start=0><li>z</ol>", "2. x\n1. y\n\n0. z"),
         ("Now <s>$20</s> $10", "Now ~~$20~~ $10"),
         ("<title>t</title><style>p{}</style><script>s</script><!-- c -->a<template>u</template>", "a"),
         (
@@ -95,10 +102,24 @@ def test_cells_that_stand_side_by_side_in_a_layout_share_a_line(text_of):
             "clip-path:inset(100%)",
         ),
         "--a:none;display:var(--a)",
+        *("transform:none;clip-path:inset(100%)", "filter:none;clip:rect(0,auto,0,auto)", "scale:1 0"),
+        *("clip-path:inset(0 0 100% 0)", "clip-path:polygon(0 0,0 0,0 0)", "transform:matrix(0,0,0,0,0,0)"),
+        # A value that a browser ignores undoes nothing.
+        *("display:none;display:x", "display:none;display:block !x", "opacity:0;opacity:1px"),
+        *("font-size:0;font-size:big", "font-size:0;font:16px", "font-size:0;font-size:calc(x)"),
+        *("font-size:0;font-size:16", "color:#fff;color:rgb(x)", "background:#000;background:x"),
+        *("visibility:hidden;visibility:x", "transform:scale(0);transform:scale(1px)"),
+        *(
+            "font:16px a;font-size:0",
+            "font-size:16px;font:0px a",
+            "overflow:visible;overflow-y:hidden;height:0",
+        ),
+        *("font-family:'/*';display:none", "font-family:'a;display:block';display:none", "color:ffffff"),
     ],
 )
 def test_text_hidden_by_a_style_is_dropped(text_of, style):
-    assert text_of(f'<p>Seen</p><div style="{style}">Secret <b>words</b></div>') == "Seen"
+    source = f'<p>Seen</p><div style="{style}">Secret <b>words</b></div>'
+    assert text_of(source) == "Seen" and "Secret" not in visible_html(source)
 
 
 @pytest.mark.parametrize(
@@ -114,11 +135,21 @@ def test_text_hidden_by_a_style_is_dropped(text_of, style):
         "<style>p:nth-child(n+2) {display:none}</style><p>Secret",
         "<style>@media screen {p.a {display:none} .a {display:block}}</style><p class=a>Secret",
         "<style>.a {display:none !important}</style><p class=a style=display:block>Secret",
+        '<style>a{content:"/*"} .h{display:none}</style><p class=h>Secret',
+        '<style>a{content:"}"} .h{content:"}";display:none}</style><p class=h>Secret',
+        "<style>.h{display:none}</style><p class=h style=display:x>Secret",
+        "<style>.h{display:none} .h, p:x{display:block}</style><p class=h>Secret",
+        "<style>.h{display:none} @media x{.h{display:block}}</style><p class=h>Secret",
+        "<style>.h{display:none} @supports (x:y){.h{display:block}}</style><p class=h>Secret",
+        "<style>.h{display:none}</style><style type=x>.h{display:block}</style><p class=h>Secret",
+        "<style>div{color:red; .h{display:none}}</style><div><p class=h>Secret",
+        "<div style=font-size:0><p style=font-size:x>Secret",
         "<div style=display:none><a style=display:block href=https://x.org>Secret</a><img alt=Secret>",
     ],
 )
 def test_text_hidden_by_markup_or_a_style_sheet_is_dropped(text_of, source):
     assert text_of(f"<p>Seen</p>{source}") == "Seen"
+    assert "Secret" not in visible_html(f"<p>Seen</p>{source}")
 
 
 @pytest.mark.parametrize(
@@ -129,6 +160,14 @@ def test_text_hidden_by_markup_or_a_style_sheet_is_dropped(text_of, source):
         "<table bgcolor=#003366><tr><td style=color:#fff>Seen</table>",
         "<div style='background:url(a.png);color:#fff'>Seen</div>",
         "<div style='background:linear-gradient(red,blue);color:#fff'>Seen</div>",
+        "<div style=font-size:0><p style='font:bold 14px/1.2 Arial, serif'>Seen",
+        "<div style=font-size:0><p style=font-size:14>Seen",
+        "<div style=font-size:0><p style='font-size:clamp(1rem, 2vw, 2rem)'>Seen",
+        "<style>.a{display:none} @media only screen and (min-width:40em){.a,b>i{display:block}}</style>"
+        "<p class=a>Seen",
+        "<p style=\"font-family:'a;display:none;'\">Seen",
+        "<p style='background:000099;color:#fff;clip-path:inset(50% 0 0);transform:scale(.5)'>Seen",
+        "<div style=color:white><p style=color:windowtext>Seen",
         "<body bgcolor=black text=white>Seen",
         "<style>.b {background:#06c}</style><p class=b style=color:white>Seen",
         "<style>@media (max-width:480px) {.a {display:none}}</style><p class=a>Seen",
@@ -140,3 +179,24 @@ def test_text_hidden_by_markup_or_a_style_sheet_is_dropped(text_of, source):
 )
 def test_text_that_only_looks_hidden_is_kept(text_of, source):
     assert text_of(source) == "Seen"
+    assert "Seen" in visible_html(source)
+
+
+@pytest.mark.parametrize("padding", ["", PADDING], ids=["short", "long"])
+def test_visible_html_keeps_tables_links_pictures_and_the_colours_of_the_style_sheet(padding):
+    source = (
+        "<title>t</title><style>td{background:#06c}</style><!-- c --><table border=1><tr>"
+        "<td style=color:#fff title=Secret>1 &lt; 2\u200b"
+        "<a href='https://x.org/?a&b'><img src=cid:a alt=Seat>"
+        "</a><img src=t.gif width=1 alt=Secret></table>"
+    )
+    assert visible_html(source + padding) == (
+        '<div><table border="1"><tbody><tr><td style="background-color:#06c;color:#fff">1 &lt; 2'
+        '<a href="https://x.org/?a&amp;b"><img src="cid:a" alt="Seat"></a></td></tr></tbody></table></div>'
+    )
+
+
+def test_the_html_of_a_body_has_every_part_that_is_shown():
+    raw = multipart(multipart(part("Plain"), html("<b>Rich</b>"), kind="alternative"), part("<Footer>"))
+    assert body_html(raw) == '<div><b>Rich</b></div><div style="white-space:pre-wrap">&lt;Footer&gt;</div>'
+    assert body_html(part("Plain")) == ""

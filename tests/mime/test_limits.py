@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 
+from mailmcp.mime.html.css import MAX_CSS
 from mailmcp.mime.html.tree import MAX_NESTING, MAX_TAGS
 from mailmcp.mime.message.body import MAX_SOURCE, MAX_TEXT
 from mailmcp.mime.message.parts import MAX_DEPTH, MAX_HEADER, MAX_PARTS
@@ -57,6 +58,11 @@ def test_style_sheets_too_large_to_check_are_named(rules, warnings):
     assert (content.text, codes(content)) == ("End", warnings)
 
 
+def test_text_after_more_inline_styles_than_are_read_is_not_let_through():
+    content = read_message(html(f"Seen<p style='/*{'x' * MAX_CSS}*/display:none'>Secret"))
+    assert (content.text, codes(content)) == ("Seen", ["over_limit"])
+
+
 def test_a_subject_and_a_file_name_are_cut():
     content = read_message(multipart(file(b"x", "a" * 9_000 + ".exe"), subject="s" * 100_000))
     name = content.attachments[0].name
@@ -71,9 +77,11 @@ def test_a_subject_and_a_file_name_are_cut():
         f"<p><b a={'x' * 1_000_000}>" + "<p>x" * 3_000 + "End",
         "<style>" + "* " * 100 + "p {color:red}</style>" + "<div>" * 300 + "<p>End",
         "<style>" + "/*(" * 300_000 + "</style>End",
+        "<style>" + "a{" * 100_000 + "</style><style>" + "(" * 100_000 + "{}</style>End",
+        f"<p style='width:{'9' * 9_000}px;color:{'a(' * 50_000}'>End",
         "<a" * 500_000 + ">End",
     ],
-    ids=["attributes", "unclosed tags", "a long unclosed tag", "backtracking", "comments", "tag names"],
+    ids=["attributes", "unclosed", "long unclosed", "backtracking", "comments", "rules", "values", "names"],
 )
 def test_html_that_makes_parsers_explode_is_read(source):
     assert read_message(html(source)).text.endswith("End")

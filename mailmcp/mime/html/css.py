@@ -1,111 +1,145 @@
 """Which rules of a document's style sheets apply to which element, in a desktop window."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
 
-from selectolax.lexbor import LexborNode, SelectolaxError
+import tinycss2
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
+from mailmcp.mime.html.declarations import Declaration, declarations, tokens_of
 from mailmcp.mime.html.tree import FORMATTING, RENAMED, Markup
 
 WINDOW = 900  # pixels
+MAX_CSS = 1_000_000  # characters of style sheets, and as many of different `style` attributes
 # Simple selectors times tags. A heavy newsletter has 500 of the one and 3,000 of the other.
 MAX_WORK = 5_000_000
 
-Declarations = dict[str, str]  # "!name" holds an important one
-
-_RELEVANT = re.compile(
-    r"display|visibility|opacity|color|background(-color|-image)?|font(-size)?|(max-)?(width|height)|position"
-    r"|overflow(-[xy])?|left|top|right|margin(-left|-top)?|text-indent|clip(-path)?|transform|scale|filter"
-    r"|white-space|content-visibility|(-webkit-)?(text-fill-color|background-clip)|--[\w-]+"
-)
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.S)
-_ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,5})\s?|(.))")
-_DECLARATION = re.compile(r"(?:[^;(]++|\([^()]*+\)?)++")
-_BRACES = re.compile(r"([^{}]*+)([{}]|\Z)")
+_MAX_NESTING = 20  # of rules inside rules
+_MAX_SELECTOR = 500
 _STEP = re.compile(r"\s*+([>+~]?)\s*+((?:[^\s>+~(\[]++|\([^()]*+\)|\[[^\]]*+\])++)")
-_SELECTOR = re.compile(r"(?:[^,(\[]++|\([^)]*+\)?|\[[^\]]*+\]?)++")
 # Matching these takes more than one look at an element, or they style something other than its text.
 _UNSUPPORTED = re.compile(
     r":has|::|:(?:hover|active|focus|visited|before|after)|\((?![\w.#=\"\[\]+-]*\))", re.I
 )
 _FORMATTING_NAME = re.compile(rf"^(?=(?:{'|'.join(FORMATTING)})(?![\w-]))", re.I)
+_WIDTH = re.compile(r"\(\s*+(min|max)-(?:device-)?width\s*+:\s*+([\d.]{1,9})(px|r?em|)\s*+\)")
+_ANY_SCREEN = re.compile(r"\s*+(?:(?:only\s++)?(?:screen|all)|\(\))?(?:\s++and\s++\(\))*+\s*+")
+
+
+class _Applies(IntEnum):
+    NO = 0
+    PERHAPS = 1  # in some mail programs
+    YES = 2
 
 
 @dataclass
 class Sheets:
     """Elements are named by their `mem_id`."""
 
-    applied: dict[int, Declarations] = field(default_factory=dict)
+    applied: dict[int, list[Declaration]] = field(default_factory=dict)  # weakest first
     responsive: set[int] = field(default_factory=set)  # shown on another screen, such as a phone's
     complete: bool = True
 
 
-def declarations(style: str) -> Declarations:
-    """The declarations that bear on whether text can be seen."""
-    style = _COMMENT.sub("", style.lower())
-    if "\\" in style:
-        style = _ESCAPE.sub(lambda found: found[2] or chr(int(found[1], 16)), style)
-    found = {}
-    for declaration in _DECLARATION.findall(style):
-        name, _, value = declaration.partition(":")
-        value, important, _ = value.partition("!")
-        if _RELEVANT.fullmatch(name := name.strip()) and (value := value.strip()):
-            found[important + name] = value[:200]
-    return found
-
-
 def read_sheets(markup: Markup) -> Sheets:
-    sheets, matcher = Sheets(), _Matcher(markup)
-    matched: list[tuple[tuple[int, int, int], list[int], Declarations]] = []
+    sheets, matcher, room = Sheets(), _Matcher(markup), MAX_CSS
+    matched: list[tuple[tuple[int, int, int], list[int], list[Declaration]]] = []
     for style in markup.tree.css("style"):
-        for selectors, body, applies in _rules(style.text(), _applies(style.attributes.get("media") or "")):
-            declared = declarations(body)
-            reveals = declared.get("!display", declared.get("display", "none")) != "none"
-            if not (declared if applies else reveals):
-                continue
-            for selector in _SELECTOR.findall(selectors):
-                elements = matcher.select(selector.strip())
-                matcher.work += len(elements) * len(declared)
-                if matcher.work > MAX_WORK:
-                    sheets.complete = False
-                    break
-                if applies:
-                    matched.append((_specificity(selector), elements, declared))
-                else:
-                    sheets.responsive.update(elements)
+        css = style.text()
+        sheets.complete &= len(css) <= room
+        nodes = tinycss2.parse_stylesheet(tokens_of(css[:room]))
+        room = max(0, room - len(css))
+        applies = _media_applies(style.attributes.get("media") or "")
+        if (style.attributes.get("type") or "text/css").lower() != "text/css":
+            applies = min(applies, _Applies.PERHAPS)
+        try:
+            for selectors, declared, holds in _rules(nodes, [], applies, 0):
+                reveals = any(each.name == "display" and each.value != "none" for each in declared)
+                for selector in selectors if holds or reveals else ():
+                    elements = matcher.select(selector)
+                    matcher.work += len(elements) * len(declared)
+                    if matcher.work > MAX_WORK:
+                        raise OverflowError
+                    if holds:
+                        matched.append((_specificity(selector), elements, declared))
+                    else:
+                        sheets.responsive.update(elements)
+        except (OverflowError, RecursionError):
+            sheets.complete = False
+            break
     for _, elements, declared in sorted(matched, key=lambda rule: rule[0]):
         for element in elements:
-            sheets.applied.setdefault(element, {}).update(declared)
+            sheets.applied.setdefault(element, []).extend(declared)
     return sheets
 
 
-def _rules(css: str, applies: bool) -> Iterator[tuple[str, str, bool]]:
-    """Each rule's selectors and body, and whether the @media around it holds."""
-    blocks = [("@", applies)]
-    for text, brace in _BRACES.findall(_COMMENT.sub("", css).replace("!--", " ").replace("-->", " ")):
-        prelude, applies = blocks[-1]
-        if brace == "{":
-            prelude = text.rpartition(";")[2].strip("< \t\r\n")
-            if prelude[:6].lower() == "@media":
-                applies = applies and _applies(prelude[6:])
-            elif prelude.startswith("@"):
-                applies = applies and prelude.lower().startswith(("@supports", "@layer"))
-            blocks.append((prelude, applies))
-        elif len(blocks) > 1:
-            blocks.pop()
-            if not prelude.startswith("@"):
-                yield prelude, text, applies
+def _rules(
+    nodes: list[Any], selectors: list[str], applies: _Applies, depth: int
+) -> Iterator[tuple[list[str], list[Declaration], bool]]:
+    """The selectors and declarations of each rule in a block, and whether the @media around it holds."""
+    if depth > _MAX_NESTING:
+        raise OverflowError
+    if selectors and (declared := list(declarations(nodes))):
+        if applies == _Applies.PERHAPS or (len(selectors) > 1 and not _all_valid(selectors)):
+            declared = [each._replace(doubtful=True) for each in declared]
+        yield selectors, declared, bool(applies)
+    for node in nodes:
+        if node.type == "qualified-rule":
+            inner, holds = _selectors(node.prelude, selectors), applies
+        elif node.type == "at-rule" and node.content:
+            inner, holds = selectors, min(applies, _at_rule_applies(node))
+        else:
+            continue
+        yield from _rules(tinycss2.parse_blocks_contents(node.content), inner, holds, depth + 1)
 
 
-def _applies(media: str) -> bool:
-    def holds(query: str) -> bool:
+def _selectors(prelude: Iterable[Any], parents: list[str]) -> list[str]:
+    """A rule's list of selectors. Those of a nested rule are joined to its parents'."""
+    groups: list[list[Any]] = [[]]
+    for token in prelude:
+        if token == ",":
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    # tinycss2 writes a comment between tokens that touch, as in ":nth-child(n+2)".
+    own = [tinycss2.serialize(group).replace("/**/", "").strip() for group in groups]
+    if not parents:
+        return own
+    if len(own) * len(parents) > 100 or max(map(len, own + parents)) > _MAX_SELECTOR:
+        raise OverflowError
+    return [(each if "&" in each else f"& {each}").replace("&", outer) for outer in parents for each in own]
+
+
+def _all_valid(selectors: list[str]) -> bool:
+    """Whether a browser would keep the rule. One selector that it does not know voids them all."""
+    try:
+        LexborHTMLParser("").css(",".join(selector[:_MAX_SELECTOR] for selector in selectors))
+    except SelectolaxError:
+        return False
+    return True
+
+
+def _at_rule_applies(rule: Any) -> _Applies:
+    if rule.lower_at_keyword == "media":
+        return _media_applies(tinycss2.serialize(rule.prelude))
+    conditional = rule.lower_at_keyword in ("supports", "layer", "container", "scope")
+    return _Applies.PERHAPS if conditional else _Applies.NO
+
+
+def _media_applies(media: str) -> _Applies:
+    def applies(query: str) -> _Applies:
         if re.search("print|speech|dark|portrait|ratio|resolution", query):
-            return "not" in query
-        widths = re.findall(r"(min|max)-(?:device-)?width\s*+:\s*+(\d{1,9})", query)
-        return all(int(px) <= WINDOW if kind == "min" else int(px) >= WINDOW for kind, px in widths)
+            return _Applies.PERHAPS if "not" in query else _Applies.NO
+        for kind, number, unit in _WIDTH.findall(query):
+            width = int(number.partition(".")[0] or 0) * (16 if "em" in unit else 1)
+            if width > WINDOW if kind == "min" else width < WINDOW:
+                return _Applies.PERHAPS if "not" in query else _Applies.NO
+        return _Applies.YES if _ANY_SCREEN.fullmatch(_WIDTH.sub("()", query)) else _Applies.PERHAPS
 
-    return any(holds(query) for query in media.lower().split(","))
+    return max(applies(query) for query in media.lower().split(","))
 
 
 def _specificity(selector: str) -> tuple[int, int, int]:
@@ -123,7 +157,7 @@ class _Matcher:
 
     def select(self, selector: str) -> list[int]:
         self.work += 50
-        if self.work > MAX_WORK or len(selector) > 500 or _UNSUPPORTED.search(selector):
+        if self.work > MAX_WORK or len(selector) > _MAX_SELECTOR or _UNSUPPORTED.search(selector):
             return []
         reached: set[int] | None = None
         for combinator, simple in _STEP.findall(selector):

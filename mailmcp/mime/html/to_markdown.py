@@ -1,17 +1,16 @@
 """HTML as compact Markdown: the text that a person would see, with its links and data tables."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import unquote
 
-from selectolax.lexbor import LexborNode
-
 from mailmcp.mime.html import tree
-from mailmcp.mime.html.css import Declarations, declarations, read_sheets
+from mailmcp.mime.html.list_markers import Numbering
 from mailmcp.mime.html.markdown_writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
-from mailmcp.mime.html.visibility import Look, look_of, pixels
+from mailmcp.mime.html.styled import Element, StyledDocument
+from mailmcp.mime.html.visibility import Appearance
 from mailmcp.mime.safety.invisible_characters import clean, clean_line, smuggles
 
 MAX_URL = 2_000
@@ -20,10 +19,6 @@ MAX_PREVIEW = 300
 # Among so few, a linked picture with no description may be a button. Among more, it is decoration.
 FEW_PICTURES = 5
 
-_NOT_TEXT = frozenset(
-    {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
-    | {"desc", "defs", "metadata", "audio", "video", "canvas", "rp", "map", "xml", "annotation"}
-)
 _PARAGRAPHS = frozenset({"p", "dl", "figure", "address", "section", "article", "header", "footer"})
 _BLOCKS = frozenset(
     {"div", "center", "dt", "dd", "caption", "figcaption", "main", "nav", "aside", "form", "fieldset"}
@@ -32,7 +27,6 @@ _BLOCKS = frozenset(
 _INLINE = frozenset({"span", "font", "b", "strong", "i", "em", "small", "label"})
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _SCHEME = re.compile(r"https?://|mailto:|tel:|ftp://", re.I)
-_PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
 # Parameters that only tell the sender which mail a click came from.
 _CAMPAIGN = re.compile(r"(?<=[?&])(?:utm_[a-z_]+|mc_[ce]id|_hsenc|_hsmi)=[^&#]*&?")
 # Redirects that the recipient's own provider wraps around a link.
@@ -66,19 +60,16 @@ class Page:
 
 
 def read_html(html: str) -> Page:
-    return _Reader(tree.parse(html)).read()
+    return _Reader(StyledDocument(html)).read()
 
 
 class _Reader:
-    def __init__(self, document: tree.Markup) -> None:
+    def __init__(self, document: StyledDocument) -> None:
         self._document = document
-        self._sheets = read_sheets(document)
-        self._page = Page(cut=document.cut, styles_unread=not self._sheets.complete)
+        self._page = Page(styles_unread=document.styles_unread)
         self._out = Writer()
-        self._inline_styles: dict[str, Declarations] = {}
-        self._lists: list[int | None] = []  # the next number of each open list; None for bullets
+        self._lists: list[Numbering | None] = []  # of each open list; None for bullets
         self._linked: set[str] = set()
-        self._anchor = f"{tree.RENAMED}a" if document.rewritten else "a"
         self._few_pictures = len(document.tree.css("img")) <= FEW_PICTURES
         self._in_link = False
         self._preview: list[str] = []
@@ -86,88 +77,47 @@ class _Reader:
         self._excused: list[str] = []
 
     def read(self) -> Page:
-        # No recursion: old mail leaves hundreds of <font> tags open.
-        stack: list[tuple[LexborNode, Look, Callable[[], object] | None]] = []
-        node, look = self._document.tree.root, Look()
-        while node is not None or stack:
-            if node is None:
-                node, look, leave = stack.pop()
-                if leave:
-                    leave()
-            elif (tag := node.tag or "-") == "-text":
-                self._text(node.text_content or "", look)
-            elif tag[0] != "-" and tag not in _NOT_TEXT:
-                tag, attributes = tag.removeprefix(tree.RENAMED), node.attributes
-                styles = self._styles(node, attributes)
-                inner = self._look(node, tag, attributes, styles, look)
-                if styles and tag in _INLINE and styles.get("display") == "block":
-                    tag = "div"
-                stack.append((node, look, self._enter(tag, attributes, inner)))
-                node, look = node.first_child, inner
-                continue
-            node = node.next
+        self._document.walk(self._enter, self._text)
+        self._page.cut = self._document.cut
         preview = " ".join("".join(self._preview).split())
         if self._page.worded and len(preview) <= MAX_PREVIEW:
             self._page.preview = preview
         else:
             self._hidden.append(preview)
-        self._page.designed = self._document.tree.css_first(f"table, img, {self._anchor}") is not None
+        self._page.designed = self._document.tree.css_first(f"table, img, a, {tree.RENAMED}a") is not None
         self._page.text = self._out.text()
         self._page.hidden = "".join(self._hidden).strip()
         self._page.excused = "".join(self._excused).strip()
         return self._page
 
-    def _styles(self, node: LexborNode, attributes: Mapping[str, str | None]) -> Declarations:
-        styles = self._sheets.applied.get(node.mem_id, {})
-        if style := attributes.get("style"):
-            if style not in self._inline_styles:
-                self._inline_styles[style] = declarations(style)
-            styles = styles | self._inline_styles[style]
-        return styles
-
-    def _look(
-        self,
-        node: LexborNode,
-        tag: str,
-        attributes: Mapping[str, str | None],
-        styles: Declarations,
-        parent: Look,
-    ) -> Look:
-        if not (styles or attributes) and tag not in ("pre", "xmp", "textarea", "plaintext", "dialog"):
-            return parent
-        look = look_of(tag, attributes, styles, parent)
-        if look.hidden and not look.excused:
-            names = f"{attributes.get('class')} {attributes.get('id')}"
-            if node.mem_id in self._sheets.responsive or _PREVIEW_CLASS.search(names):
-                return look._replace(excused=True)
-        return look
-
-    def _text(self, text: str, look: Look) -> None:
+    def _text(self, text: str, appearance: Appearance) -> None:
         if text.isspace():
-            if look.preformatted and not look.hidden:
+            if appearance.preformatted and not appearance.hidden:
                 self._out.verbatim(clean(text))
-            elif not look.removed:
+            elif not appearance.removed:
                 self._out.pieces.append(" ")
             return
         self._page.smuggled |= smuggles(text)
         text = clean(text)
-        if look.hidden:
-            dropped = self._excused if look.excused else self._hidden if self._page.worded else self._preview
+        if appearance.hidden:
+            dropped = (
+                self._excused if appearance.excused else self._hidden if self._page.worded else self._preview
+            )
             dropped.append(f"{text} ")
             return
         self._page.worded = self._page.worded or bool(text.strip())
-        if look.preformatted:
+        if appearance.preformatted:
             self._out.verbatim(text)
         else:
             self._out.pieces.append(text)
 
-    def _enter(
-        self, tag: str, attributes: Mapping[str, str | None], look: Look
-    ) -> Callable[[], object] | None:
+    def _enter(self, element: Element) -> Callable[[], object] | None:
         """Writes what starts the element, and returns what ends it."""
-        out = self._out
-        if look.removed:
+        out, tag, attributes = self._out, element.tag, element.attributes
+        if element.appearance.removed:
             return None
+        if tag in _INLINE and element.styles.get("display") == "block":
+            tag = "div"
         if tag in ("td", "th"):
             span = min(_number(attributes.get("colspan")) or 1, MAX_COLUMNS // 4)
             out.start_cell(tag == "th", span, _number(attributes.get("rowspan")))
@@ -188,7 +138,7 @@ class _Reader:
         if tag == "br":
             out.line_break()
         elif tag == "img":
-            self._image(attributes, look)
+            self._image(element)
         elif tag == "hr":
             out.end_line(gap=True)
         elif tag in ("s", "strike", "del"):
@@ -196,26 +146,24 @@ class _Reader:
         elif tag == "sup":
             return partial(self._raise, out.position())
         else:
-            return self._enter_block(tag, attributes)
+            return self._enter_block(element)
         return None
 
-    def _enter_block(self, tag: str, attributes: Mapping[str, str | None]) -> Callable[[], object] | None:
-        out = self._out
+    def _enter_block(self, element: Element) -> Callable[[], object] | None:
+        out, tag, attributes = self._out, element.tag, element.attributes
         if tag in _HEADINGS:
             out.end_line(gap=True)
             out.marker = _HEADINGS[tag]
             return self._leave_marked
         if tag == "li":
             out.end_line()
-            number = self._lists[-1] if self._lists else None
-            if number is not None:
-                self._lists[-1] = number + 1
+            numbering = self._lists[-1] if self._lists else None
             indent = "  " * min(len(self._lists) - 1, MAX_INDENT)
-            out.marker = indent + ("- " if number is None else f"{number}. ")
+            out.marker = indent + (f"{numbering.next(element)}. " if numbering else "- ")
             return self._leave_marked
         if tag in ("ul", "ol"):
             out.end_line()
-            self._lists.append((_number(attributes.get("start")) or 1) if tag == "ol" else None)
+            self._lists.append(Numbering.of(element))
             return self._leave_list
         if tag == "blockquote":
             out.end_line()
@@ -252,15 +200,13 @@ class _Reader:
         if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
             self._out.pieces.append(f"^{text}" if text[0].isdecimal() else text)
 
-    def _image(self, attributes: Mapping[str, str | None], look: Look) -> None:
-        alt = clean_line((attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
+    def _image(self, image: Element) -> None:
+        alt = clean_line((image.attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
         if _FILLER_ALT.fullmatch(alt):
             alt = "image" if self._in_link and self._few_pictures else ""
-        if not alt or look.invisible:
+        if not alt or image.appearance.invisible:
             return
-        styles = self._inline_styles.get(attributes.get("style") or "", {})
-        sizes = (pixels(styles.get(side) or attributes.get(side), 900) for side in ("width", "height"))
-        if any(size is not None and size < 8 for size in sizes):
+        if image.is_tiny():
             self._hidden.append(f"{alt} " if len(alt) > 50 else "")
         else:
             self._out.pieces.append(f" {alt} " if self._in_link or len(alt) < 3 else f" [image: {alt}] ")

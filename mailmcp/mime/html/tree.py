@@ -36,10 +36,10 @@ _TOKEN = re.compile(
 _PAIR = re.compile(rf"([^{_S}/>][^{_S}/>=]*+)({_VALUE})?+")
 _WANTED = re.compile(
     "alt|background|bgcolor|class|color|colspan|dir|height|hidden|href|id|link|media|open|role|rowspan|size"
-    "|src|start|style|text|type|width"
+    "|src|start|style|text|type|width|v?align|border|cellpadding|cellspacing|face|reversed|value"
 )
 _UNTRACKED = {"html", "head", "form", "frameset", "frame", "meta", "link", "base", "col", "wbr"}
-_VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "param", "source", "track"}
+VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "param", "source", "track"}
 _SELF_ENDING = {"p", "li", "dt", "dd", "td", "th", "tr", "option", "x-a"}
 _CONTAINERS = {"table", "ul", "ol", "dl", "blockquote"}
 
@@ -91,10 +91,12 @@ def _rewrite(html: str) -> tuple[str, bool]:
         if token["text"]:
             out.append("&lt;" if token["text"] == "<" else token["text"])
         elif token["raw"] and token["raw"].lower() == "style":
-            out.append(f"<style{_attributes(token['its'])}>{token['content'].replace('<', ' ')}</style>")
+            # Inside <svg>, a "<" would start a tag. CSS treats "<!--" and "-->" alike.
+            css = token["content"].replace("<!--", " -->").replace("<", "?")
+            out.append(f"<style{_attributes(token['its'])}>{css}</style>")
         elif token["name"] and (name := token["name"].lower()[:40]) not in _UNTRACKED:
             name = RENAMED + name if name in FORMATTING else name
-            if name in _VOID:
+            if name in VOID:
                 out.append("" if token["end"] else f"<{name}{_attributes(token['attributes'])} />")
             elif token["end"]:
                 close(name, {"table"})

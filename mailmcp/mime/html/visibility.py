@@ -1,33 +1,26 @@
 """Whether a person could see an element's text, given its styles and those it inherits."""
 
 import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from PIL import ImageColor
-
-from mailmcp.mime.html.css import Declarations
-
-Colour = tuple[int, int, int, float]
+from mailmcp.mime.html.declarations import Colour, Declaration, Values, cascade, colour_of
 
 _SMALLEST_FONT = 3  # pixels
 _FAINTEST = 0.1
 _SAME_COLOUR = 20  # of 255, in the channel that differs most
 _OFF_SCREEN = -500  # pixels
+_CLIPPING = ("hidden", "clip", "scroll", "auto", "overlay")
 
-_LENGTH = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e\d{1,2})?)([a-z%]*)")
-_PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 38, "mm": 3.8, "rem": 16, "vw": 9, "vh": 9}
-_COLOUR_WORD = re.compile(r"(?:rgb|hsl)a?\([^)]*\)|#?\w+")
-_FONT_SIZE = re.compile(r"(?<![^ ])([\d.]+[a-z%]+|0)(?=[/ ])")
-_VARIABLE = re.compile(r"var\(\s*(--[\w-]+)\s*(?:,([^()]*))?\)")
-_SHRUNK = re.compile(r"(?:scale[xy]?|opacity)\(\s*0?\.?0\d*%?\s*[,)]")
-_CLIPPED = re.compile(
-    r"rect\((?:\s*[01](?:px)?[\s,]*){4}\)|inset\(\s*(?:[5-9]\d|100)%|circle\(\s*0(?:px|%)?[ )]"
-)
+_LENGTH = re.compile(r"(?:calc\()?([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)([a-z%]*)\)?")
+_PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 38, "mm": 3.8, "q": 1, "vw": 9, "vh": 9}
+_VARIABLE = re.compile(r"var\((--[\w-]+)(?: ,([^()]*))?\)")
+_FUNCTION = re.compile(r"([a-z]+)(?:3d)?\(([^()]*)\)")
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
+    """What decides whether the text in an element can be seen. Its children inherit it."""
+
     removed: bool = False  # nothing inside can undo this, unlike the rest
     invisible: bool = False
     size: float = 16
@@ -40,8 +33,20 @@ class Look(NamedTuple):
     hidden: bool = False
 
 
-def look_of(tag: str, attributes: Mapping[str, str | None], styles: Declarations, parent: Look) -> Look:
-    """`styles` are the declarations of the style sheets, updated with those of the element itself."""
+def appearance_of(
+    tag: str, attributes: Mapping[str, str | None], declared: Sequence[Declaration], parent: Appearance
+) -> tuple[Appearance, Values]:
+    """An element's appearance, and the values behind it. `declared` is in the order of the cascade.
+
+    Where mail programs would disagree, the one that hides the text counts.
+    """
+    readings = [(_appearance(tag, attributes, styles, parent), styles) for styles in cascade(declared)]
+    return max(readings, key=lambda reading: (reading[0].removed, reading[0].hidden))
+
+
+def _appearance(
+    tag: str, attributes: Mapping[str, str | None], styles: Values, parent: Appearance
+) -> Appearance:
     removed, invisible, size, colour, background, link_colour, variables, preformatted, excused, _ = parent
     if tag == "a" and "href" in attributes:
         colour = link_colour
@@ -63,20 +68,22 @@ def look_of(tag: str, attributes: Mapping[str, str | None], styles: Declarations
         removed = removed or _is_removed(styles, size)
         if styles.get("visibility") in ("hidden", "collapse", "visible"):
             invisible = styles["visibility"] != "visible"
-        size = _font_size(styles, size)
-        colour = _colour(styles.get("-webkit-text-fill-color") or styles.get("color"), colour)
+        size = _font_size(styles.get("font-size"), size)
+        colour = _colour("black" if styles.get("color") == "initial" else styles.get("color"), colour)
+        colour = _colour(styles.get("-webkit-text-fill-color"), colour)
         background = _background(styles, background, colour)
         if "text" in styles.get("background-clip", styles.get("-webkit-background-clip", "")):
             colour = None  # painted with the background
         if "white-space" in styles:
             preformatted = styles["white-space"].startswith(("pre", "break"))
     hidden = removed or invisible or size < _SMALLEST_FONT or _blends(colour, background)
-    return Look(
+    return Appearance(
         removed, invisible, size, colour, background, link_colour, variables, preformatted, excused, hidden
     )
 
 
 def pixels(value: str | None, relative_to: float = 16) -> float | None:
+    """A length in pixels, or None if the value is no length."""
     found = _LENGTH.fullmatch(value.strip()[:30]) if value else None
     if not found:
         return None
@@ -84,97 +91,101 @@ def pixels(value: str | None, relative_to: float = 16) -> float | None:
     return float(found[1]) * (_PIXELS.get(found[2], 16) if scale is None else scale)
 
 
-def _resolved(styles: Declarations, variables: Mapping[str, str]) -> tuple[Declarations, Mapping[str, str]]:
-    """With important declarations on top, and var() filled in."""
-    names = "".join(styles)
-    if "!" in names:
-        styles = styles | {name[1:]: value for name, value in styles.items() if name[0] == "!"}
-    if "--" in names and len(variables) < 200:
+def _resolved(styles: Values, variables: Mapping[str, str]) -> tuple[Values, Mapping[str, str]]:
+    """The values with var() filled in, and the variables that the children inherit."""
+    if "--" in "".join(styles) and len(variables) < 200:
         variables = {**variables, **{name: value for name, value in styles.items() if name[:2] == "--"}}
-    if "var(" in "".join(styles.values()):
+    for _ in range(3):  # a variable may name another
+        if "var(" not in "".join(styles.values()):
+            break
         styles = {
-            name: _VARIABLE.sub(lambda found: variables.get(found[1], found[2] or "").strip(), value)[:200]
+            name: _VARIABLE.sub(lambda found: variables.get(found[1], found[2] or "").strip(), value)[:300]
             for name, value in styles.items()
         }
     return styles, variables
 
 
-def _is_removed(styles: Declarations, size: float) -> bool:
-    def at_most(limit: float, *names: str, whole: float = 900) -> bool:
-        values = ((styles[name], whole if "%" in styles[name] else size) for name in names if name in styles)
-        return any((length := pixels(*value)) is not None and length <= limit for value in values)
+def _is_removed(styles: Values, size: float) -> bool:
+    def lengths(*names: str) -> list[float]:
+        values = [styles[name] for name in names if name in styles]
+        found = (pixels(value, 900 if "%" in value else size) for value in values)
+        return [length for length in found if length is not None]
 
     if styles.get("display") == "none" or styles.get("content-visibility") == "hidden":
         return True
-    if at_most(_FAINTEST / 2, "opacity", "scale", whole=1):
+    if any(length <= _OFF_SCREEN for length in lengths("text-indent", "margin-left", "margin-top")):
         return True
-    if at_most(_OFF_SCREEN, "text-indent", "margin-left", "margin-top"):
+    if styles.get("position") in ("absolute", "fixed", "relative") and any(
+        not _OFF_SCREEN < length < 5_000 for length in lengths("left", "top", "right", "bottom")
+    ):
         return True
-    if "-" in styles.get("margin", ""):
-        sides = [pixels(side) or 0 for side in styles["margin"].split()]
-        if min(sides) <= _OFF_SCREEN:
-            return True
-    if styles.get("position") in ("absolute", "fixed", "relative"):
-        far = (pixels(styles.get(side)) or 0 for side in ("left", "top", "right"))
-        if at_most(_OFF_SCREEN, "left", "top", "right") or max(far) >= 5_000:
-            return True
-    overflow = styles.get("overflow") or styles.get("overflow-y") or styles.get("overflow-x") or "visible"
-    if overflow != "visible" and at_most(1, "height", "max-height", "width", "max-width"):
+    clips = any(styles.get(name, "visible") in _CLIPPING for name in ("overflow-x", "overflow-y"))
+    if clips and any(length <= 1 for length in lengths("height", "max-height", "width", "max-width")):
         return True
-    if effects := styles.get("transform", "") + styles.get("filter", ""):
-        return bool(_SHRUNK.search(effects) or re.search(r"translate[xy]?\([^)]*-\d{4}", effects))
-    clip = styles.get("clip", "") + styles.get("clip-path", "")
-    return bool(clip and _CLIPPED.search(clip))
+    effects = [(name, styles[name]) for name in ("opacity", "scale", "translate") if name in styles]
+    for name in ("transform", "filter", "clip", "clip-path"):
+        effects += _FUNCTION.findall(styles[name]) if name in styles else ()
+    return any(_effect_hides(name, arguments.replace(",", " ").split()) for name, arguments in effects)
 
 
-def _font_size(styles: Declarations, inherited: float) -> float:
-    value = styles.get("font-size")
-    if value is None and "font" in styles:
-        found = _FONT_SIZE.search(styles["font"])
-        value = found[1] if found else "medium"
-    if value is None or value in ("inherit", "unset", "smaller", "larger"):
+def _effect_hides(name: str, arguments: list[str]) -> bool:
+    """Whether a transform, filter or clipping shape leaves nothing to see."""
+    if not arguments:
+        return False
+    lengths = [pixels(each, 900 if name.startswith("translate") else 1) for each in arguments]
+    known = [length for length in lengths if length is not None]
+    match name:
+        case "opacity":
+            return any(length <= _FAINTEST / 2 for length in known)
+        case "scale" | "scalex" | "scaley":
+            return any(abs(length) <= _FAINTEST / 2 for length in known[:2])
+        case "matrix":
+            return len(known) == 6 and abs(known[0] * known[3] - known[1] * known[2]) < 0.003
+        case "translate" | "translatex" | "translatey":
+            return any(not 2 * _OFF_SCREEN < length < 5_000 for length in known)
+        case "rotatex" | "rotatey":
+            return arguments[0].lstrip("-") in ("90deg", "270deg")
+        case "circle" | "ellipse":
+            return lengths[0] == 0
+        case "polygon":
+            return len(set(known[::2])) == 1 or len(set(known[1::2])) == 1
+        case "rect" if len(lengths) == 4:
+            top, right, bottom, left = lengths
+            sides = ((top, bottom), (left, right))
+            return any(end is not None and end - (start or 0) <= 1 for start, end in sides)
+        case "inset":
+            shares = [pixels(each, 1) or 0 if "%" in each else 0 for each in arguments[:4]]
+            above, after, below, before = (shares * 4)[:4] if len(shares) != 3 else (*shares, shares[1])
+            return max(above + below, before + after) >= 1
+    return False
+
+
+def _font_size(value: str | None, inherited: float) -> float:
+    if value is None or value in ("inherit", "unset", "revert", "smaller", "larger"):
         return inherited
     size = pixels(value, inherited)
-    return 16 if size is None or size < 0 else size
+    if size is not None:
+        return size if size >= 0 else inherited
+    return 16 if re.search(r"small|medium|large|initial|\(", value) else inherited
 
 
-def _background(styles: Declarations, inherited: Colour | None, text: Colour | None) -> Colour | None:
-    shorthand = styles.get("background", "")
-    if re.search(r"url\(|gradient\(", shorthand + styles.get("background-image", "")):
+def _background(styles: Values, inherited: Colour | None, text: Colour | None) -> Colour | None:
+    if "(" in styles.get("background-image", ""):
         return None
-    value = styles.get("background-color") or shorthand
-    if "currentcolor" in value:
-        return text
-    for word in _COLOUR_WORD.findall(value):
-        if colour := _parsed_colour(word):
-            return colour if colour[3] > 0.9 else inherited if colour[3] < _FAINTEST else None
-    return None if "(" in value else inherited
+    value = styles.get("background-color")
+    colour = text if value == "currentcolor" else _colour(value, inherited)
+    if colour is None or colour[3] > 0.9:
+        return colour
+    return inherited if colour[3] < _FAINTEST else None
 
 
 def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
+    """None for a colour that we cannot work out."""
     if not value:
         return inherited
     value = value[:60].strip("\"' ").lower()
-    return _parsed_colour(value) or (None if "(" in value else inherited)
-
-
-@lru_cache(maxsize=1024)
-def _parsed_colour(value: str) -> Colour | None:
-    if value == "transparent":
-        return (0, 0, 0, 0)
-    try:
-        if value.startswith(("rgb", "hsl")):
-            numbers = re.findall(r"[\d.]+%?", value)
-            alpha = pixels(numbers[3], 1) if len(numbers) > 3 else 1
-            if value.startswith("hsl"):
-                red, green, blue = ImageColor.getrgb(f"hsl({','.join(numbers[:3])})")[:3]
-            else:
-                red, green, blue = (min(255, round(pixels(number, 255) or 0)) for number in numbers[:3])
-            return (red, green, blue, min(1, alpha or 0))
-        channels = ImageColor.getrgb("#" + value if re.fullmatch("[0-9a-f]{6}", value) else value)
-    except ValueError:
-        return None
-    return (channels[0], channels[1], channels[2], channels[3] / 255 if len(channels) == 4 else 1)
+    value = "#" + value if re.fullmatch("[0-9a-f]{6}", value) else value
+    return colour_of(value) or (None if "(" in value else inherited)
 
 
 def _blends(text: Colour | None, background: Colour | None) -> bool:

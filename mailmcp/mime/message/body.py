@@ -18,7 +18,6 @@ MAX_TEXT = 1_000_000  # characters of text that are kept
 MAX_SOURCE = 8 * 1024 * 1024  # encoded bytes of text parts that are read
 MAX_CALENDARS = 3
 
-_MAX_COMPARED = 20_000
 _TAG_COST = 40  # a tag takes as long to read as so many bytes of text
 _REPORTS = ("message/delivery-status", "message/disposition-notification", "message/feedback-report")
 _NOT_PROSE = re.compile(r"calendar|vcard|directory|csv|css|xml|rtf|script|headers|-html")
@@ -39,6 +38,7 @@ class Body:
     def __init__(self, tree: Tree, omitted: Mapping[str, int]) -> None:
         self.texts: list[str] = []
         self.pages: list[Page] = []
+        self.sources: list[tuple[str, bool]] = []  # each shown part, and whether it is HTML
         self.attachments: list[Attachment] = []
         self.calendars: list[tuple[str, bytes]] = []
         self.damaged: list[str] = []
@@ -96,15 +96,13 @@ class Body:
         for child in sorted(last_first, key=_preference):
             if child.type in ("text/x-amp-html", "text/watch-html"):
                 continue
-            chosen = len(self.texts) > before
+            chosen, sources = len(self.texts) > before, len(self.sources)
             if child.type == "text/plain" and (pages := self.pages[first_page:]):
                 # Of a mail that is all pictures, only the plain part tells what they say.
                 chosen = chosen and any(page.worded for page in pages)
             self._read(child, replace(place, shown=False) if chosen else place)
-            if chosen and child.type == "text/plain" and child.end - child.start <= _MAX_COMPARED:
-                other = clean(charsets.decode(child.decoded()[0], child.parameters.get("charset", "")))
-                if phrase := plain_text.altered_phrase(other, self.texts[-1][:_MAX_COMPARED]):
-                    self.texts.append(f"[The plain-text version of this mail differs here: {phrase}]")
+            if len(self.pages) > first_page and child.type == "text/plain":
+                del self.sources[sources:]  # a person sees the pictures
 
     def _show(self, part: Part, place: _Place) -> None:
         size = part.end - part.start
@@ -138,9 +136,10 @@ class Body:
     def _html(self, source: str) -> str:
         page = read_html(source)
         self.pages.append(page)
+        self.sources.append((source, True))
         self.smuggled |= page.smuggled
         if page.cut:
-            self.exceeded.add("HTML with too many tags, or nested too deep")
+            self.exceeded.add("HTML with too many tags or styles, or nested too deep")
         if page.styles_unread:
             self.exceeded.add("style sheets too large to check for hidden text")
         return page.text
@@ -154,6 +153,7 @@ class Body:
             text = plain_text.unenriched(text)
         text = plain_text.compact(text)
         self.encrypted |= "\n-----BEGIN PGP MESSAGE-----\n" in f"\n{text}"
+        self.sources.append((text, False))
         return text
 
     def _attach(self, part: Part, place: _Place) -> None:
@@ -212,6 +212,7 @@ class Body:
         if place.shown and (message.end > message.start or "from" in message.headers):
             self.forwards = True
             self.texts.append(_introduction(message.headers))
+            self.sources.append((self.texts[-1], False))
         self._read(message, replace(place, forwarded=True))
 
 

@@ -2,8 +2,6 @@
 
 import re
 
-_WORD = re.compile(r"[^\W_]+")
-
 
 def unflowed(text: str, delete_space: bool) -> str:
     """Joins the lines that a sender wrapped softly (RFC 3676)."""
@@ -37,20 +35,6 @@ def unenriched(text: str) -> str:
         r"(<)<|<param>[^<]*+</param>|</?[\w-]{1,60}>", lambda found: found[1] or "", text, flags=re.I
     )
     return re.sub(r"\n(\n*)", lambda found: found[1] or " ", text)
-
-
-def altered_phrase(plain: str, seen: str) -> str:
-    """The phrase where two versions of a text, otherwise the same word for word, differ in one word.
-
-    Such a difference, in an amount say, is worth showing, and one word cannot carry an instruction.
-    """
-    words, seen_words = _WORD.findall(plain), _WORD.findall(seen)
-    if len(words) != len(seen_words) or len(words) < 3:
-        return ""
-    differing = [at for at, word in enumerate(words) if word.lower() != seen_words[at].lower()]
-    if len(differing) != 1 or len(words[differing[0]]) > 34:
-        return ""
-    return " ".join(words[max(0, differing[0] - 5) : differing[0] + 6])
 
 
 def compact(text: str) -> str:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from email.message import Message
+from html import escape
 
 from mailmcp.errors import NotFound
 from mailmcp.mime.calendar.invitations import read_invite
 from mailmcp.mime.html.to_markdown import MAX_URL
+from mailmcp.mime.html.visible import visible_html
 from mailmcp.mime.message import bulk, containers, incidental, parts
 from mailmcp.mime.message.addresses import MAX_ADDRESSES, read_addresses
 from mailmcp.mime.message.body import Body
@@ -81,6 +83,18 @@ def extract(raw: bytes, part: str) -> File:
             return File(name, file_type(found, name) + labelled, data)
         tree = containers.unpack(found, data) or containers.uuencoded(found, data)
     raise NotFound("The message has no such attachment. Call read_message to list its attachments.")
+
+
+def body_html(raw: bytes) -> str:
+    """The visible body as HTML that is not yet sanitised, or nothing if the message shows no HTML."""
+    sources = Body(parts.parse(raw), {}).sources
+    if not any(is_html for _, is_html in sources):
+        return ""
+    return "".join(
+        visible_html(source) if is_html else f'<div style="white-space:pre-wrap">{escape(source)}</div>'
+        for source, is_html in sources
+        if source
+    )
 
 
 def _from_headers(headers: Headers) -> Content:

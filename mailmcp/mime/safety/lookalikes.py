@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from functools import cache
 from urllib.parse import unquote
+
+from publicsuffixlist import PublicSuffixList
 
 from mailmcp.mime.html.to_markdown import Link
 from mailmcp.mime.message.content import Address
@@ -17,7 +20,6 @@ _SHOWN_HOST = re.compile(
     rf"(?:https?://|(?=www\.))({_HOST}[\w-]++)|(?<![\w@.-])({_HOST}(?:{_ENDINGS}))(?![\w@-])"
 )
 _TARGET = re.compile(r"(?:https?|ftp)://+([^/\\?#]*@)?([^/\\?#:]*)(.*)", re.S)
-_SECOND_LEVELS = {"co", "com", "org", "net", "ac", "gov", "edu", "ne", "or", "go"}
 _COUNTER = re.compile(
     r"^(?:clicks?|clickthru|links?|lnk|track(?:ing)?|trk|ct|e|em|email|go|l|r|t|url|redirect)\d*\."
     r"|/(?:[\w.-]*(?:click|track|redir)\w*|c|cl0|l0|ls|r|t|e3t|go)[/?.]"
@@ -85,14 +87,20 @@ def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[
 
 
 def registrable_domain(host: str) -> str:
-    """The part of a host name that one owner registers, near enough."""
-    labels = host.split(".")
-    national = len(labels) > 2 and len(labels[-1]) == 2 and labels[-2] in _SECOND_LEVELS
-    return ".".join(labels[-3 if national else -2 :])
+    """The part of a host name that one owner registers, by the public suffix list."""
+    if re.fullmatch(r"[\d.]+", host):
+        return host
+    domain: str | None = _suffixes().privatesuffix(_unicode(host))
+    return domain or host
+
+
+@cache
+def _suffixes() -> PublicSuffixList:
+    return PublicSuffixList(accept_encoded_idn=False)
 
 
 def _same_owner(one: str, other: str) -> bool:
-    return registrable_domain(one) == registrable_domain(other)
+    return one == other or registrable_domain(one) == registrable_domain(other)
 
 
 def _same_mailbox(shown: str, real: str, by_site: bool) -> bool:

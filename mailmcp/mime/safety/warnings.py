@@ -71,6 +71,5 @@ def _hides_text(page: Page, newsletter: bool) -> bool:
 
 
 def _host(shown: str) -> str:
-    host = shown.rpartition("@")[2]
-    host = host if re.fullmatch(r"[\d.]+", host) else registrable_domain(host)
+    host = registrable_domain(shown.rpartition("@")[2])
     return host if re.fullmatch(r"[\w.-]{1,80}", host) else "another address"

@@ -1,0 +1,212 @@
+"""The CSS declarations that bear on whether text can be seen, and on how a list is numbered.
+
+A browser ignores a value that it does not know, so `display:none; display:x` hides. A value that only some
+mail programs accept, or that we cannot check, is marked as doubtful, and the text is judged both ways.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import tinycss2
+from tinycss2 import color4
+
+Colour = tuple[int, int, int, float]
+Values = dict[str, str]
+
+_MAX_VALUE = 300
+_MAX_DEPTH = 4  # of functions inside functions
+
+_NUMBER = r"-?[\d.]+(?:e[+-]\d+)?"
+_SIZE = r"(?:0|[\d.]+(?:e[+-]\d+)?(?:%|px|pt|pc|in|cm|mm|q|r?em|ex|ch|v[wh]|vmin|vmax))"
+_LENGTH = rf"-?{_SIZE}"
+_FONT_SIZE = rf"{_SIZE}|(?:xx?x?-)?(?:small|large)|medium|smaller|larger"
+_EXTENT = rf"{_SIZE}|(?:min|max|fit)-content"
+_OVERFLOW = "visible|hidden|clip|scroll|auto|overlay"
+_TRANSFORM = rf"scale[xy]?\({_NUMBER}\)|translate[xy]?\({_LENGTH}\)|rotate\({_NUMBER}deg\)"
+_GRAMMAR = {
+    name: re.compile(values)
+    for names, values in {
+        "display": "none|contents|list-item|flow-root|block|inline|inline-block|-webkit-box"
+        "|(?:inline-)?(?:flex|grid|table)|table-(?:row|cell|column|caption|(?:row|column|header|footer)-group)",
+        "visibility": "visible|hidden|collapse",
+        "content-visibility": "visible|hidden|auto",
+        "opacity": f"{_NUMBER}%?",
+        "scale": f"none|{_NUMBER}%?(?: {_NUMBER}%?)?",
+        "translate": f"none|{_LENGTH}(?: {_LENGTH})?",
+        "font-size": _FONT_SIZE,
+        "width height": f"auto|{_EXTENT}",
+        "max-width max-height": f"none|{_EXTENT}",
+        "left top right bottom margin-left margin-top": f"auto|{_LENGTH}",
+        "text-indent": _LENGTH,
+        "position": "static|relative|absolute|fixed|sticky",
+        "overflow-x overflow-y": _OVERFLOW,
+        "white-space": "normal|nowrap|pre|pre-wrap|pre-line|break-spaces",
+        "background-clip -webkit-background-clip": "text|(?:border|padding|content)-box",
+        "background-image": r"none|url\(\)",
+        "transform": f"none|{_TRANSFORM}",
+        "filter clip-path": "none",
+        "clip": "auto",
+        "list-style-type": "[a-z-]+",
+    }.items()
+    for name in names.split()
+}
+_COLOURS = ("color", "background-color", "-webkit-text-fill-color")
+_SHORTHANDS = {
+    "font": ("font-size",),
+    "background": ("background-color", "background-image"),
+    "margin": ("margin-top", "margin-left"),
+    "inset": ("top", "right", "bottom", "left"),
+    "overflow": ("overflow-x", "overflow-y"),
+    "list-style": ("list-style-type",),
+}
+_NAMES = {*_GRAMMAR, *_COLOURS, *_SHORTHANDS}
+_KEYWORDS = ("inherit", "initial", "unset", "revert")
+# Functions that we do not work out, and what only quirks mode accepts: no unit, or a colour with no "#".
+_DOUBTFUL = re.compile(rf".*\(.*|{_NUMBER}|[0-9a-f]{{6}}")
+_FONT = re.compile(
+    r"(?:(?:normal|italic|oblique|small-caps|bold|bolder|lighter|[1-9]00) ){0,4}"
+    rf"({_FONT_SIZE}|\w+\(.*\))(?: / (?:normal|[\d.]+|{_SIZE}))? [^\d/].*"
+)
+_BACKGROUND_LAYOUT = re.compile(
+    rf"none|(?:no-)?repeat(?:-[xy])?|space|round|scroll|fixed|local|left|right|top|bottom|center|cover|contain"
+    rf"|auto|\w+-box|[,/]|{_LENGTH}"
+)
+_SYSTEM_COLOURS = {"windowtext": "black", "canvastext": "black", "window": "white", "canvas": "white"}
+_LONG_NUMBER = re.compile(r"(\d{300})\d+")
+
+
+class Declaration(NamedTuple):
+    name: str
+    value: str  # in lower case, without escapes, and with one space between its parts
+    important: bool = False
+    doubtful: bool = False
+
+
+def tokens_of(css: str) -> list[Any]:
+    # Python refuses to convert a number of thousands of digits.
+    found: list[Any] = tinycss2.parse_component_value_list(_LONG_NUMBER.sub(r"\1", css), skip_comments=True)
+    return found
+
+
+def read_style(style: str) -> tuple[Declaration, ...]:
+    """The declarations of a `style` attribute."""
+    return (_read_short_style if len(style) < 500 else _read_style)(style)
+
+
+def _read_style(style: str) -> tuple[Declaration, ...]:
+    return tuple(declarations(tinycss2.parse_blocks_contents(tokens_of(style))))
+
+
+# A sender's mails repeat the same styles.
+_read_short_style = lru_cache(maxsize=1024)(_read_style)
+
+
+def declarations(nodes: Iterable[Any]) -> Iterator[Declaration]:
+    """The valid declarations among tinycss2's nodes, with each shorthand spelled out."""
+    for node in nodes:
+        if node.type != "declaration":
+            continue
+        name = node.lower_name
+        if name.startswith("--"):
+            yield Declaration(name, " ".join(_words(node.value))[:_MAX_VALUE], node.important)
+        elif name in _NAMES and (words := _words(node.value)):
+            for longhand, value in _longhands(name, words).items():
+                sure = len(value) <= _MAX_VALUE and _is_valid(longhand, value)
+                if sure or _DOUBTFUL.fullmatch(value[:_MAX_VALUE]):
+                    yield Declaration(longhand, value[:_MAX_VALUE], node.important, not sure)
+
+
+def cascade(declared: Sequence[Declaration]) -> list[Values]:
+    """The winning values. Where doubtful ones override others, the values without and with them."""
+    ordered = sorted(declared, key=lambda each: each.important)
+    lenient = {each.name: each.value for each in ordered}
+    strict = lenient | {each.name: each.value for each in ordered if not each.doubtful}
+    return [strict] if strict == lenient else [strict, lenient]
+
+
+@lru_cache(maxsize=1024)
+def colour_of(value: str) -> Colour | None:
+    """Red, green and blue from 0 to 255, and the opacity. None if it is no colour, or not an sRGB one."""
+    try:
+        colour = color4.parse_color(_SYSTEM_COLOURS.get(value, value))
+        if colour is None or isinstance(colour, str):
+            return None
+        red, green, blue = (round(255 * max(0, min(1, each))) for each in colour.to("srgb").coordinates)
+    except (NotImplementedError, ValueError, ArithmeticError):
+        return None
+    return red, green, blue, colour.alpha
+
+
+def _is_valid(name: str, value: str) -> bool:
+    if value in _KEYWORDS or re.fullmatch(r"var\(--[\w-]+(?: , [^()]*)?\)", value):
+        return True
+    if name in _COLOURS:
+        return value == "currentcolor" or colour_of(value) is not None
+    return bool(_GRAMMAR[name].fullmatch(value))
+
+
+def _longhands(name: str, words: list[str]) -> Values:
+    value = " ".join(words)
+    if name not in _SHORTHANDS:
+        return {name: value}
+    if value in _KEYWORDS:
+        return dict.fromkeys(_SHORTHANDS[name], value)
+    if name == "font":
+        size = _FONT.fullmatch(value[:_MAX_VALUE])
+        return {"font-size": size[1]} if size else {}
+    if name == "list-style":
+        kinds = [word for word in words if word not in ("inside", "outside", "url()")]
+        return {"list-style-type": kinds[0]} if kinds else {}
+    if name == "background":
+        return _background(words)
+    part = _OVERFLOW if name == "overflow" else rf"auto|{_LENGTH}|{_NUMBER}|\w+\(.*"
+    if len(words) > (2 if name == "overflow" else 4) or not all(re.fullmatch(part, each) for each in words):
+        return {}
+    top, right, bottom, left = (words * 4)[:4] if len(words) != 3 else (*words, words[1])
+    sides = (top, left) if name == "margin" else (top, right, bottom, left)
+    return dict(zip(_SHORTHANDS[name], sides, strict=False))
+
+
+def _background(words: list[str]) -> Values:
+    images = [word for word in words if re.match(r"url\(|[\w-]*gradient\(|[\w-]*image-set\(", word)]
+    colours = [word for word in words if word not in images[:9] and not _BACKGROUND_LAYOUT.fullmatch(word)]
+    colour = colours[0][:_MAX_VALUE] if colours else "transparent"
+    if len(colours) > 1 or not (_is_valid("color", colour) or _DOUBTFUL.fullmatch(colour)):
+        return {}
+    return {"background-color": colour, "background-image": images[0] if images else "none"}
+
+
+def _words(tokens: Iterable[Any], depth: int = 0) -> list[str]:
+    """Each part of a value in one spelling. Strings and addresses lose their content."""
+    words = []
+    for token in tokens:
+        match token.type:
+            case "whitespace":
+                continue
+            case "ident":
+                plain = re.fullmatch(r"-{0,2}[^\W\d][\w-]*|--[\w-]+", token.lower_value)
+                word = token.lower_value if plain else "?"  # an escape can make a name of "16px"
+            case "number":
+                # "000000" and "00cc00" may be colours with no "#".
+                hexadecimal = re.fullmatch("[0-9a-f]{6}", token.representation)
+                word = token.representation if hexadecimal else f"{token.value + 0.0:g}"
+            case "percentage":
+                word = f"{token.value + 0.0:g}%"
+            case "dimension":
+                hexadecimal = re.fullmatch("[0-9a-f]{6}", written := token.representation + token.lower_unit)
+                word = written if hexadecimal else f"{token.value + 0.0:g}{token.lower_unit}"
+            case "hash":
+                word = f"#{token.value.lower()}"
+            case "literal":
+                word = token.value
+            case "url":
+                word = "url()"
+            case "function":
+                opaque = token.lower_name == "url" or depth >= _MAX_DEPTH
+                word = f"{token.lower_name}({'' if opaque else ' '.join(_words(token.arguments, depth + 1))})"
+            case _:
+                word = "?"
+        words.append(word)
+    return words
