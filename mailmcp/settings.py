@@ -6,6 +6,7 @@ import re
 import secrets
 import tempfile
 from functools import cached_property
+from ipaddress import ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
@@ -31,6 +32,7 @@ class Settings(BaseSettings):
     old_secret_keys: str = Field(default="", repr=False)
     timezone: str = ""
     public_url: str = ""
+    private_networks: str = ""
     trusted_proxies: str = "127.0.0.1,::1"
     calls_per_minute: int = Field(default=CALLS_PER_MINUTE, gt=0)
     oauth_issuer: str = ""
@@ -79,6 +81,14 @@ class Settings(BaseSettings):
         # The Host header and the challenge carry a name in another script as xn--.
         name, colon, port = host.partition(":")
         return f"{parts.scheme}://{name.encode('idna').decode()}{colon}{port}"
+
+    @field_validator("private_networks")
+    @classmethod
+    def _networks(cls, typed: str) -> str:
+        try:
+            return ",".join(str(ip_network(each, strict=False)) for each in split_list(typed))
+        except ValueError:
+            raise ValueError("must list IP addresses or networks, such as 127.0.0.1,192.168.1.0/24") from None
 
     @field_validator("oauth_issuer")
     @classmethod

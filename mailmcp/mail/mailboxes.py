@@ -72,7 +72,7 @@ def describe_mailbox(mailbox: Mailbox, count: int) -> MailboxInfo:
         name=config.name or mailbox.address,
         address=mailbox.address,
         identities=[Address(identity.name, identity.address) for identity in config.identities],
-        send=config.send if config.smtp and not config.read_only else "off",
+        send=config.send if config.can_send else "off",
         state=mailbox.state,
         problem=mailbox.problem or mailbox.send_problem or None,
         messages=count,

@@ -7,13 +7,14 @@ or a cancellation therefore wins until `sending` is committed, and loses from th
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
 from mailmcp.outbox import policy, states
 from mailmcp.outbox.policy import Policy
-from mailmcp.remote import public, smtp, webhook
+from mailmcp.remote import graph, public, smtp, webhook
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.db import key_values
@@ -23,7 +24,7 @@ from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job
-from mailmcp.worker.credentials import connect_smtp
+from mailmcp.worker.credentials import connect_graph, connect_smtp
 from mailmcp.worker.jobs import Later, backoff, record, run_due
 from mailmcp.worker.leased_mailbox import LeasedMailbox
 
@@ -73,18 +74,22 @@ async def _deliver(leased: LeasedMailbox, job: Job) -> None:
         raise Later(RECHECK_SECONDS) from None
     except Unavailable as error:
         await conclude(_defer, job, str(error))
-        raise Later(backoff(job.attempts)) from None
+        asked = error.seconds if isinstance(error, graph.Throttled) else 0
+        raise Later(max(asked, backoff(job.attempts))) from None
 
 
 async def _send(leased: LeasedMailbox, job: Job, draft: Draft) -> None:
     raw = await leased.db.read(draft_bytes.frozen, draft.id)
     if raw is None:
         return
-    raw = await asyncio.to_thread(without_bcc, raw)
+    connection: AbstractAsyncContextManager[smtp.Session | graph.Session]
+    if leased.mailbox.config.graph:
+        connection = connect_graph(leased)  # it has no envelope, so the Bcc header stays
+    else:
+        raw = await asyncio.to_thread(without_bcc, raw)
+        connection = connect_smtp(leased, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS)
     await leased.check()
-    async with connect_smtp(
-        leased, step_seconds=smtp.STEP_SECONDS, data_seconds=smtp.DATA_SECONDS
-    ) as session:
+    async with connection as session:
         await session.envelope(wire_address(draft.content.sender.address), draft.content.recipients, raw)
         if await leased.write_durably(_start, job):
             await leased.check()

@@ -64,7 +64,7 @@ class Policy:
     def check(self, draft: Draft) -> None:
         """Raises Refused for a mail that may not go, even with approval."""
         config, recipients = self.own.config, draft.content.recipients
-        if config.read_only or not (config.smtp or draft.content.one_click):
+        if config.read_only or not (config.can_send or draft.content.one_click):
             raise Refused(f"{self.own.address} is not set up to send. The owner can send the draft by hand.")
         sender = draft.content.sender.address
         if _folded(sender) not in {_folded(identity.address) for identity in config.identities}:

@@ -7,15 +7,20 @@ connection goes to the address that was checked, so DNS cannot give a second ans
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx2
 
 from mailmcp.errors import Invalid, Refused, Unavailable
 from mailmcp.remote.servers import host_name, verifying_context
+from mailmcp.settings import Settings, split_list
 
 MAX_URL_LENGTH = 8192
+NOT_PUBLIC = (
+    "is not at a public address, which an address given on a page must be. "
+    "To allow it, name its network in MAILMCP_PRIVATE_NETWORKS."
+)
 GLOBAL_UNICAST = ip_network("2000::/3")
 NAT64 = ip_network("64:ff9b::/96")
 # Not public, though some Python versions say so: IETF protocol space, and the 6to4 and Teredo tunnels.
@@ -49,6 +54,14 @@ class Network:
 INTERNET = Network()
 
 
+def for_pages(settings: Settings) -> Network:
+    """Return what an address from the owner's pages may reach: the internet, and the networks allowed."""
+    allowed = [ip_network(net, strict=False) for net in split_list(settings.private_networks)]
+    return replace(
+        INTERNET, permits=lambda address: is_public(address) or any(ip_address(address) in n for n in allowed)
+    )
+
+
 @dataclass(frozen=True)
 class Response:
     url: str  # after any redirects
@@ -68,7 +81,7 @@ async def fetch(
     redirects: int = 3,
     network: Network = INTERNET,
 ) -> Response:
-    """One request, with no cookies and no proxy. Any status is returned, not raised.
+    """Make one request, with no cookies and no proxy. Any status is returned, not raised.
 
     Only a GET follows redirects, and at most `redirects`; after that the 3xx is the answer. With
     `max_bytes=0` the body is not read. Raises Invalid for a bad URL or too long an answer, Refused for

@@ -1,14 +1,17 @@
 """Where a mail server is, how its connection is protected, and who logs in."""
 
+import asyncio
 import ipaddress
 import re
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
+import httpx2
 import idna
 
 from mailmcp.errors import Invalid, Unavailable
@@ -27,6 +30,8 @@ class Server:
     port: int
     security: Security = "tls"
     ca_pem: str = field(default="", repr=False)  # trusted beside the system's authorities
+    # Which IP addresses the host may resolve to. None permits all.
+    permits: Callable[[str], bool] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.security == "plain" and not is_loopback(self.host):
@@ -64,7 +69,7 @@ class Server:
         return f"{protocol}{'s' if self.security == 'tls' else ''}://{self}"
 
     def ssl_context(self) -> ssl.SSLContext:
-        """Always checks the certificate and the host name. Shared, so do not alter it."""
+        """Return a context that checks the certificate and the host name. It is shared: do not alter it."""
         return verifying_context(self.ca_pem, "mail")
 
 
@@ -79,7 +84,10 @@ class Login:
 
 @lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
 def verifying_context(ca_pem: str = "", use: Literal["web", "mail"] = "web") -> ssl.SSLContext:
-    """Each `use` has its own: httpx makes a context offer HTTP by ALPN, which a mail server may refuse."""
+    """Return a TLS context that trusts the system's authorities and `ca_pem`.
+
+    Each `use` has its own: httpx makes a context offer HTTP by ALPN, which a mail server may refuse.
+    """
     context = ssl.create_default_context()
     if ca_pem:
         try:
@@ -94,8 +102,14 @@ def verifying_context(ca_pem: str = "", use: Literal["web", "mail"] = "web") -> 
     return context
 
 
+async def web_client(url: str) -> httpx2.AsyncClient:
+    """Return a client for a provider's own HTTP service. Over HTTPS it uses the environment's proxy."""
+    # Making a client loads the system's authorities, which is slow.
+    return await asyncio.to_thread(httpx2.AsyncClient, timeout=None, trust_env=url.startswith("https"))
+
+
 def host_name(typed: str) -> str:
-    """A host as DNS and certificates spell it. Raises ValueError for anything else."""
+    """Return a host as DNS and certificates spell it. Raises ValueError for anything else."""
     if ":" in typed:
         return str(ipaddress.IPv6Address(typed))
     name = typed.rstrip(".").lower()
@@ -114,7 +128,7 @@ def is_loopback(host: str) -> bool:
 
 
 def unreachable(protocol: Protocol, server: Server, error: BaseException) -> Unavailable:
-    """Why a connection failed, and what to do about it."""
+    """Return an error that says why a connection failed, and what to do about it."""
     if isinstance(error, ssl.SSLCertVerificationError):
         why = (
             f"has a certificate that fails the check ({error.verify_message.rstrip('.')}). "
@@ -137,5 +151,5 @@ def unreachable(protocol: Protocol, server: Server, error: BaseException) -> Una
 
 
 def said(text: str) -> str:
-    """A server's own words, made fit to quote in a one-line error."""
+    """Return a server's own words, made fit to quote in a one-line error."""
     return " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())

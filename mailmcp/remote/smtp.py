@@ -14,18 +14,23 @@
 
 import asyncio
 import re
+import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 from aiosmtplib.protocol import SMTPProtocol
 
 from mailmcp.errors import MailError, Refused, SignInRefused, Unavailable
-from mailmcp.remote.servers import Login, Server, host_name, is_loopback, said, unreachable
+from mailmcp.remote.servers import Login, Security, Server, host_name, is_loopback, said, unreachable
+from mailmcp.remote.sockets import open_socket
 
 STEP_SECONDS = 30.0
 DATA_SECONDS = 600.0  # for the upload and its reply together (RFC 5321 4.5.3.2.6)
 SLICE_BYTES = 128 * 1024
+# Hosting companies often block one submission port and leave the other open.
+OTHER_PORT: dict[int, tuple[int, Security]] = {465: (587, "starttls"), 587: (465, "tls")}
 LOCAL_PART = re.compile(r'[^\x00-\x20\x7f<>()\[\],;:@"\\]+|"(?:[^\x00-\x1f\x7f"\\]|\\[ -~])*"')
 
 
@@ -41,7 +46,7 @@ class Session:
     """One logged-in connection, good for one mail."""
 
     def __init__(self, server: Server, client: SMTP, step_seconds: float, data_seconds: float) -> None:
-        self._server = server
+        self.server = server
         self._client = client
         self._step_seconds = step_seconds
         self._data_seconds = data_seconds
@@ -53,10 +58,10 @@ class Session:
         return (int(size) or None) if re.fullmatch(r"[0-9]{1,20}", size) else None
 
     async def envelope(self, sender: str, recipients: Sequence[str], raw: bytes) -> None:
-        """MAIL and RCPT. If any recipient is refused it raises, naming them, and the mail goes to none."""
+        """Send MAIL and RCPT. A refused recipient is named in the error, and the mail goes to none."""
         if self.size_limit and len(raw) > self.size_limit:
             raise Rejected(
-                f"The mail is {len(raw):,} bytes and {self._server.host} takes at most {self.size_limit:,}. "
+                f"The mail is {len(raw):,} bytes and {self.server.host} takes at most {self.size_limit:,}. "
                 "Remove or shrink an attachment."
             )
         paths = [_path(address) for address in (sender, *recipients)]
@@ -71,28 +76,28 @@ class Session:
             if reply.code == 421:  # the server is closing the connection
                 break
         if refused:
-            named = ", ".join(f"{recipient} ({_words(reply)})" for recipient, reply in refused.items())
-            text = f"{self._server.host} refused {named}, so the mail went to nobody."
+            named = ", ".join(f"{recipient} ({_describe(reply)})" for recipient, reply in refused.items())
+            text = f"{self.server.host} refused {named}, so the mail went to nobody."
             if any(reply.code >= 500 for reply in refused.values()):
                 raise Rejected(f"{text} Correct or remove the address, then send again.")
             raise Unavailable(f"{text} It may accept it later.")
 
     async def data(self, raw: bytes) -> str:
-        """DATA. Returns the server's receipt. If the call is cancelled, the outcome is unknown."""
+        """Send DATA, and return the server's receipt. If the call is cancelled, the outcome is unknown."""
         reply = await self._command(b"DATA")
         if reply.code != 354:
             raise self._refusal(reply, "the mail", "Change it, then send again.")
         reply = await self._transfer(raw)
         if reply.code >= 400:
             raise self._refusal(reply, "the mail", "Change it, then send again.")
-        return _words(reply)
+        return _describe(reply)
 
     async def _transfer(self, raw: bytes) -> SMTPResponse:
         # aiosmtplib's own data() encodes the whole message in one turn of the event loop, and cannot
         # say whether a failure came before the final dot or after it.
         protocol = self._client.protocol
         if protocol is None:
-            raise unreachable("smtp", self._server, ConnectionResetError())
+            raise unreachable("smtp", self.server, ConnectionResetError())
         answer = asyncio.create_task(protocol.read_response())  # a refusal may come in mid-upload
         complete = False
         try:
@@ -108,9 +113,9 @@ class Session:
         except (SMTPException, OSError) as error:
             self._client.close()
             if not complete:
-                raise unreachable("smtp", self._server, error) from None
+                raise unreachable("smtp", self.server, error) from None
             raise OutcomeUnknown(
-                f"{self._server.host} received the whole mail and did not confirm it, so it may have been "
+                f"{self.server.host} received the whole mail and did not confirm it, so it may have been "
                 "delivered. The owner should check before it is sent again."
             ) from None
         finally:
@@ -134,7 +139,7 @@ class Session:
         if wide := next((path for path in paths if not path.isascii()), None):
             if not offers("smtputf8"):
                 raise Rejected(
-                    f"{self._server.host} cannot carry {wide.decode()}: it takes only ASCII before the @. "
+                    f"{self.server.host} cannot carry {wide.decode()}: it takes only ASCII before the @. "
                     "Use another address."
                 )
             options.append(b"SMTPUTF8")
@@ -145,12 +150,12 @@ class Session:
             return await self._client.execute_command(*words)
         except (SMTPException, OSError) as error:
             self._client.close()
-            raise unreachable("smtp", self._server, error) from None
+            raise unreachable("smtp", self.server, error) from None
 
     def _refusal(self, reply: SMTPResponse, what: str, remedy: str) -> MailError:
         if reply.code >= 500:
-            return Rejected(f"{self._server.host} refused {what} ({_words(reply)}). {remedy}")
-        return Unavailable(f"{self._server.host} put off {what} ({_words(reply)}). It may accept it later.")
+            return Rejected(f"{self.server.host} refused {what} ({_describe(reply)}). {remedy}")
+        return Unavailable(f"{self.server.host} put off {what} ({_describe(reply)}). It may accept it later.")
 
 
 @asynccontextmanager
@@ -158,12 +163,14 @@ async def connect(
     server: Server, login: Login, *, step_seconds: float = STEP_SECONDS, data_seconds: float = DATA_SECONDS
 ) -> AsyncIterator[Session]:
     """Connect, protect the connection and log in. Leaving the block never raises."""
+    context = await asyncio.to_thread(server.ssl_context)
+    server, opened = await _open_either_port(server)
     client = SMTP(
         hostname=server.host,
-        port=server.port,
+        sock=opened,
         use_tls=server.security == "tls",
         start_tls=False,
-        tls_context=await asyncio.to_thread(server.ssl_context),
+        tls_context=context,
         local_hostname="[127.0.0.1]",  # the default would tell every recipient this machine's name
         timeout=step_seconds,
     )
@@ -178,10 +185,28 @@ async def connect(
         client.close()
 
 
-async def check(server: Server, login: Login) -> int | None:
-    """Try the login and send nothing. Returns the server's size limit."""
+async def check(server: Server, login: Login) -> tuple[Server, int | None]:
+    """Try the login and send nothing. Returns the server with the port that was open, and its size limit."""
     async with connect(server, login) as session:
-        return session.size_limit
+        return session.server, session.size_limit
+
+
+async def _open_either_port(server: Server) -> tuple[Server, socket.socket]:
+    """Connect to the server's port, or to the other submission port if that one is closed."""
+    try:
+        return server, await open_socket(server)
+    except OSError as error:
+        if isinstance(error, socket.gaierror) or server.port not in OTHER_PORT or server.security == "plain":
+            raise unreachable("smtp", server, error) from None
+    port, security = OTHER_PORT[server.port]
+    other = replace(server, port=port, security=security)
+    try:
+        return other, await open_socket(other)
+    except OSError:
+        raise Unavailable(
+            f"The SMTP server {server.host} cannot be reached on port {server.port} or {port}. "
+            "If this machine is a VPS, its provider is the likely cause: many block these ports until asked."
+        ) from None
 
 
 async def _open(client: SMTP, server: Server, login: Login) -> None:
@@ -199,7 +224,7 @@ async def _open(client: SMTP, server: Server, login: Login) -> None:
         await _log_in(client, server, login)
     except SMTPResponseException as error:
         raise Unavailable(
-            f"The SMTP server {server} turned the connection down ({_words(error)}). "
+            f"The SMTP server {server} turned the connection down ({_describe(error)}). "
             "Check the host and port, or try later."
         ) from None
     except (SMTPException, OSError) as error:
@@ -245,7 +270,7 @@ def _path(address: str) -> bytes:
 
 
 def _stuffed(raw: bytes) -> Iterator[bytes]:
-    """The message in slices of whole lines, with CRLF endings and leading dots doubled (RFC 5321 4.5.2)."""
+    """Yield slices of whole lines, with CRLF endings and leading dots doubled (RFC 5321 4.5.2)."""
     start = 0
     while start < len(raw):
         end = raw.find(b"\n", start + SLICE_BYTES) + 1 or len(raw)
@@ -254,5 +279,5 @@ def _stuffed(raw: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _words(reply: SMTPResponse | SMTPResponseException) -> str:
+def _describe(reply: SMTPResponse | SMTPResponseException) -> str:
     return said(f"{reply.code} {reply.message}")

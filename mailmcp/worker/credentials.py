@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from mailmcp.errors import SignInRefused, Unavailable
-from mailmcp.remote import imap, smtp
+from mailmcp.remote import graph, imap, public, smtp
 from mailmcp.remote.providers import oauth
 from mailmcp.remote.servers import Login, Protocol, Server
+from mailmcp.settings import Settings
 from mailmcp.store.accounts import mailboxes
-from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
+from mailmcp.store.accounts.config import Credentials, MailboxConfig
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
@@ -22,8 +24,8 @@ T = TypeVar("T")
 
 EARLY_SECONDS = 300  # an access token with less than this left is replaced
 
-# The refreshes under way in this process, by the refresh token that they spend.
-_refreshing: dict[str, asyncio.Task[Credentials]] = {}
+# The refreshes under way in this process, by the refresh token that they spend and whether for Graph.
+_refreshing: dict[tuple[str, bool], asyncio.Task[Credentials]] = {}
 
 
 async def connect_imap(leased: LeasedMailbox) -> imap.Connection:
@@ -40,6 +42,25 @@ async def connect_smtp(leased: LeasedMailbox, **limits: float) -> AsyncIterator[
         yield await signed_in(leased.installation, leased.mailbox, "smtp", attempt)
 
 
+@asynccontextmanager
+async def connect_graph(leased: LeasedMailbox) -> AsyncIterator[graph.Session]:
+    """Yield a session with Graph, which checks the token only when it is given the mail."""
+    installation, mailbox = leased.installation, leased.mailbox
+    try:
+        earlier = await _stored(installation, mailbox)
+        secret = await current(installation, mailbox, for_graph=True)
+        try:
+            yield graph.Session(mailbox.config.graph, secret.graph_token, smtp.DATA_SECONDS)
+        except graph.TokenRefused as error:
+            if secret.graph_token != earlier.graph_token:
+                raise
+            # The next try gets a new token, and a refusal of that one stands.
+            await _store(installation, mailbox, secret.refresh_token, {"graph_expires_at": 0})
+            raise Unavailable(f"{error} It is tried again with a new one.") from None
+    except SignInRefused as error:
+        raise SignInRefused(f"{error} {_remedy(mailbox, error)}") from None
+
+
 async def signed_in(
     installation: Installation,
     mailbox: Mailbox,
@@ -50,7 +71,7 @@ async def signed_in(
 
     The text of a SignInRefused from here tells agent and owner what to do, and suits the mailbox's `problem`.
     """
-    server = server_of(mailbox.config, protocol)
+    server = guarded_server(installation.settings, mailbox.config, protocol)
     try:
         login = await _login(installation, mailbox, protocol)
         try:
@@ -70,6 +91,14 @@ def server_of(config: MailboxConfig, protocol: Protocol) -> Server:
     return Server.parse(url, ca_pem=config.ca_pem, plain=config.plain_text)
 
 
+def guarded_server(settings: Settings, config: MailboxConfig, protocol: Protocol) -> Server:
+    """Return the server to connect to. One that was given on a page must be at a public address."""
+    server = server_of(config, protocol)
+    if server.host in config.public_hosts:
+        return replace(server, permits=public.for_pages(settings).permits)
+    return server
+
+
 def login_of(config: MailboxConfig, secret: Credentials, protocol: Protocol) -> Login:
     user = (config.smtp_user if protocol == "smtp" else "") or config.user
     if protocol == "smtp" and secret.smtp_password:
@@ -77,26 +106,53 @@ def login_of(config: MailboxConfig, secret: Credentials, protocol: Protocol) -> 
     return Login(user, access_token=secret.access_token) if config.oauth else Login(user, secret.password)
 
 
-def app_of(client: OAuthClient, secret: Credentials) -> oauth.App:
-    return oauth.App(client.provider, client.client_id, secret.client_secret, client.tenant, client.base_url)
+def app_of(config: MailboxConfig, client_secret: str) -> oauth.App:
+    client = config.oauth
+    assert client
+    asks_smtp = bool(config.smtp or not config.graph)
+    return oauth.App(
+        client.provider,
+        client.client_id,
+        client_secret,
+        client.tenant,
+        client.base_url,
+        asks_smtp,
+        config.graph,
+    )
+
+
+async def refreshed(config: MailboxConfig, secret: Credentials, for_graph: bool) -> dict[str, object]:
+    """Ask the provider for a new access token, and return the fields of `secret` that change."""
+    app = app_of(config, secret.client_secret)
+    tokens = await oauth.refresh(app, secret.refresh_token, for_graph=for_graph)
+    if not for_graph:
+        return vars(tokens)
+    return {
+        "graph_token": tokens.access_token,
+        "graph_expires_at": tokens.expires_at,
+        "refresh_token": tokens.refresh_token,
+    }
 
 
 def unseal(vault: Vault, mailbox: Mailbox) -> Credentials:
     return Credentials.model_validate_json(vault.unseal(mailbox.sealed))
 
 
-async def current(installation: Installation, mailbox: Mailbox, refused: str = "") -> Credentials:
-    """The mailbox's credentials, with an access token that is not about to expire and is not `refused`."""
-    if not (client := mailbox.config.oauth):
+async def current(
+    installation: Installation, mailbox: Mailbox, refused: str = "", *, for_graph: bool = False
+) -> Credentials:
+    """Return the credentials, with an access token that is not about to expire and is not `refused`."""
+    if not mailbox.config.oauth:
         return unseal(installation.vault, mailbox)
     secret = await _stored(installation, mailbox)
-    left = 0 if secret.access_token == refused else secret.expires_at - time.time()
+    expires_at = secret.graph_expires_at if for_graph else secret.expires_at
+    left = 0 if secret.access_token == refused else expires_at - time.time()
     if left > EARLY_SECONDS:
         return secret
-    if not (task := _refreshing.get(secret.refresh_token)):
-        task = asyncio.create_task(_refresh(installation, mailbox, app_of(client, secret), secret))
-        _refreshing[secret.refresh_token] = task
-        task.add_done_callback(lambda _: _refreshing.pop(secret.refresh_token))
+    key = secret.refresh_token, for_graph
+    if not (task := _refreshing.get(key)):
+        task = _refreshing[key] = asyncio.create_task(_refresh(installation, mailbox, secret, for_graph))
+        task.add_done_callback(lambda _: _refreshing.pop(key))
     try:
         # Once the provider has replaced the refresh token, the new one must be stored whoever still waits.
         return await asyncio.shield(task)
@@ -113,7 +169,7 @@ async def _login(
 
 
 async def _stored(installation: Installation, mailbox: Mailbox) -> Credentials:
-    """Tokens change without a new shift, so `mailbox.sealed` may be out of date."""
+    """Read the credentials afresh, since tokens change while a worker holds its `mailbox`."""
     latest = await installation.db.read(mailboxes.get, mailbox.id)
     if latest is None or latest.config.oauth != mailbox.config.oauth:
         raise Unavailable("The owner has just changed or removed this mailbox. Try again shortly.")
@@ -121,27 +177,30 @@ async def _stored(installation: Installation, mailbox: Mailbox) -> Credentials:
 
 
 async def _refresh(
-    installation: Installation, mailbox: Mailbox, app: oauth.App, old: Credentials
+    installation: Installation, mailbox: Mailbox, old: Credentials, for_graph: bool
 ) -> Credentials:
     try:
-        tokens = await oauth.refresh(app, old.refresh_token)
+        tokens = await refreshed(mailbox.config, old, for_graph)
     except oauth.Denied:
         # Another process may have spent the same token first.
         if (latest := await _stored(installation, mailbox)).refresh_token != old.refresh_token:
             return latest
         raise
+    await _store(installation, mailbox, old.refresh_token, tokens)
+    return old.model_copy(update=tokens)
+
+
+async def _store(installation: Installation, mailbox: Mailbox, spent: str, tokens: dict[str, object]) -> None:
+    """Store new tokens, unless the owner has signed in again since `spent` was the refresh token."""
+    vault = installation.vault
+
+    def store(tx: Tx) -> None:
+        latest = mailboxes.get(tx, mailbox.id, lock=True)
+        if latest and (secret := unseal(vault, latest)).refresh_token == spent:
+            mailboxes.reseal(tx, mailbox.id, vault.seal(secret.model_copy(update=tokens).model_dump_json()))
+
     # Not fenced by the lease: the next holder needs the new token too.
-    await installation.db.write_durably(
-        _store_tokens, installation.vault, mailbox.id, old.refresh_token, tokens
-    )
-    return old.model_copy(update=vars(tokens))
-
-
-def _store_tokens(tx: Tx, vault: Vault, mailbox_id: int, spent: str, tokens: oauth.Tokens) -> None:
-    mailbox = mailboxes.get(tx, mailbox_id, lock=True)
-    # If the owner signed in again meanwhile, that sign-in stands.
-    if mailbox and (secret := unseal(vault, mailbox)).refresh_token == spent:
-        mailboxes.reseal(tx, mailbox_id, vault.seal(secret.model_copy(update=vars(tokens)).model_dump_json()))
+    await installation.db.write_durably(store)
 
 
 def _remedy(mailbox: Mailbox, error: SignInRefused) -> str:

@@ -15,19 +15,9 @@ from mailmcp.errors import Invalid
 from mailmcp.remote.providers.discovery import Found
 from mailmcp.store.accounts import mailboxes
 from tests.servers.dovecot import Dovecot, letter
-from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
 from tests.waiting import eventually
 from tests.world import World
-
-INTROSPECTION = """
-auth_mechanisms = plain xoauth2
-passdb {{
-  driver = oauth2
-  mechanisms = xoauth2
-  args = {file}
-}}
-"""
 
 
 @pytest.fixture
@@ -44,26 +34,6 @@ def add(cli, account, servers):
         return cli("mailbox", "add", *servers, "--password-stdin", *flags, stdin=stdin, status=status)
 
     return run
-
-
-@pytest.fixture
-def oauth_account(sign_in_service, smtp, tmp_path):
-    """An account on a Dovecot that asks the sign-in service about each token, and the flags for it."""
-    dovecot = Dovecot()
-    settings = dovecot.home / "introspection.conf"
-    settings.write_text(
-        f"introspection_mode = post\nintrospection_url = {sign_in_service.base_url}/introspect\n"
-        "active_attribute = active\nactive_value = true\n"
-    )
-    with (dovecot.home / "dovecot.conf").open("a") as config:
-        config.write(INTROSPECTION.format(file=settings))
-    smtp.access_tokens = sign_in_service.access_tokens
-    (tmp_path / "ca.pem").write_text(dovecot.ca_pem + smtp.ca_pem)
-    with dovecot:
-        account = dovecot.account(sign_in_service.user)
-        servers = ["--imap", account.url, "--smtp", smtp.url, "--ca-file", tmp_path / "ca.pem"]
-        client = ["--client-id", CLIENT_ID, "--oauth-url", sign_in_service.base_url]
-        yield account, [account.address, *servers, *client]
 
 
 def stored_bytes(environment):
@@ -133,7 +103,7 @@ def test_a_known_provider_is_shown_before_any_secret_is_asked_for(cli, address, 
 
 
 def test_no_password_goes_unasked_to_a_host_that_only_dns_vouches_for(environment, account, monkeypatch):
-    async def discover(address):
+    async def discover(address, fetch):
         return Found("SRV records", account.server, None, address, address, doubtful=True)
 
     monkeypatch.setattr(setup, "discover", discover)
@@ -141,18 +111,23 @@ def test_no_password_goes_unasked_to_a_host_that_only_dns_vouches_for(environmen
         commands.add(address=account.address, **vars(Options(password_stdin=True)))
 
 
-def test_in_a_terminal_it_asks_for_the_password_and_shows_the_first_sync(environment, account, servers):
+def test_in_a_terminal_it_asks_for_the_password_and_shows_the_first_sync(cli, account, servers):
     account.fill([letter(f"Number {number}") for number in range(30)])
     with Terminal("mailbox", "add", *servers) as terminal:
-        terminal.expect(r"(?s)IMAP  127.0.0.1.*Password for")
+        terminal.expect(r"(?s)IMAP  127.0.0.1.*Your name")
+        terminal.type(" Zoë Lee ")
+        terminal.expect("Password for")
         terminal.type(account.password)
         terminal.expect(r"(?s)100%.*Mirrored 30 messages")
         assert terminal.finish() == 0
         assert account.password not in terminal.screen
+    assert f"Zoë Lee <{account.address}>" in cli("mailbox", "show", account.address).stdout
 
 
 async def test_ctrl_c_at_the_prompt_saves_nothing(db, servers):
     with Terminal("mailbox", "add", *servers) as terminal:
+        terminal.expect("Your name")
+        terminal.type("")
         terminal.expect("Password for")
         terminal.type("\x03", end="")
         assert terminal.finish() != 0
@@ -254,6 +229,8 @@ def test_remove_erases_one_mailbox_and_leaves_the_other(cli, add, account, dovec
 def test_google_sign_in_works_over_ssh_by_pasting_the_address(environment, oauth_account, smtp):
     account, flags = oauth_account
     with Terminal("mailbox", "add", *flags, "--oauth", "google", "--no-wait") as terminal:
+        terminal.expect("Your name")
+        terminal.type("")
         terminal.expect("Client secret")
         terminal.type("the-clients-secret")
         page = terminal.expect(r"(http://\S+/authorize\S+)\s")[1]

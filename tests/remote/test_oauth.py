@@ -4,7 +4,8 @@ import httpx2
 import pytest
 
 from mailmcp.errors import Invalid, SignInRefused, Unavailable
-from mailmcp.remote.providers.oauth import App, Redirect, refresh, sign_in_by_device_code
+from mailmcp.remote.providers.loopback_redirect import Redirect
+from mailmcp.remote.providers.oauth import App, refresh, sign_in_by_device_code
 
 
 async def browse(url, **options):

@@ -121,7 +121,7 @@ async def test_international_addresses_use_what_the_server_offers(smtp):
 
 async def test_the_size_limit_is_reported_and_checked_before_the_upload(smtp):
     smtp.size_limit = 1000
-    assert await check(smtp.server, smtp.login()) == 1000
+    assert await check(smtp.server, smtp.login()) == (smtp.server, 1000)
     with pytest.raises(Rejected, match="at most 1,000"):
         await send(smtp, MAIL + LINE * 2)
     assert smtp.reached["mail"] == 0

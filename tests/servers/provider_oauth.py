@@ -8,9 +8,18 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import pytest
 
 from mailmcp.remote.providers.oauth import App
+from tests.servers.dovecot import Dovecot
 from tests.servers.https import WebServer
 
 CLIENT_ID = "the-owners-client"
+INTROSPECTION = """
+auth_mechanisms = plain xoauth2
+passdb {{
+  driver = oauth2
+  mechanisms = xoauth2
+  args = {file}
+}}
+"""
 
 
 class SignInService(WebServer):
@@ -92,3 +101,23 @@ def refusal(error, description=""):
 def sign_in_service():
     with SignInService() as service:
         yield service
+
+
+@pytest.fixture
+def oauth_account(sign_in_service, smtp, tmp_path):
+    """An account on a Dovecot that asks the sign-in service about each token, and the flags for it."""
+    dovecot = Dovecot()
+    settings = dovecot.home / "introspection.conf"
+    settings.write_text(
+        f"introspection_mode = post\nintrospection_url = {sign_in_service.base_url}/introspect\n"
+        "active_attribute = active\nactive_value = true\n"
+    )
+    with (dovecot.home / "dovecot.conf").open("a") as config:
+        config.write(INTROSPECTION.format(file=settings))
+    smtp.access_tokens = sign_in_service.access_tokens
+    (tmp_path / "ca.pem").write_text(dovecot.ca_pem + smtp.ca_pem)
+    with dovecot:
+        account = dovecot.account(sign_in_service.user)
+        servers = ["--imap", account.url, "--smtp", smtp.url, "--ca-file", tmp_path / "ca.pem"]
+        client = ["--client-id", CLIENT_ID, "--oauth-url", sign_in_service.base_url]
+        yield account, [account.address, *servers, *client]

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from mailmcp.admin.doctor.findings import Finding, outcome
 from mailmcp.errors import MailError
-from mailmcp.remote import imap, smtp
+from mailmcp.remote import graph, imap, smtp
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import checkpoints, placements
 from mailmcp.store.worker import leases
 from mailmcp.worker import jobs
-from mailmcp.worker.credentials import server_of, signed_in
+from mailmcp.worker.credentials import current, server_of, signed_in
 from mailmcp.worker.imap.folder_list import VIEWS
 
 # A search by date is inexact by up to a day each way.
@@ -24,11 +24,11 @@ Differences = set[tuple[str, int]]  # folder and UID; 0 for a folder that the mi
 async def examine(installation: Installation, mailbox: Mailbox) -> AsyncIterator[Finding]:
     incoming = await outcome(f"{mailbox.address} IMAP", _imap(installation, mailbox))
     yield incoming
-    check = f"{mailbox.address} SMTP"
-    if not mailbox.config.smtp or mailbox.config.read_only:
+    check = f"{mailbox.address} {'Graph' if mailbox.config.graph else 'SMTP'}"
+    if not mailbox.config.can_send:
         yield Finding(check, "note", "This mailbox does not send.")
     else:
-        yield await outcome(check, _smtp(installation, mailbox))
+        yield await outcome(check, (_graph if mailbox.config.graph else _smtp)(installation, mailbox))
     if incoming.status == "ok":
         check = f"{mailbox.address} mirror"
         try:
@@ -45,11 +45,20 @@ async def _imap(installation: Installation, mailbox: Mailbox) -> str:
 
 
 async def _smtp(installation: Installation, mailbox: Mailbox) -> str:
-    limit = await signed_in(installation, mailbox, "smtp", smtp.check)
+    server, limit = await signed_in(installation, mailbox, "smtp", smtp.check)
     if mailbox.send_problem:
         raise _works_again(mailbox)
     takes = f", which takes {limit / 1e6:.0f} MB a mail" if limit else ""
-    return f"Signed in to {server_of(mailbox.config, 'smtp')}{takes}."
+    if server != server_of(mailbox.config, "smtp"):
+        takes += f". Its usual port is closed, which delays each mail: give --smtp {server.url('smtp')}"
+    return f"Signed in to {server}{takes}."
+
+
+async def _graph(installation: Installation, mailbox: Mailbox) -> str:
+    await current(installation, mailbox, for_graph=True)
+    if mailbox.send_problem:
+        raise MailError(mailbox.send_problem)
+    return f"It has a token for {mailbox.config.graph}, which takes {graph.LARGEST_MAIL / 1e6:.0f} MB a mail."
 
 
 def _works_again(mailbox: Mailbox) -> MailError:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import Any
@@ -11,14 +12,15 @@ from mailmcp.errors import Invalid
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
 from mailmcp.query.dates import duration, moment
-from mailmcp.remote import imap
+from mailmcp.remote import graph, imap
 from mailmcp.remote.providers import presets
 from mailmcp.remote.servers import Protocol, Server, verifying_context
-from mailmcp.settings import split_list
+from mailmcp.settings import is_private_channel, split_list
 from mailmcp.store.accounts.config import Identity, MailboxConfig, OAuthClient
 from mailmcp.store.mirror.folders import ROLE_WORDS
 from mailmcp.worker.imap.folder_list import VIEWS
 
+SEND_POLICIES = ("off", "approve", "auto")  # from strict to loose
 LONGEST_LINE = 300
 LONGEST_SIGNATURE = 10_000
 LONGEST_DELAY = 7 * 86400
@@ -31,7 +33,10 @@ CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]++-----END
 class Choices:
     """Settings as they were typed. None leaves one as it is, and the word "none" clears it."""
 
+    from_page: bool = False  # its servers must then be at public addresses
+
     name: str | None = None
+    display_name: str | None = None
     imap: str | None = None
     smtp: str | None = None
     user: str | None = None
@@ -45,6 +50,8 @@ class Choices:
     client_secret: str | None = None
     tenant: str | None = None
     oauth_url: str | None = None
+    graph_url: str | None = None
+    browser: bool | None = None
 
     identity: list[str] | None = None
     signature: str | None = None
@@ -74,6 +81,7 @@ def apply(old: MailboxConfig, choices: Choices, zone: tzinfo) -> MailboxConfig:
         "authserv": (choices.authserv, _line),
         "ca_pem": (choices.ca_pem, _certificates),
         "plain_text": (choices.plain_text, bool),
+        "browser_sign_in": (choices.browser, bool),
         "read_only": (choices.read_only, bool),
         "files_sent": (choices.files_sent, bool),
         "trust": (choices.trust, _patterns),
@@ -86,14 +94,10 @@ def apply(old: MailboxConfig, choices: Choices, zone: tzinfo) -> MailboxConfig:
         "since": (choices.since, lambda typed: _since(typed, zone)),
     }
     chosen = {field: read(typed) for field, (typed, read) in readers.items() if typed is not None}
-    new = old.model_copy(update=chosen)
+    new = old.model_copy(update=chosen | {"oauth": _oauth(old.oauth, choices)})
     new = new.model_copy(update=_servers(new, choices))
     return new.model_copy(
-        update={
-            "identities": _identities(old.identities, choices),
-            "oauth": _oauth(old.oauth, choices),
-            "send": _send(old, new, choices),
-        }
+        update={"identities": _identities(old.identities, choices), "send": _send(old, new, choices)}
     )
 
 
@@ -147,30 +151,61 @@ def _servers(config: MailboxConfig, choices: Choices) -> dict[str, Any]:
 
     incoming = parsed(config.imap if choices.imap is None else choices.imap, "imap")
     smtp = config.smtp if choices.smtp is None else choices.smtp
-    if is_none(smtp):
-        return {"imap": incoming.url("imap"), "smtp": "", "max_mail_bytes": 0}
-    outgoing = parsed(smtp, "smtp")
-    chosen: dict[str, Any] = {"imap": incoming.url("imap"), "smtp": outgoing.url("smtp")}
-    if chosen["smtp"] != config.smtp and choices.files_sent is None:
+    outgoing = None if is_none(smtp) or _is_graph(smtp) else parsed(smtp, "smtp")
+    chosen: dict[str, Any] = {
+        "imap": incoming.url("imap"),
+        "smtp": outgoing.url("smtp") if outgoing else "",
+        "graph": _graph(config, choices),
+    }
+    if not (outgoing or chosen["graph"]):
+        chosen["max_mail_bytes"] = 0
+    if outgoing and chosen["smtp"] != config.smtp and choices.files_sent is None:
         # Mail sent through another provider's relay does not reach this one's Sent folder.
         preset = presets.for_server(incoming)
         chosen["files_sent"] = bool(preset and preset.files_sent and outgoing.host in preset.hosts)
+    given = [(incoming, choices.imap), (outgoing, choices.smtp)]
+    typed = {server.host for server, url in given if server and url is not None}
+    public_hosts = set(config.public_hosts)
+    chosen["public_hosts"] = sorted(public_hosts | typed if choices.from_page else public_hosts - typed)
     return chosen
 
 
+def _is_graph(typed: str | None) -> bool:
+    return (typed or "").strip().lower() == "graph"
+
+
+def _graph(config: MailboxConfig, choices: Choices) -> str:
+    """Return the address of Graph, if mail is to go through it."""
+    client = config.oauth if config.oauth and config.oauth.provider == "microsoft" else None
+    url = _line(choices.graph_url or "").rstrip("/")
+    if not (url or _is_graph(choices.smtp)):
+        return config.graph if client and choices.smtp is None and choices.graph_url is None else ""
+    if not client:
+        raise Invalid("Sending through Graph needs Microsoft's sign-in. Add --oauth microsoft.")
+    if not (url := url or config.graph) and client.base_url:
+        raise Invalid("Another sign-in service has its own Graph. Give its address as --graph-url.")
+    with suppress(ValueError):
+        if not url or (is_private_channel(url) and " " not in url):
+            return url or graph.URL
+    raise Invalid("Tokens travel only over HTTPS. Give --graph-url an https:// address.")
+
+
 def _send(old: MailboxConfig, new: MailboxConfig, choices: Choices) -> str:
-    if new.read_only or not new.smtp:
+    if choices.send not in (None, *SEND_POLICIES):
+        raise Invalid(f"The send policy is one of {', '.join(SEND_POLICIES)}.")
+    if not new.can_send:
         if choices.send in (None, "off"):
             return "off"
         remedy = "is read-only. Add --no-read-only" if new.read_only else "has no SMTP server. Give --smtp"
         raise Invalid(f"--send {choices.send} cannot work while the mailbox {remedy}.")
-    could_send = old.smtp and not old.read_only
-    return str(choices.send or (old.send if could_send else "approve"))
+    return str(choices.send or (old.send if old.can_send else "approve"))
 
 
 def _identities(old: list[Identity], choices: Choices) -> list[Identity]:
     own = old[0].address.lower()
     known = {identity.address.lower(): identity for identity in old}
+    if choices.display_name is not None:
+        known[own] = known[own].model_copy(update={"name": _line(choices.display_name)})
     given = [address for typed in choices.identity or () for address in parse_addresses(typed)]
     for address in given:
         identity = known.get(address.address.lower()) or Identity(address=address.address)
@@ -200,6 +235,8 @@ def _oauth(old: OAuthClient | None, choices: Choices) -> OAuthClient | None:
         raise Invalid("--oauth signs in without a password. Leave out --oauth or --password-stdin.")
     client = None if choices.use_password else old
     if choices.oauth and (not old or old.provider != choices.oauth):
+        if choices.oauth not in ("google", "microsoft"):
+            raise Invalid("OAuth is offered for google and microsoft.")
         client = OAuthClient.model_validate({"provider": choices.oauth, "client_id": ""})
     given = {"client_id": choices.client_id, "tenant": choices.tenant, "base_url": choices.oauth_url}
     chosen = {field: _line(typed) for field, typed in given.items() if typed is not None}

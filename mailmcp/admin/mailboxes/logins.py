@@ -3,17 +3,19 @@
 from typing import Any
 
 from mailmcp.admin.mailboxes.choices import checked_password, folder_names
-from mailmcp.errors import MailError, SignInRefused
-from mailmcp.remote import imap, smtp
+from mailmcp.errors import MailError, SignInRefused, Unavailable
+from mailmcp.remote import graph, imap, smtp
 from mailmcp.remote.providers import oauth, presets
+from mailmcp.settings import Settings
 from mailmcp.store.accounts.config import Credentials, MailboxConfig
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
-from mailmcp.worker.credentials import login_of, server_of, unseal
+from mailmcp.worker.credentials import guarded_server, login_of, refreshed, server_of, unseal
 
 Secrets = dict[str, Any]  # the fields of `Credentials` that change
+Learnt = dict[str, Any]  # the fields of `MailboxConfig` that change
 
-NO_TOKENS = {"client_secret": "", "access_token": "", "refresh_token": "", "expires_at": 0}
+NO_TOKENS = Credentials().model_dump(exclude={"password", "smtp_password"})
 
 
 def with_password(config: MailboxConfig, password: str) -> Secrets:
@@ -23,7 +25,7 @@ def with_password(config: MailboxConfig, password: str) -> Secrets:
 
 
 def with_tokens(client_secret: str, tokens: oauth.Tokens) -> Secrets:
-    return {"password": "", "client_secret": client_secret} | vars(tokens)
+    return NO_TOKENS | {"password": "", "client_secret": client_secret} | vars(tokens)
 
 
 def stored(installation: Installation, mailbox: Mailbox, config: MailboxConfig) -> Credentials:
@@ -34,20 +36,42 @@ def stored(installation: Installation, mailbox: Mailbox, config: MailboxConfig) 
     return secret
 
 
-async def try_logins(config: MailboxConfig, secret: Credentials, *, check_folders: bool) -> MailboxConfig:
-    """Try both logins, and add what only the servers know: the folders' names and the size limit."""
+async def try_logins(
+    settings: Settings, config: MailboxConfig, secret: Credentials, *, check_folders: bool
+) -> tuple[MailboxConfig, Secrets]:
+    """Try reading and sending. Returns `config` with what only the servers know, and any new tokens."""
+    server = guarded_server(settings, config, "imap")
     try:
-        folders = await imap.check_login(server_of(config, "imap"), login_of(config, secret, "imap"))
+        folders = await imap.check_login(server, login_of(config, secret, "imap"))
     except SignInRefused as error:
         raise SignInRefused(f"{error} Nothing was saved.") from None
-    learnt: dict[str, Any] = {}
     if check_folders:
-        learnt["exclude_folders"] = folder_names(config.exclude_folders, folders)
-    if config.smtp and not config.read_only:
+        config = config.model_copy(update={"exclude_folders": folder_names(config.exclude_folders, folders)})
+    if not config.can_send:
+        return config, {}
+
+    # With both, SMTP comes first, since it takes larger mail. Only the way that works is kept.
+    failures: list[MailError] = []
+    for attempt in [way for way, wanted in ((_try_smtp, config.smtp), (_try_graph, config.graph)) if wanted]:
         try:
-            limit = await smtp.check(server_of(config, "smtp"), login_of(config, secret, "smtp"))
+            learnt, tokens = await attempt(settings, config, secret)
+            return config.model_copy(update=learnt), tokens
         except MailError as error:
-            hint = "IMAP works, so --smtp none would connect the mailbox without sending."
-            raise type(error)(f"{error} Nothing was saved. {hint}") from None
-        learnt["max_mail_bytes"] = limit or 0
-    return config.model_copy(update=learnt)
+            failures.append(error)
+    hint = "IMAP works, so --smtp none would connect the mailbox without sending."
+    if config.oauth and config.oauth.provider == "microsoft" and not config.graph:
+        hint += " Where SMTP is turned off, --smtp graph sends through Microsoft Graph."
+    error_type = SignInRefused if isinstance(failures[-1], SignInRefused) else Unavailable
+    raise error_type(f"{' Through Graph: '.join(map(str, failures))} Nothing was saved. {hint}")
+
+
+async def _try_smtp(settings: Settings, config: MailboxConfig, secret: Credentials) -> tuple[Learnt, Secrets]:
+    server = guarded_server(settings, config, "smtp")
+    server, limit = await smtp.check(server, login_of(config, secret, "smtp"))
+    return {"smtp": server.url("smtp"), "graph": "", "max_mail_bytes": limit or 0}, {}
+
+
+async def _try_graph(_: Settings, config: MailboxConfig, secret: Credentials) -> tuple[Learnt, Secrets]:
+    """Get a token, which shows that sending is consented to. Graph has no way to try it without sending."""
+    tokens = await refreshed(config, secret, for_graph=True)
+    return {"smtp": "", "files_sent": True, "max_mail_bytes": graph.LARGEST_MAIL}, tokens

@@ -4,11 +4,14 @@ Adding is `propose`, then a password or a sign-in from the owner, then `add`. Ch
 perhaps the same, then `change`.
 """
 
+from functools import partial
+
 from mailmcp.admin.mailboxes import logins
 from mailmcp.admin.mailboxes.choices import Choices, apply, one_address
 from mailmcp.admin.mailboxes.logins import Secrets
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mime.message.content import Address
+from mailmcp.remote import graph, public
 from mailmcp.remote.providers import presets
 from mailmcp.remote.providers.discovery import Found, discover
 from mailmcp.remote.servers import Server
@@ -19,11 +22,12 @@ from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import checkpoints
+from mailmcp.store.worker import replicas
 from mailmcp.worker import credentials
 from mailmcp.worker.imap.folder_state import DOUBTED
 
 # A change to any of these is tried at the provider before it is saved.
-CONNECTION = {"imap", "smtp", "user", "smtp_user", "oauth", "ca_pem", "plain_text"}
+CONNECTION = {"imap", "smtp", "graph", "user", "smtp_user", "oauth", "ca_pem", "plain_text"}
 
 
 async def propose(installation: Installation, address: str, choices: Choices) -> tuple[MailboxConfig, Found]:
@@ -32,7 +36,7 @@ async def propose(installation: Installation, address: str, choices: Choices) ->
     others = await installation.db.read(mailboxes.every)
     if any(other.address == own.address.lower() for other in others):
         raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
-    found = await _servers(own.address, choices)
+    found = await _servers(installation, own.address, choices)
     config = apply(_defaults(own, found, choices), choices, installation.settings.zone)
     _check_name(config, others)
     return config, found
@@ -41,10 +45,11 @@ async def propose(installation: Installation, address: str, choices: Choices) ->
 async def add(installation: Installation, config: MailboxConfig, given: Secrets) -> Mailbox:
     """Try the logins, then store the mailbox."""
     secret = Credentials(**given)
-    config = await logins.try_logins(config, secret, check_folders=bool(config.exclude_folders))
-    return await installation.db.write_durably(
-        _add, config, installation.vault.seal(secret.model_dump_json())
+    config, tokens = await logins.try_logins(
+        installation.settings, config, secret, check_folders=bool(config.exclude_folders)
     )
+    sealed = installation.vault.seal(secret.model_copy(update=tokens).model_dump_json())
+    return await installation.db.write_durably(_add, config, sealed)
 
 
 async def changed(installation: Installation, mailbox: Mailbox, choices: Choices) -> MailboxConfig:
@@ -74,13 +79,17 @@ async def change(
             secret = logins.stored(installation, mailbox, config)
         else:
             secret = await credentials.current(installation, mailbox)
-        config = await logins.try_logins(config, secret.model_copy(update=given), check_folders=new_folders)
+        config, tokens = await logins.try_logins(
+            installation.settings, config, secret.model_copy(update=given), check_folders=new_folders
+        )
+        given = given | tokens
 
     def save(tx: Tx) -> None:
         # Read again, since the worker may have stored newer tokens while the owner was typing.
         latest = mailboxes.get(tx, mailbox.id, lock=True)
         if latest is None or latest.revision != mailbox.revision:
             raise Conflict("This mailbox was changed elsewhere meanwhile. Try again.")
+        _refuse_what_older_replicas_ignore(tx, config, old)
         merged = credentials.unseal(installation.vault, latest).model_copy(update=given)
         mailboxes.edit(
             tx, mailbox.id, config, installation.vault.seal(merged.model_dump_json()) if reconnect else None
@@ -101,9 +110,10 @@ async def remove(installation: Installation, mailbox: Mailbox) -> None:
     await removal.erase(installation.db, mailbox.id)
 
 
-async def _servers(address: str, choices: Choices) -> Found:
+async def _servers(installation: Installation, address: str, choices: Choices) -> Found:
     if choices.imap is None:
-        return await discover(address)
+        network = public.for_pages(installation.settings)
+        return await discover(address, fetch=partial(public.fetch, network=network))
     server = Server.parse(choices.imap, "imap")
     preset = presets.for_server(server)
     return Found("your flags", server, preset.smtp if preset else None, address, address, preset)
@@ -116,10 +126,15 @@ def _defaults(own: Address, found: Found, choices: Choices) -> MailboxConfig:
         if choices.use_password:
             raise Invalid(f"{preset.name} signs in with OAuth here. Leave out --password-stdin.")
         oauth = OAuthClient(provider=preset.oauth, client_id="")
+    # Many Microsoft accounts have SMTP turned off, and trying the logins shows whether Graph is needed.
+    either = oauth and oauth.provider == "microsoft" and not (choices.oauth_url or choices.read_only)
+    hosts = {server.host for server in (found.imap, found.smtp) if server}
     return MailboxConfig(
         identities=[Identity(address=own.address, name=own.name)],
         imap=found.imap.url("imap"),
         smtp=found.smtp.url("smtp") if found.smtp and not choices.read_only else "",
+        graph=graph.URL if either else "",
+        public_hosts=sorted(hosts) if choices.from_page else [],
         user=found.imap_user,
         smtp_user="" if choices.user or found.smtp_user == found.imap_user else found.smtp_user,
         oauth=oauth,
@@ -136,7 +151,15 @@ def _check_name(config: MailboxConfig, others: list[Mailbox]) -> None:
         raise Conflict(f"Another mailbox is called {config.name!r}. Choose another --name.")
 
 
+def _refuse_what_older_replicas_ignore(tx: Tx, new: MailboxConfig, old: MailboxConfig | None = None) -> None:
+    if new.graph and not (old and old.graph):
+        replicas.refuse_beside_older(tx, "Sending through Microsoft Graph")
+    if new.public_hosts and not old:
+        replicas.refuse_beside_older(tx, "Adding a mailbox on this page")
+
+
 def _add(tx: Tx, config: MailboxConfig, sealed: str) -> Mailbox:
+    _refuse_what_older_replicas_ignore(tx, config)
     mailbox = mailboxes.add(tx, config.identities[0].address, config, sealed)
     audit.write(tx, audit.OWNER, "add_mailbox", mailbox=mailbox.address)
     return mailbox

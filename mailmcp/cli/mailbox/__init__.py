@@ -1,15 +1,17 @@
 """`mailmcp mailbox`: connect, list, change and remove mail accounts."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from mailmcp.admin.mailboxes import logins, setup, status
+from mailmcp.admin.mailboxes.choices import Choices, apply
 from mailmcp.cli.installation import find_mailbox, with_installation
 from mailmcp.cli.mailbox import report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
-from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say
+from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, prompt, say
 from mailmcp.errors import Invalid
 from mailmcp.store.accounts.config import Credentials, MailboxConfig
 from mailmcp.store.installation import Installation
@@ -31,17 +33,23 @@ async def add(
     ] = None,
 ) -> None:
     """Connect a mail account. Nothing is saved unless its logins work."""
-    config, found = await setup.propose(installation, address, options.choices())
+    # Without a terminal nobody can paste the browser's address, so Microsoft's device code is the default.
+    chosen = replace(options.choices(), browser=can_ask() if options.browser is None else options.browser)
+    config, found = await setup.propose(installation, address, chosen)
     say(f"The servers, from {found.source}:")
     report.print_servers(config)
     if found.doubtful:
         _agree_to_servers(config)
     if (preset := found.preset) and not (config.oauth and preset.passwords):
         say(f"{preset.name}: {preset.advice}")
+    if can_ask() and config.can_send and options.display_name is None and not config.identities[0].name:
+        typed = Choices(display_name=prompt("Your name, as recipients will see it (Enter for none): "))
+        config = apply(config, typed, installation.settings.zone)
     config = signin.with_client_id(config)
     given = await signin.ask(config, options, Credentials())
     given |= signin.ask_for_smtp(config, options, Credentials())
     mailbox = await setup.add(installation, config, given)
+    report.print_other_way(config, mailbox.config)
     say(f"Connected {mailbox.address}. {report.sending(mailbox.config)}")
     await show_first_sync(installation, mailbox, wait=can_ask() if wait is None else wait)
 
@@ -86,7 +94,7 @@ async def change(
 
     secret, given = logins.stored(installation, mailbox, config), {}
     sign_in = sign_in or options.password_stdin or bool(options.oauth or options.client_secret)
-    sign_in = sign_in or config.oauth != old.oauth
+    sign_in = sign_in or bool(config.oauth != old.oauth or (config.oauth and config.graph != old.graph))
     if sign_in or options.smtp_password_stdin or setup.reconnects(old, config):
         report.print_servers(config)
         if sign_in:

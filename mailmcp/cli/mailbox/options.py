@@ -28,11 +28,14 @@ class Send(StrEnum):
 @dataclass(frozen=True)
 class Options:
     name: Annotated[str | None, Option(help="A short name for the mailbox, such as work.")] = None
+    display_name: Annotated[str | None, Option(help="Your name, as recipients see it in From.")] = None
 
     imap: Annotated[str | None, Option(metavar="URL", help="imaps://HOST, or imap://HOST for STARTTLS.")] = (
         None
     )
-    smtp: Annotated[str | None, Option(metavar="URL", help="smtps://HOST, smtp://HOST, or none.")] = None
+    smtp: Annotated[str | None, Option(metavar="URL", help="smtps://HOST, smtp://HOST, graph, or none.")] = (
+        None
+    )
     user: Annotated[str | None, Option(help="The login, if it is not the address.")] = None
     password_stdin: Annotated[bool, Option("--password-stdin", help="Read a line as the password.")] = False
     smtp_user: Annotated[str | None, Option(help="SMTP's own login, or none.")] = None
@@ -47,6 +50,10 @@ class Options:
     client_secret: Annotated[str | None, Option(help="Its secret, which Google requires.")] = None
     tenant: Annotated[str | None, Option(help="Microsoft's tenant, for a single-tenant client.")] = None
     oauth_url: Annotated[str | None, Option(metavar="URL", help="Another sign-in service, or none.")] = None
+    graph_url: Annotated[str | None, Option(metavar="URL", help="Another Microsoft Graph, or none.")] = None
+    browser: Annotated[
+        bool | None, Option("--browser/--device-code", help="How to sign in at Microsoft.")
+    ] = None
 
     identity: Annotated[
         list[str] | None, Option(metavar="'NAME <ADDRESS>'", help="Add or rename an address to send from.")

@@ -85,10 +85,21 @@ def print_servers(config: MailboxConfig) -> None:
     say(f"  IMAP  {_server(config, 'imap')}\n  SMTP  {_server(config, 'smtp')}")
 
 
+def print_other_way(tried: MailboxConfig, saved: MailboxConfig) -> None:
+    """Say so if mail will not leave the way that `print_servers` showed."""
+    if tried.smtp and saved.graph:
+        say(
+            f"SMTP does not work, so mail goes through Microsoft Graph, up to {saved.max_mail_bytes:,} bytes."
+        )
+    elif tried.smtp != saved.smtp:
+        say(f"That SMTP port is closed, so mail goes through {_server(saved, 'smtp')}.")
+
+
 def sending(config: MailboxConfig) -> str:
+    """Return a sentence on what happens to mail that an agent sends."""
     if config.read_only:
         return "It is read-only."
-    if not config.smtp:
+    if not config.can_send:
         return "It cannot send until you give it --smtp."
     if config.send == "approve":
         return (
@@ -126,7 +137,7 @@ def _settings(config: MailboxConfig, zone: tzinfo) -> dict[str, str]:
 
 def _server(config: MailboxConfig, protocol: Protocol) -> str:
     if protocol == "smtp" and not config.smtp:
-        return "none"
+        return f"none; mail goes through {config.graph}" if config.graph else "none"
     server = server_of(config, protocol)
     user = (config.smtp_user if protocol == "smtp" else "") or config.user
     return f"{server} ({SECURITY[server.security]}), as {user}"

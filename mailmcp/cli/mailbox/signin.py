@@ -12,12 +12,13 @@ from mailmcp.cli.mailbox.options import Options
 from mailmcp.cli.terminal import can_ask, prompt, say, warn
 from mailmcp.errors import Invalid, SignInRefused
 from mailmcp.remote.providers import oauth
-from mailmcp.store.accounts.config import Credentials, MailboxConfig, OAuthClient
+from mailmcp.remote.providers.loopback_redirect import Redirect
+from mailmcp.store.accounts.config import Credentials, MailboxConfig
 from mailmcp.worker.credentials import app_of
 
 REGISTER = {
     "google": "At https://console.cloud.google.com/auth/clients make a client of the type Desktop app",
-    "microsoft": "At https://entra.microsoft.com register an app that allows public client flows",
+    "microsoft": "At https://entra.microsoft.com register an app with the desktop redirect http://localhost",
 }
 
 
@@ -35,7 +36,7 @@ def with_client_id(config: MailboxConfig) -> MailboxConfig:
 async def ask(config: MailboxConfig, options: Options, old: Credentials) -> Secrets:
     """Ask for the mailbox's main login. A password that is stored already need not be typed again."""
     if config.oauth:
-        return await _ask_provider(config.oauth, config.user, options, old)
+        return await _ask_provider(config, options, old)
     if not (options.password_stdin or can_ask() or old.password):
         raise Invalid("No password was given. Run this in a terminal, or pipe it in with --password-stdin.")
     hint = " (Enter keeps the stored one)" if old.password else ""
@@ -67,19 +68,22 @@ def _password(question: str, from_stdin: bool) -> str:
     return choices.checked_password(password)
 
 
-async def _ask_provider(client: OAuthClient, user: str, options: Options, old: Credentials) -> Secrets:
+async def _ask_provider(config: MailboxConfig, options: Options, old: Credentials) -> Secrets:
+    client, user = config.oauth, config.user
+    assert client
     client_secret = old.client_secret if options.client_secret is None else options.client_secret.strip()
     if client.provider == "google" and not client_secret:
         client_secret = _password("Client secret: ", from_stdin=False).strip()
         if not client_secret:
             raise Invalid("Google needs the OAuth client's secret too. Give it as --client-secret.")
-    app = app_of(client, Credentials(client_secret=client_secret))
+    app = app_of(config, client_secret)
 
     def show(page: str, code: str) -> None:
         say(f"\nOn any device, open {page} and type the code {code}\nSign in as {user}. Waiting...")
+        say("Many organisations block these codes. If yours does, run this again with --browser.")
 
     try:
-        if client.provider == "microsoft":
+        if client.provider == "microsoft" and not config.browser_sign_in:
             tokens = await oauth.sign_in_by_device_code(app, show)
         else:
             tokens = await _by_redirect(app, user)
@@ -89,7 +93,7 @@ async def _ask_provider(client: OAuthClient, user: str, options: Options, old: C
 
 
 async def _by_redirect(app: oauth.App, user: str) -> oauth.Tokens:
-    redirect, loop = oauth.Redirect(app, user), asyncio.get_running_loop()
+    redirect, loop = Redirect(app, user), asyncio.get_running_loop()
 
     def pasted() -> None:
         if not (line := sys.stdin.buffer.readline().decode(errors="replace")):
@@ -102,6 +106,8 @@ async def _by_redirect(app: oauth.App, user: str) -> oauth.Tokens:
 
     async with redirect.listening() as page:
         say(f"\nOpen this page and sign in as {user}:\n\n{page}\n")
+        if app.provider == "microsoft":
+            say("If Microsoft refuses the redirect address, add http://localhost to the app.")
         say("A browser on another machine ends at a page that does not load. Paste that page's address here.")
         with suppress(PermissionError):  # standard input is a file, which cannot be watched
             loop.add_reader(sys.stdin, pasted)

@@ -10,6 +10,7 @@ from mailmcp.remote.imap.connection import Connection
 from mailmcp.remote.imap.folders import ListedFolder, quote
 from mailmcp.remote.imap.wire import Rejected, Reply, Wire, throttling
 from mailmcp.remote.servers import Login, Server, unreachable
+from mailmcp.remote.sockets import open_socket
 
 CONNECT_SECONDS = 30.0
 
@@ -63,7 +64,12 @@ async def _open(wire: Wire, server: Server) -> None:
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             context = server.ssl_context() if server.security == "tls" else None
-            await loop.create_connection(lambda: wire, server.host, server.port, ssl=context)
+            await loop.create_connection(
+                lambda: wire,
+                sock=await open_socket(server),
+                ssl=context,
+                server_hostname=server.host if context else None,
+            )
             await wire.greeted()
             if server.security == "starttls":
                 # PREAUTH forbids STARTTLS, so it would be a way to keep the session in plain text.

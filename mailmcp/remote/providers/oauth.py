@@ -1,35 +1,47 @@
-"""Signing in at Google and Microsoft with the owner's own OAuth client, for XOAUTH2."""
+"""Signing in at Google and Microsoft with the owner's own OAuth client, for XOAUTH2 and Graph."""
 
 import asyncio
 import hashlib
+import re
 import secrets
 import time
 from base64 import urlsafe_b64encode
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
 from mailmcp.errors import Invalid, SignInRefused, Unavailable
-from mailmcp.remote.servers import is_loopback, said
+from mailmcp.remote.servers import is_loopback, said, web_client
 
 Provider = Literal["google", "microsoft"]
 
-SCOPES = {
-    "google": "https://mail.google.com/",
-    "microsoft": "https://outlook.office.com/IMAP.AccessAsUser.All https://outlook.office.com/SMTP.Send "
-    "offline_access",
-}
+GMAIL = "https://mail.google.com/"
+OUTLOOK_IMAP = "https://outlook.office.com/IMAP.AccessAsUser.All"
+OUTLOOK_SMTP = "https://outlook.office.com/SMTP.Send"
 GOOGLE = {
     "authorize": "https://accounts.google.com/o/oauth2/v2/auth",
     "token": "https://oauth2.googleapis.com/token",
 }
+MICROSOFT = "https://login.microsoftonline.com"
 SIGN_IN_SECONDS = 900
 REQUEST_SECONDS = 20
+
+_CONSENT = "An administrator must grant consent to the app's API permissions."
+# What to do about Microsoft's commoner refusals, by their AADSTS number.
+REMEDIES = {
+    "50011": "Add the redirect address to the app, under Authentication.",
+    "50194": "The app is for one tenant: give its directory id as --tenant.",
+    "53003": "A Conditional Access policy blocks it. If it blocks device codes, use --browser.",
+    "65001": f"{_CONSENT} For sending through Graph, a sign-in with --browser may do.",
+    "90094": _CONSENT,
+    "700025": "The app is a public client, so leave out the client secret.",
+    "7000218": "Give the app's client secret, or make it a public client under Authentication.",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class App:
     client_secret: str = field(default="", repr=False)
     tenant: str = "common"  # Microsoft's
     base_url: str = ""  # in place of the provider's: it serves /authorize, /devicecode and /token
+    smtp: bool = True  # at Microsoft, whether to ask for SMTP
+    graph: str = ""  # the address of Microsoft Graph, to ask for sending through it
 
     def __post_init__(self) -> None:
         with suppress(ValueError):
@@ -58,7 +72,19 @@ class App:
             return f"{self.base_url.rstrip('/')}/{step}"
         if self.provider == "google":
             return GOOGLE[step]
-        return f"https://login.microsoftonline.com/{self.tenant}/oauth2/v2.0/{step}"
+        return f"{MICROSOFT}/{self.tenant}/oauth2/v2.0/{step}"
+
+    @property
+    def mail_scope(self) -> str:
+        if self.provider == "google":
+            return GMAIL
+        return (
+            f"{OUTLOOK_IMAP} {OUTLOOK_SMTP} offline_access" if self.smtp else f"{OUTLOOK_IMAP} offline_access"
+        )
+
+    @property
+    def graph_scope(self) -> str:
+        return self.graph and f"{self.graph}/Mail.Send"
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +99,9 @@ class Denied(SignInRefused):
 
     def __init__(self, app: App, code: str, description: str) -> None:
         words = said(description.partition("\n")[0].partition("Trace ID")[0]).rstrip(".")
-        super().__init__(f"{app.name} refused the sign-in ({said(code)}{f': {words}' if words else ''}).")
+        number = re.match(r"AADSTS(\d+)", description)
+        text = f"{app.name} refused the sign-in ({said(code)}{f': {words}' if words else ''})."
+        super().__init__(f"{text} {REMEDIES.get(number[1], '') if number else ''}".strip())
         self.code = code
 
 
@@ -99,14 +127,15 @@ class _Failure(BaseModel):
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
-async def refresh(app: App, refresh_token: str) -> Tokens:
-    """Microsoft answers with a new refresh token, which must replace the old. Google keeps the old one."""
-    return await _tokens(app, grant_type="refresh_token", refresh_token=refresh_token)
+async def refresh(app: App, refresh_token: str, *, for_graph: bool = False) -> Tokens:
+    """Get a new access token. Microsoft also gives a new refresh token, which must replace the old."""
+    scope = {"scope": f"{app.graph_scope} offline_access"} if for_graph else {}
+    return await _tokens(app, grant_type="refresh_token", refresh_token=refresh_token, **scope)
 
 
 async def sign_in_by_device_code(app: App, show: Callable[[str, str], None]) -> Tokens:
-    """RFC 8628. `show` tells the owner which page to open and which code to type there."""
-    device = await _post(app, "devicecode", _DeviceCode, {"scope": SCOPES[app.provider]})
+    """Sign in as RFC 8628 has it. `show` tells the owner which page to open and which code to type there."""
+    device = await _post(app, "devicecode", _DeviceCode, {"scope": app.mail_scope})
     show(said(device.verification_uri), said(device.user_code))
     interval, deadline = device.interval, time.monotonic() + device.expires_in
     while time.monotonic() < deadline:
@@ -125,80 +154,50 @@ async def sign_in_by_device_code(app: App, show: Callable[[str, str], None]) -> 
     raise SignInRefused("The code expired before the sign-in was finished.")
 
 
-class Redirect:
-    """An authorization code with PKCE, sent to a loopback address (RFC 8252 7.3).
+@dataclass(frozen=True)
+class Authorization:
+    """One sign-in in a browser, by authorization code with PKCE. Its fields can be stored in between."""
 
-    Over SSH the browser is on another machine and cannot reach that address. The code is then still
-    in its address bar, from where the owner pastes it.
-    """
+    redirect_uri: str
+    state: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)
+    verifier: str = field(default_factory=lambda: secrets.token_urlsafe(48), repr=False)
 
-    def __init__(self, app: App, address: str) -> None:
-        self._app = app
-        self._address = address
-        self._state = secrets.token_urlsafe(16)
-        self._verifier = secrets.token_urlsafe(48)
-        self._redirect_uri = ""
-        self._answer: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
-
-    @asynccontextmanager
-    async def listening(self) -> AsyncIterator[str]:
-        """Yields the page that the owner must open."""
-        listener = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self._redirect_uri = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/"
-        challenge = urlsafe_b64encode(hashlib.sha256(self._verifier.encode()).digest()).rstrip(b"=")
+    def page(self, app: App, address: str) -> str:
+        """Return the provider's page that the owner must open."""
+        challenge = urlsafe_b64encode(hashlib.sha256(self.verifier.encode()).digest()).rstrip(b"=")
         query = {
-            "client_id": self._app.client_id,
-            "redirect_uri": self._redirect_uri,
+            "client_id": app.client_id,
+            "redirect_uri": self.redirect_uri,
             "response_type": "code",
-            "scope": SCOPES[self._app.provider],
-            "state": self._state,
+            # Consent can cover several of Microsoft's services, though a token cannot.
+            "scope": f"{app.mail_scope} {app.graph_scope}".strip(),
+            "state": self.state,
             "code_challenge": challenge.decode(),
             "code_challenge_method": "S256",
-            "login_hint": self._address,
-            # Without both of these, Google may give no refresh token.
-            "access_type": "offline",
-            "prompt": "consent",
+            "login_hint": address,
         }
-        try:
-            yield f"{self._app.endpoint('authorize')}?{urlencode(query)}"
-        finally:
-            listener.close()
+        if app.provider == "google":
+            # Without both, Google may give no refresh token. At Microsoft, a forced prompt would stop
+            # every user for whom an administrator has consented.
+            query |= {"access_type": "offline", "prompt": "consent"}
+        return f"{app.endpoint('authorize')}?{urlencode(query)}"
 
-    def receive(self, url: str) -> None:
-        """Take the address that the browser was sent to."""
-        answer = dict(parse_qsl(url.strip().strip("'\"<>").partition("?")[2].partition("#")[0]))
-        if answer.get("state") != self._state or not answer.keys() & {"code", "error"}:
-            raise Invalid(f"That is not the answer to this sign-in. It starts with {self._redirect_uri}?")
-        if not self._answer.done():
-            self._answer.set_result(answer)
-
-    async def tokens(self) -> Tokens:
-        try:
-            answer = await asyncio.wait_for(self._answer, SIGN_IN_SECONDS)
-        except TimeoutError:
-            raise SignInRefused("The sign-in was not finished in time.") from None
-        if "error" in answer:
-            raise Denied(self._app, answer["error"], answer.get("error_description", ""))
+    async def tokens(self, app: App, answer: Mapping[str, str]) -> Tokens:
+        """Redeem the query that the browser came back with. The caller has checked its `state`."""
+        if "code" not in answer:
+            raise Denied(app, answer.get("error", "no code"), answer.get("error_description", ""))
         return await _tokens(
-            self._app,
+            app,
             grant_type="authorization_code",
             code=answer["code"],
-            code_verifier=self._verifier,
-            redirect_uri=self._redirect_uri,
+            code_verifier=self.verifier,
+            redirect_uri=self.redirect_uri,
         )
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), REQUEST_SECONDS)
-            self.receive(request.decode("latin-1").split(" ")[1])
-            writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\nGo back to the terminal.\n")
-        except (Invalid, OSError, EOFError, IndexError, asyncio.LimitOverrunError):
-            writer.write(b"HTTP/1.0 404 Not Found\r\n\r\n")  # browsers also ask for icons, or for nothing
-        finally:
-            writer.close()
 
 
 async def _tokens(app: App, **form: str) -> Tokens:
+    if app.provider == "microsoft" and "device_code" not in form:
+        form.setdefault("scope", app.mail_scope)  # says which service the token is for
     asked_at = time.time()
     granted = await _post(app, "token", _Granted, form)
     if not (refresh_token := granted.refresh_token or form.get("refresh_token")):
@@ -210,9 +209,7 @@ async def _post(app: App, step: str, shape: type[Answer], form: dict[str, str]) 
     secret = {"client_secret": app.client_secret} if app.client_secret else {}
     url = app.endpoint(step)
     with suppress(httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValidationError):
-        # Making a client loads the system's authorities, which is slow.
-        client = await asyncio.to_thread(httpx2.AsyncClient, timeout=None, trust_env=url.startswith("https"))
-        async with client, asyncio.timeout(REQUEST_SECONDS):
+        async with await web_client(url) as client, asyncio.timeout(REQUEST_SECONDS):
             response = await client.post(url, data={"client_id": app.client_id, **secret, **form})
         if response.is_success:
             return shape.model_validate_json(response.content)

@@ -29,10 +29,13 @@ class MailboxConfig(Stored):
     identities: list[Identity]
 
     imap: str
-    smtp: str = ""  # empty: the mailbox cannot send
+    smtp: str = ""
+    graph: str = ""  # the address of Microsoft Graph, to send through in place of SMTP
+    public_hosts: list[str] = []  # servers given on a page, which must not lead into a private network
     user: str
     smtp_user: str = ""
     oauth: OAuthClient | None = None  # in place of a password
+    browser_sign_in: bool = False  # at Microsoft, in place of a device code
     ca_pem: str = ""
     plain_text: bool = False
     read_only: bool = False  # nothing is written to the provider at all
@@ -51,6 +54,11 @@ class MailboxConfig(Stored):
     exclude_folders: list[str] = []
     since: int = 0  # mail that arrived before this time is not mirrored
 
+    @property
+    def can_send(self) -> bool:
+        """Whether it has a way to send and may use it. The owner's policy is in `send`."""
+        return bool(self.smtp or self.graph) and not self.read_only
+
 
 class Credentials(Stored):
     """Stored only sealed."""
@@ -61,6 +69,8 @@ class Credentials(Stored):
     refresh_token: str = ""
     access_token: str = ""
     expires_at: float = 0  # of the access token
+    graph_token: str = ""  # Microsoft's access tokens serve either IMAP and SMTP, or Graph
+    graph_expires_at: float = 0
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         return []
