@@ -1,19 +1,22 @@
 """`mailmcp outbox`: the owner's say over outgoing mail."""
 
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from mailmcp.admin import outbox, webhook
+from mailmcp.admin.outbox import Entry, Shown
+from mailmcp.admin.owner_text import for_owner
 from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
-from mailmcp.outbox import approval
-from mailmcp.outbox.approval import Entry, Shown
+from mailmcp.mime.preview.markup import visible
 from mailmcp.outbox.policy import some
-from mailmcp.remote import webhook
 from mailmcp.settings import split_list
 from mailmcp.store.installation import Installation
 
@@ -35,7 +38,7 @@ OUTCOMES = {
 @with_installation
 async def list_(installation: Installation, as_json: AsJson = False) -> None:
     """List mail that awaits approval, is scheduled or queued, failed, or has an unknown outcome."""
-    entries = await approval.waiting(installation)
+    entries = await outbox.waiting(installation)
     if as_json:
         print_json([_plain(entry) for entry in entries])
     elif not entries:
@@ -52,7 +55,7 @@ async def list_(installation: Installation, as_json: AsJson = False) -> None:
 @with_installation
 async def show(installation: Installation, draft: Handle, as_json: AsJson = False) -> None:
     """Show exactly what will go, and the code that approves it."""
-    shown = await approval.show(installation, draft)
+    shown = await outbox.show(installation, draft)
     if as_json:
         print_json(_plain(shown))
     else:
@@ -75,7 +78,7 @@ async def approve(
     handles = split_list(" ".join(drafts or []))
     codes = split_list(" ".join(code or []))
     if unsubscribes:
-        held = [each for each in await approval.waiting(installation) if each.state == "awaiting_approval"]
+        held = [each for each in await outbox.waiting(installation) if each.state == "awaiting_approval"]
         handles += [each.draft for each in held if each.unsubscribe_url]
     if not handles:
         raise Invalid("There is nothing to approve. Name a draft from `mailmcp outbox list`.")
@@ -83,38 +86,41 @@ async def approve(
         if not can_ask():
             raise Invalid("Without a terminal, give --code with the code from `mailmcp outbox show DRAFT`.")
         for handle in handles:
-            _print(shown := await approval.show(installation, handle))
+            _print(shown := await outbox.show(installation, handle))
             say()
             codes.append(shown.code)
         confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?")
     if len(codes) != len(handles):
         raise Invalid(f"There are {len(handles)} drafts and {len(codes)} codes. Give one --code for each.")
-    failed = False
-    for handle, its_code in zip(handles, codes, strict=True):
-        try:
-            say(f"Approved: {handle} {OUTCOMES[await approval.approve(installation, handle, its_code)]}")
-        except MailError as error:
-            warn(str(error))
-            failed = True
-    if failed:
-        raise typer.Exit(1)
+    await _each(
+        "Approved: ",
+        [
+            (handle, partial(outbox.approve, installation, handle, its))
+            for handle, its in zip(handles, codes, strict=True)
+        ],
+    )
 
 
 @command.command()
 @with_installation
-async def reject(installation: Installation, draft: Handle) -> None:
-    """Stop a mail that has not gone, or close one whose outcome is unknown."""
-    say(f"{draft} {OUTCOMES[await approval.reject(installation, draft)]}")
+async def reject(
+    installation: Installation,
+    draft: Annotated[list[str], typer.Argument(metavar="DRAFT...", show_default=False)],
+    reason: Annotated[str, typer.Option(help="Why, in a sentence that the agent gets.", metavar="TEXT")] = "",
+) -> None:
+    """Stop mail that has not gone, or close mail whose outcome is unknown."""
+    handles = split_list(" ".join(draft)) or draft
+    await _each("", [(handle, partial(outbox.reject, installation, handle, reason)) for handle in handles])
 
 
 @command.command()
 @with_installation
 async def retry(installation: Installation, draft: Handle) -> None:
     """Send a failed mail again, or an unknown one that you are sure did not arrive."""
-    if can_ask() and (shown := await approval.show(installation, draft)).state == "unknown":
+    if can_ask() and (shown := await outbox.show(installation, draft)).state == "unknown":
         _print(shown)
         confirm("\nIf it did arrive, this sends it twice. Send it again?")
-    say(f"{draft} {OUTCOMES[await approval.retry(installation, draft)]}")
+    say(f"{draft} {OUTCOMES[await outbox.retry(installation, draft)]}")
 
 
 @command.command("webhook")
@@ -126,21 +132,40 @@ async def set_webhook(
     ] = "",
     off: Annotated[bool, typer.Option("--off", help="Remove it.")] = False,
 ) -> None:
-    """Show or set the address that is told when a mail needs you. Setting it sends a test."""
+    """Show or set the address that is told when something needs you. Setting it sends a test."""
     if off or url.strip().lower() in ("off", "none"):
-        await approval.set_webhook(installation, "")
+        await webhook.remove(installation)
     elif url:
-        url = webhook.checked(url)
-        await webhook.post(url, "This is where mailmcp will say that a mail needs you.")
-        await approval.set_webhook(installation, url)
-    current = await approval.webhook(installation)
-    say(f"The webhook is at {webhook.host(current)}." if current else "No webhook is set.")
+        await webhook.set_address(installation, url)
+    current = await webhook.host(installation)
+    say(f"The webhook is at {current}." if current else "No webhook is set.")
+
+
+async def _each(prefix: str, decisions: list[tuple[str, Callable[[], Awaitable[str]]]]) -> None:
+    """Make each draft's decision and print its outcome. One that fails does not stop the others."""
+    failed = False
+    for handle, decide in decisions:
+        try:
+            say(f"{prefix}{handle} {OUTCOMES[await decide()]}")
+        except MailError as error:
+            warn(f"{handle}: {for_owner(str(error))}")
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+def _print_text(text: str) -> None:
+    """Print a mail's text set off, so that it cannot pass for the lines around it."""
+    for line in visible(text, "<U+{:04X}>").strip("\n").splitlines():
+        say(f"| {line}")
 
 
 def _print(shown: Shown) -> None:
-    """The text is set off, so that it cannot pass for the lines around it, and the recipients come last."""
-    for line in (shown.calendar + "\n" + shown.text).strip().splitlines():
-        say(f"| {line}")
+    """Print what the recipients will see. They come last, where a long text cannot push them out of sight."""
+    _print_text(f"{shown.calendar}\n{shown.rendered}")
+    if shown.text_says_more:
+        say("Some mail programs show this plain-text version, which has other words:")
+        _print_text(shown.text)
     fields = [
         ("Subject", shown.subject),
         ("From", f"{shown.sender.name} <{shown.sender.address}>".strip()),
@@ -148,17 +173,21 @@ def _print(shown: Shown) -> None:
             (each.kind.capitalize(), f"{each.address} {_quoted(each.name)}{'(first time)' * each.first_time}")
             for each in shown.recipients
         ),
+        *(("Reply-To", each.address) for each in shown.reply_to),
         ("Calls", shown.unsubscribe_url),
         *(("File", f"{_quoted(file.name)}({file.type}, {file.size:,} bytes)") for file in shown.files),
-        ("Send at", _time(shown.send_at)),
+        *(("Loads", _quoted(address)) for address in shown.remote_pictures),
+        ("Warning", "It is too complex to be shown whole, and may hold more." * shown.incomplete),
+        ("Send at", _time(shown.send_at) + " (this has passed, so it would go at once)" * shown.time_passed),
         ("Draft", f"{shown.draft} by {shown.agent}, {shown.state.replace('_', ' ')}"),
-        ("Why", shown.doubt or shown.problem),
+        ("Why", for_owner(shown.doubt or shown.problem)),
+        *(("Bounced", f"{each['recipient']}: {_quoted(each['reason'])}") for each in shown.bounces),
         ("Expires", _time(shown.expires)),
         ("Code", shown.code if shown.state == "awaiting_approval" else ""),
     ]
     for name, value in fields:
         if value:
-            say(f"{name + ':':9}{value}".rstrip())
+            say(f"{name + ':':8} {value}".rstrip())
 
 
 def _plain(entry: Entry) -> dict[str, object]:

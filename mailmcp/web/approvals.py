@@ -1,99 +1,116 @@
-"""Mail that waits for the owner. Each form carries the code of what it shows, so an edit voids it."""
+"""The pages of mail that waits for the owner. Each form carries the code of what it shows."""
 
 import contextlib
-from urllib.parse import quote
 
 from starlette.responses import Response
 
 from mailmcp import handles
-from mailmcp.errors import Conflict, Invalid, MailError, NotFound, Refused
-from mailmcp.outbox import approval
+from mailmcp.admin import outbox
+from mailmcp.errors import Conflict, Invalid, MailError, NotFound, StorageUnavailable
+from mailmcp.outbox.approval import WrongCode
 from mailmcp.web.page_request import POLICY, PageRequest
 from mailmcp.web.pages import status_of
 
 MOST_SHOWN = 50
+EDITED = "It has been edited since you opened the page, so nothing was sent. Read it again."
+# A mail may hold its pictures as data: addresses, which load nothing.
+_POLICY = POLICY.replace("img-src 'self'", "img-src 'self' data:") + "; frame-src 'self'; form-action 'self'"
 
 
-async def show_all(page: PageRequest) -> Response:
-    approved = page.request.query_params.get("approved", "")[:4]
-    return await _list(page, int(approved) if approved.isdecimal() else 0, [])
+def draft_of(page: PageRequest) -> str:
+    return handles.tidy(page.request.path_params["draft"])
 
 
-async def _list(page: PageRequest, approved: int, problems: list[str]) -> Response:
-    entries = await approval.waiting(page.installation)
+def _render(page: PageRequest, template: str, status: int, **values: object) -> Response:
+    response = page.render(template, status, **values)
+    response.headers["Content-Security-Policy"] = _POLICY
+    return response
+
+
+def _explain(error: MailError) -> str:
+    if isinstance(error, StorageUnavailable):
+        raise error
+    return EDITED if isinstance(error, WrongCode) else str(error)
+
+
+async def show_all(page: PageRequest, done: str = "", problems: dict[str, str] | None = None) -> Response:
+    """`problems` says, by draft, why a decision was not carried out."""
+    entries = await outbox.waiting(page.installation)
     held = [entry for entry in entries if entry.state == "awaiting_approval"]
     mails = []
     for entry in held[:MOST_SHOWN]:
         with contextlib.suppress(NotFound):
-            mails.append(await approval.show(page.installation, entry.draft))
-    return page.render(
+            mails.append(await outbox.show(page.installation, entry.draft))
+    return _render(
+        page,
         "approvals",
         409 if problems else 200,
         mails=mails,
         more=max(len(held) - MOST_SHOWN, 0),
         others=entries[len(held) :],
-        approved=approved,
-        problems=problems,
+        subjects={entry.draft: entry.subject for entry in entries},
+        done=done,
+        problems=problems or {},
     )
 
 
-async def approve_ticked(page: PageRequest) -> Response:
-    ticked = page.form.getlist("mail")[:MOST_SHOWN]
+async def decide_ticked(page: PageRequest) -> Response:
+    """Approve or reject the ticked mails.
+
+    A tick is named `draft:code`. A browser that goes back restores ticks by name and then by position, so
+    under one shared name they would move to other mails, or to another revision.
+    """
+    ticked = {name: value for name, value in page.form.items() if name.startswith("dft_")}
+    ticked |= dict.fromkeys(page.form.getlist("mail"), "now")  # from the page of an older replica
     if not ticked:
-        return await _list(page, 0, ["Nothing was ticked. Tick each mail that may go."])
-    problems = []
-    for value in ticked:
-        draft, _, code = value.partition(":")
+        return await show_all(page, problems={"": "Nothing was ticked. Tick each mail first."})
+    rejecting = page.form.get("answer") == "reject"
+    count, problems = 0, {}
+    for name, when in list(ticked.items())[:MOST_SHOWN]:
+        draft, _, code = name.partition(":")
         try:
-            await approval.approve(page.installation, handles.tidy(draft), code)
-        except (Conflict, Invalid, NotFound, Refused) as error:
-            problems.append(str(error))
-    if problems:
-        return await _list(page, len(ticked) - len(problems), problems)
-    return page.redirect(f"/approvals?approved={len(ticked)}")
-
-
-def _draft(page: PageRequest) -> str:
-    return handles.tidy(page.request.path_params["draft"])
+            if rejecting:
+                await outbox.reject(page.installation, draft, page.form.get("reason", ""))
+            else:
+                await outbox.approve(page.installation, draft, code, for_later=when == "later")
+            count += 1
+        except MailError as error:
+            problems[draft] = _explain(error)
+    done = f"{'Rejected' if rejecting else 'Approved'} {count}." if count else ""
+    return await show_all(page, done, problems) if problems else page.redirect("/approvals", done)
 
 
 async def show(page: PageRequest, status: int = 200, problem: str = "") -> Response:
-    return page.render(
-        "approval", status, mail=await approval.show(page.installation, _draft(page)), problem=problem
-    )
+    try:
+        mail = await outbox.show(page.installation, draft_of(page))
+    except NotFound:
+        return page.problem(404, "There is no such mail.", "/approvals", "All approvals")
+    return _render(page, "approval", status, mail=mail, problem=problem)
 
 
 async def decide(page: PageRequest) -> Response:
-    installation, draft = page.installation, _draft(page)
+    installation, draft, form = page.installation, draft_of(page), page.form
     try:
-        match page.form.get("answer"):
+        match form.get("answer"):
             case "approve":
-                await approval.approve(installation, draft, page.form.get("code", ""))
+                await outbox.approve(installation, draft, form.get("code", ""), for_later="later" in form)
             case "reject":
-                await approval.reject(installation, draft)
+                await outbox.reject(installation, draft, form.get("reason", ""))
             case "retry":
                 await _retry(page, draft)
             case _:
                 raise Invalid("The form has no answer. Use one of the buttons.")
     except MailError as error:
-        return await show(page, status_of(error), str(error))
+        return await show(page, status_of(error), _explain(error))
     return page.redirect(f"/approvals/{draft}")
 
 
 async def _retry(page: PageRequest, draft: str) -> None:
-    mail = await approval.show(page.installation, draft)
+    mail = await outbox.show(page.installation, draft)
     if mail.code != page.form.get("code"):
         raise Conflict("The mail has changed since this page was opened. Look at it again.")
+    if mail.state in ("queued", "sending", "sent"):  # a double tap
+        return
     if mail.state == "unknown" and not page.form.get("checked"):
         raise Invalid("If it did arrive, it would arrive twice. Check that it did not, and tick the box.")
-    await approval.retry(page.installation, draft)
-
-
-async def download(page: PageRequest) -> Response:
-    """An agent made the file, so the browser saves it and never shows it as a page of ours."""
-    file = await approval.file(page.installation, _draft(page), page.request.path_params["part"])
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='', errors='replace')}",
-        "Content-Security-Policy": f"{POLICY}; sandbox",
-    }
-    return Response(file.data, headers=headers, media_type="application/octet-stream")
+    await outbox.retry(page.installation, draft)

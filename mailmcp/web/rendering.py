@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.auth import scopes
-from mailmcp.mime.safety.invisible_characters import clean
+from mailmcp.mime.preview import markup
 
 
 def message(text: str) -> Markup:
@@ -16,15 +16,8 @@ def message(text: str) -> Markup:
 
 
 def visible(text: str) -> Markup:
-    """The text with each invisible character spelled out, since it could carry data past the owner."""
-
-    def spelled(run: re.Match[str]) -> str:
-        if clean(run[0]) == run[0]:
-            return run[0]
-        return "".join(c if clean(c) else f"<mark>U+{ord(c):04X}</mark>" for c in run[0])
-
-    # Whole runs, since a joiner is needed in some words and is suspect in others.
-    return Markup(re.sub(r"[^\t\n -~]+", spelled, str(escape(text))))
+    """A mail's text, escaped, with each invisible character spelled out."""
+    return Markup(markup.visible(str(escape(text))))
 
 
 templates = jinja2.Environment(

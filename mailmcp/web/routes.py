@@ -9,7 +9,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
-from mailmcp.web import approvals, consent, overview, signin
+from mailmcp.web import approvals, consent, mail_files, overview, signin
 from mailmcp.web.oauth import OAuthEndpoints
 from mailmcp.web.pages import Pages
 
@@ -37,9 +37,12 @@ def routes(
         page("GET", "/activity", overview.activity),
         page("POST", "/agents/revoke", overview.revoke),
         page("GET", "/approvals", approvals.show_all),
-        page("POST", "/approvals", approvals.approve_ticked),
+        page("POST", "/approvals", approvals.decide_ticked),
         page("GET", "/approvals/{draft}", approvals.show),
         page("POST", "/approvals/{draft}", approvals.decide),
-        page("GET", "/approvals/{draft}/files/{part}", approvals.download),
+        page("GET", "/approvals/{draft}/files/{part}", mail_files.download),
+        page("GET", "/approvals/{draft}/files/{part}/pages", mail_files.show_pages),
+        page("GET", "/approvals/{draft}/files/{part}/pages/{number}", mail_files.draw_page),
+        page("GET", "/approvals/{draft}/styled", mail_files.show_styled),
         Mount("/static", StaticFiles(packages=[("mailmcp.web", "static")])),
     ]

@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from mailmcp.admin import outbox
 from mailmcp.errors import StorageUnavailable
 from mailmcp.outbox import approval
 from mailmcp.settings import Settings
@@ -64,7 +65,7 @@ async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_
             await agent.wait_for_changes(mailbox=mailbox.handle, cursor=cursor, seconds=0)
         account.append(letter("Since"))
         await agent.find("since")
-        held = await approval.show(restored, draft["draft"])
+        held = await outbox.show(restored, draft["draft"])
         assert (held.state, "backup" in held.problem) == ("awaiting_approval", True)
         assert len(smtp.received) == 1
 

@@ -6,6 +6,7 @@ from email.message import EmailMessage
 
 from sqlalchemy import update
 
+from mailmcp.admin import outbox
 from mailmcp.outbox import approval
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.tables.core import jobs
@@ -25,7 +26,7 @@ async def edit(agent, draft, **fields):
 
 
 async def approve(world, draft):
-    shown = await approval.show(world.installation, draft["draft"])
+    shown = await outbox.show(world.installation, draft["draft"])
     return await approval.approve(world.installation, draft["draft"], shown.code)
 
 

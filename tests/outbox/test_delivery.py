@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from sqlalchemy import func, select
 
+from mailmcp.admin import outbox
 from mailmcp.errors import Conflict
 from mailmcp.mail.drafts import sending
 from mailmcp.outbox import approval, delivery, states, submission
@@ -200,7 +201,7 @@ async def test_a_token_revoked_during_the_smtp_dialogue_sends_nothing(world, age
     world.smtp.release()
 
     await eventually(lambda: mails(world.account, "Drafts"))
-    (entry,) = await approval.waiting(world.installation)
+    (entry,) = await outbox.waiting(world.installation)
     assert entry.state == "failed" and "access of agent 1 has ended" in entry.problem
     assert world.smtp.reached["data"] == 0
     (logged,) = await world.db.read(audit.newest, 5, audit.Filter(action="deliver"))
@@ -215,7 +216,7 @@ async def test_a_refused_password_is_tried_once_and_the_mail_goes_when_it_is_men
         await send(agent, draft)
 
     async def both_explained():
-        return all("refused the login" in each.problem for each in await approval.waiting(world.installation))
+        return all("refused the login" in each.problem for each in await outbox.waiting(world.installation))
 
     await eventually(both_explained)
     assert len(world.smtp.logins) == 1

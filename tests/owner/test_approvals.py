@@ -53,7 +53,7 @@ async def test_the_page_shows_what_then_goes(world, agent, browser):
     page = await browser.open(mail["approval_url"])
     assert (
         "To old@example.org Cc new@example.org Ann first time Bcc hidden@example.org hidden copy first time "
-        "Files café.html 10 Bytes See [this](https://example.org/x)."
+        "Files café.html 10 Bytes See this https://example.org/x."
     ) in words(page)
     saved = await browser.open(html(page).css_first("dd a").attributes["href"])
     assert (saved.content, saved.headers["content-type"]) == (data, "application/octet-stream")
@@ -107,13 +107,13 @@ async def test_several_are_approved_at_once_but_only_as_shown(world, agent, brow
     mails = [await held(world, agent, subject=subject) for subject in ("one", "two", "edited", "unticked")]
     await held(world, agent, body="Too long for the list. " * 200)
     page = await browser.open("/approvals")
-    boxes = [box.attributes["value"] for box in html(page).css("[name=mail]")]
+    boxes = [box.attributes["name"] for box in html(page).css("[type=checkbox]")]
     assert len(boxes) == 4
     assert "Nothing was ticked" in words(await browser.submit(page))
 
     await send(agent, await agent.update_draft(draft=mails[2]["draft"], revision=1, body="Other words."))
-    outcome = words(await browser.submit(page, mail=boxes[:3]))
-    assert "Approved 2." in outcome and "may have been edited" in outcome
+    outcome = words(await browser.submit(page, **dict.fromkeys(boxes[:3], "now")))
+    assert "Approved 2." in outcome and "edited: It has been edited since" in outcome
     for mail in mails[:2]:
         await agent.settled(mail["draft"], "sent")
     assert sorted(each.message["subject"] for each in world.smtp.received) == ["one", "two"]
@@ -152,7 +152,7 @@ async def test_a_one_click_request_shows_the_address_that_it_calls(world, agent,
     for url in (asked["approval_url"], "/approvals"):
         page = await browser.open(url)
         assert f"Calls {https.url('/leave')}" in words(page)
-    await browser.submit(page, mail=html(page).css_first("[name=mail]").attributes["value"])
+    await browser.submit(page, mail=html(page).css_first("[type=checkbox]").attributes["name"])
     await eventually(lambda: https.requests)
 
 

@@ -28,7 +28,9 @@ def read_pdf(data: bytes, first_scan: int) -> Document:
         length += len(pages[-1])
         if length > MAX_TEXT:
             break
-    pictures = [_render(pdf[number - 1], number) for number in scans[first_scan : first_scan + SCANS_AT_ONCE]]
+    pictures = [
+        render_page(pdf[number - 1], number) for number in scans[first_scan : first_scan + SCANS_AT_ONCE]
+    ]
     return Document("\n\n".join(pages), pictures, len(scans))
 
 
@@ -52,7 +54,7 @@ def _contents(page: pdfium.PdfPage) -> tuple[str, bool]:
     return text, any(True for _ in page.get_objects(filter=drawn))
 
 
-def _render(page: pdfium.PdfPage, number: int) -> Picture:
+def render_page(page: pdfium.PdfPage, number: int) -> Picture:
     from mailmcp.mime.documents.images import MAX_EDGE, shrink
 
     return shrink(page.render(scale=MAX_EDGE / max(page.get_size())).to_pil(), number)

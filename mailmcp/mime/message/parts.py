@@ -72,10 +72,11 @@ class Tree:
     damaged: bool = False
 
 
-def parse(raw: bytes) -> Tree:
+def parse(raw: bytes, into_messages: bool = True) -> Tree:
+    """Without `into_messages`, an attached message is one part, however many it holds."""
     if b"\n" not in raw:
         raw = raw.replace(b"\r", b"\n")  # saved by an old Mac
-    scanner = _Scanner(raw)
+    scanner = _Scanner(raw, into_messages)
     root = scanner.part(0, "", "text/plain", depth=0, is_message=True)
     return Tree(root, scanner.exceeded)
 
@@ -89,8 +90,9 @@ class _Delimiter:
 
 
 class _Scanner:
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, into_messages: bool) -> None:
         self.raw = raw
+        self._into_messages = into_messages
         self.exceeded: set[str] = set()
         self._boundaries: tuple[bytes, ...] = ()
         self._parts = 0
@@ -110,7 +112,7 @@ class _Scanner:
         if is_message and not multipart:
             part.section = _below(section, 1)
         boundary = part.parameters.get("boundary", "").encode("utf-8", "replace") if multipart else b""
-        nested = kind in MESSAGE_TYPES and not part.is_encoded
+        nested = self._into_messages and kind in MESSAGE_TYPES and not part.is_encoded
         if (boundary or nested) and depth >= MAX_DEPTH:
             self.exceeded.add(f"parts nested more than {MAX_DEPTH} deep")
             self._advance(start)

@@ -1,0 +1,275 @@
+"""What the owner sees of outgoing mail, and decides about it. The state changes are in outbox/."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from mailmcp.errors import Conflict, Invalid, NotFound
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.documents.document import Picture
+from mailmcp.mime.message.content import Address, Attachment, File
+from mailmcp.mime.preview import message, pages
+from mailmcp.mime.preview.message import Preview
+from mailmcp.outbox import approval, policy
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import messages
+from mailmcp.store.mirror.views import View
+from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox.draft_content import DraftContent
+from mailmcp.store.outbox.drafts import Draft, State
+from mailmcp.store.search import contacts
+
+Kind = Literal["to", "cc", "bcc"]
+KINDS: tuple[Kind, ...] = ("to", "cc", "bcc")
+UNFINISHED: tuple[State, ...] = (*drafts.WAITING, "sending", "failed", "unknown")
+# Mail that is due goes within seconds, unless something is wrong.
+LATE_SECONDS = 60
+ANSWERED_CHARS = 20_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    draft: str
+    state: State
+    mailbox: str  # its address
+    agent: str
+    to: list[str]  # every recipient, or the host of a one-click request
+    subject: str
+    problem: str  # why it is held, late or failed
+    code: str  # what `approve` needs
+    unsubscribe_url: str  # if set, this is called and no mail goes
+    asked_at: datetime | None
+    send_at: datetime | None
+    expires: datetime | None  # of the chance to approve
+    time_passed: bool  # it still awaits approval after `send_at`, so it would go at once
+    bounces: list[dict[str, str]]  # each with `recipient` and `reason`
+
+
+@dataclass(frozen=True)
+class Recipient:
+    kind: Kind
+    name: str
+    address: str  # as the server is told it: a look-alike domain shows as xn--
+    first_time: bool  # no mail in Sent went to it
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The mail that a reply answers, from the mirror."""
+
+    sender: Address | None
+    date: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Shown(Entry):
+    """An entry with all that it says. `Preview` explains the fields that come from it."""
+
+    sender: Address
+    recipients: list[Recipient]
+    reply_to: list[Address]
+    text: str
+    html: str
+    rendered: str
+    text_says_more: bool
+    styled: bool
+    calendar: str
+    files: list[Attachment]
+    remote_pictures: list[str]
+    incomplete: bool
+    frozen: bool  # its bytes are still stored, so its files can be opened
+    size: int
+    doubt: str  # why a mail that awaits approval may have gone already
+    answered: Answered | None
+
+
+async def waiting(installation: Installation) -> list[Entry]:
+    """Mail that was asked to go and has not gone. What awaits approval comes first, oldest first."""
+    found = await installation.db.read(drafts.in_states, UNFINISHED)
+    found.sort(key=lambda draft: (draft.state != "awaiting_approval", draft.submitted))
+    return await entries(installation, found)
+
+
+async def entries(installation: Installation, found: list[Draft]) -> list[Entry]:
+    every = {mailbox.id: mailbox for mailbox in await installation.db.read(mailboxes.every)}
+    return [
+        _entry(installation, draft, every[draft.mailbox_id]) for draft in found if draft.mailbox_id in every
+    ]
+
+
+async def show(installation: Installation, handle: str) -> Shown:
+    """Exactly what will go, read from the frozen bytes. Where there are none, what the draft says."""
+    draft, raw = await _frozen(installation, handle)
+    seen = (
+        await asyncio.to_thread(message.preview, raw, _picture_url(draft))
+        if raw
+        else _unfrozen(draft.content)
+    )
+
+    def complete(tx: Tx) -> Shown:
+        view = View(mailboxes.every(tx))
+        mailbox = next((each for each in view.mailboxes if each.id == draft.mailbox_id), None)
+        if mailbox is None:
+            raise approval.missing()
+        return Shown(
+            **vars(replace(_entry(installation, draft, mailbox), subject=seen.subject)),
+            **{name: value for name, value in vars(seen).items() if name not in ("subject", "people")},
+            sender=next(iter(seen.people["from"]), draft.content.sender),
+            recipients=_recipients(tx, view, draft.content, seen),
+            reply_to=seen.people.get("reply-to", []),
+            frozen=bool(raw),
+            size=draft.size,
+            doubt=policy.doubt(tx, draft) if draft.state == "awaiting_approval" else "",
+            answered=_answered(tx, view, draft.content),
+        )
+
+    return await installation.db.read(complete)
+
+
+async def file(installation: Installation, handle: str, part: str) -> File:
+    """One of `Shown.files`, or a picture in the body, from the frozen bytes."""
+    _, raw = await _with_bytes(installation, handle)
+    return await asyncio.to_thread(message.file, raw, part)
+
+
+async def count_pages(attached: File) -> int:
+    """How many pages `draw_page` can give of a PDF or a picture."""
+    return await asyncio.to_thread(pages.count_pages, attached.data)
+
+
+async def draw_page(attached: File, number: int) -> Picture:
+    return await asyncio.to_thread(pages.draw_page, attached.data, number)
+
+
+async def styled_html(installation: Installation, handle: str) -> str:
+    """The HTML part in its own colours and fonts, for a sandboxed frame."""
+    draft, raw = await _with_bytes(installation, handle)
+    return await asyncio.to_thread(message.styled_html, raw, _picture_url(draft))
+
+
+async def approve(installation: Installation, handle: str, code: str, *, for_later: bool = False) -> State:
+    """Approve the mail that was shown with `code`. With `for_later`, only if its time is still to come."""
+    if for_later:
+        draft = await _get(installation, handle)
+        if draft.code == code and _time_passed(draft):
+            raise Conflict("Its time has passed, so it was not approved. Approve it again to send it now.")
+    return await approval.approve(installation, handle, code)
+
+
+async def reject(installation: Installation, handle: str, reason: str = "") -> State:
+    """Stop a mail, or close one whose outcome is unknown. The agent is given the reason."""
+    return await approval.reject(installation, handle, reason)
+
+
+async def retry(installation: Installation, handle: str) -> State:
+    """Send the same bytes again, after a failure or an unknown outcome."""
+    return await approval.retry(installation, handle)
+
+
+async def _get(installation: Installation, handle: str) -> Draft:
+    if (draft := await installation.db.read(drafts.get, handle)) is None:
+        raise approval.missing()
+    return draft
+
+
+async def _frozen(installation: Installation, handle: str) -> tuple[Draft, bytes | None]:
+    """A draft and the bytes that its code stands for. Reading it twice rules out an edit in between."""
+    draft = await _get(installation, handle)
+    while True:
+        raw = await installation.db.read(draft_bytes.frozen, draft.id)
+        before, draft = draft, await _get(installation, handle)
+        if draft.code == before.code:
+            return draft, raw
+
+
+async def _with_bytes(installation: Installation, handle: str) -> tuple[Draft, bytes]:
+    draft, raw = await _frozen(installation, handle)
+    if not raw:
+        raise NotFound("This mail is not waiting to go, so its files are not here.")
+    return draft, raw
+
+
+def _picture_url(draft: Draft) -> str:
+    return f"/approvals/{draft.handle}/files/{{}}/pages/1"
+
+
+def _unfrozen(content: DraftContent) -> Preview:
+    text = "\n\n".join(filter(None, (content.body, content.signature, content.quoted)))
+    return Preview(
+        subject=content.subject,
+        people={"from": [content.sender], "to": content.to, "cc": content.cc, "bcc": content.bcc},
+        text=text,
+        rendered=text,
+        files=[Attachment("", each.name, each.type, each.size) for each in content.files],
+    )
+
+
+def _recipients(tx: Tx, view: View, content: DraftContent, seen: Preview) -> list[Recipient]:
+    """Everyone in the headers, and as Bcc anyone else in the envelope."""
+    named = [(kind, each.name, _on_the_wire(each.address)) for kind in KINDS for each in seen.people[kind]]
+    listed = {address.lower() for _, _, address in named}
+    if not content.one_click:
+        named += [("bcc", "", address) for address in content.recipients if address.lower() not in listed]
+    new = contacts.never_written_to(tx, view.mailbox_ids, [address for _, _, address in named])
+    return [Recipient(kind, name, address, address in new) for kind, name, address in named]
+
+
+def _on_the_wire(address: str) -> str:
+    with suppress(Invalid):
+        return wire_address(address)
+    return address
+
+
+def _answered(tx: Tx, view: View, content: DraftContent) -> Answered | None:
+    for found in messages.by_ids(tx, view, [content.answers] if content.answers else []):
+        text = found.content.text
+        return Answered(
+            found.content.sender, found.date, text[:ANSWERED_CHARS] + "…" * (len(text) > ANSWERED_CHARS)
+        )
+    return None
+
+
+def _time_passed(draft: Draft) -> bool:
+    return draft.state == "awaiting_approval" and draft.send_at is not None and draft.send_at < time.time()
+
+
+def _delay(draft: Draft, mailbox: Mailbox) -> str:
+    """Why a mail that is due has not been tried, or "" if nothing holds it up."""
+    if draft.state not in ("queued", "scheduled") or (overdue := time.time() - (draft.due or 0)) < 0:
+        return ""
+    if draft.copy_due and (mailbox.problem or overdue > LATE_SECONDS):
+        reason = "It goes once its copy is out of the Drafts folder, so that it cannot be sent twice."
+        return f"{reason} {mailbox.problem or 'The mail server has not done that yet.'}"
+    if overdue > LATE_SECONDS:
+        return mailbox.send_problem or "No server has taken it up. Run `mailmcp doctor` on the server."
+    return ""
+
+
+def _entry(installation: Installation, draft: Draft, mailbox: Mailbox) -> Entry:
+    def moment(seconds: float | None) -> datetime | None:
+        return None if seconds is None else datetime.fromtimestamp(int(seconds), installation.settings.zone)
+
+    content = draft.content
+    return Entry(
+        draft=draft.handle,
+        state=draft.state,
+        mailbox=mailbox.address,
+        agent=draft.agent,
+        to=[each.removeprefix("*@") if content.one_click else each for each in content.recipients],
+        subject=content.subject,
+        problem=draft.problem or _delay(draft, mailbox),
+        code=draft.code,
+        unsubscribe_url=content.one_click,
+        asked_at=moment(draft.submitted),
+        send_at=moment(draft.due if draft.state == "scheduled" else draft.send_at),
+        expires=moment(draft.due if draft.state == "awaiting_approval" else None),
+        time_passed=_time_passed(draft),
+        bounces=draft.bounces,
+    )

@@ -1,0 +1,1 @@
+"""Shows the owner what an outgoing mail's recipients will see, given only its bytes."""

@@ -1,0 +1,33 @@
+"""Draws a PDF or a picture anew, so that the owner's browser never opens the file itself."""
+
+import pypdfium2 as pdfium
+
+from mailmcp.errors import Invalid
+from mailmcp.mime.documents.document import Picture
+from mailmcp.mime.documents.images import read_image
+from mailmcp.mime.documents.pdf import render_page
+
+_UNREADABLE = "This file cannot be shown here: it is damaged, too large or locked. Download it instead."
+
+
+def count_pages(data: bytes) -> int:
+    try:
+        return len(pdfium.PdfDocument(data)) if _is_pdf(data) else read_image(data, 0).scans or 1
+    except (pdfium.PdfiumError, OSError, ValueError):
+        raise Invalid(_UNREADABLE) from None
+
+
+def draw_page(data: bytes, number: int) -> Picture:
+    """The first page is number 1."""
+    try:
+        if not _is_pdf(data):
+            return read_image(data, number - 1).pictures[0]
+        document = pdfium.PdfDocument(data)
+        document.init_forms()
+        return render_page(document[number - 1], number)
+    except (pdfium.PdfiumError, OSError, ValueError, IndexError):
+        raise Invalid(_UNREADABLE) from None
+
+
+def _is_pdf(data: bytes) -> bool:
+    return b"%PDF-" in data[:1024]

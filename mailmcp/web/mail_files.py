@@ -1,0 +1,63 @@
+"""Serves the parts of a waiting mail. An agent or a stranger made them, so none opens as a page of ours."""
+
+from urllib.parse import quote
+
+from starlette.responses import Response
+
+from mailmcp.admin import outbox
+from mailmcp.errors import NotFound
+from mailmcp.mime.message.content import File
+from mailmcp.web.approvals import draft_of
+from mailmcp.web.page_request import POLICY, PageRequest
+
+PAGES_AT_ONCE = 5
+_STYLED_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'self'; sandbox allow-same-origin"
+)
+
+
+async def _file(page: PageRequest) -> File:
+    return await outbox.file(page.installation, draft_of(page), page.request.path_params["part"])
+
+
+def _page_number(typed: str) -> int:
+    if not (typed.isdecimal() and len(typed) < 7 and int(typed)):
+        raise NotFound("The file has no such page.")
+    return int(typed)
+
+
+async def download(page: PageRequest) -> Response:
+    file = await _file(page)
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='', errors='replace')}",
+        "Content-Security-Policy": f"{POLICY}; sandbox",
+    }
+    return Response(file.data, headers=headers, media_type="application/octet-stream")
+
+
+async def show_pages(page: PageRequest) -> Response:
+    """A PDF or a picture, as pictures that the server draws."""
+    first = _page_number(page.request.query_params.get("from", "1"))
+    file = await _file(page)
+    count = await outbox.count_pages(file)
+    numbers = range(first, min(first + PAGES_AT_ONCE, count + 1))
+    part = page.request.path_params["part"]
+    return page.render(
+        "file_pages", name=file.name, draft=draft_of(page), part=part, numbers=numbers, count=count
+    )
+
+
+async def draw_page(page: PageRequest) -> Response:
+    picture = await outbox.draw_page(await _file(page), _page_number(page.request.path_params["number"]))
+    return Response(picture.data, media_type=picture.type)
+
+
+async def show_styled(page: PageRequest) -> Response:
+    """The mail in its own colours, for the frame on its page. Outside one, it could pose as our page."""
+    if page.request.headers.get("sec-fetch-dest", "iframe") != "iframe":
+        return page.redirect(f"/approvals/{draft_of(page)}")
+    html = await outbox.styled_html(page.installation, draft_of(page))
+    document = f'<!doctype html><body style="font-family:sans-serif;overflow-wrap:break-word">{html}'
+    headers = {"Content-Security-Policy": _STYLED_POLICY, "X-Frame-Options": "SAMEORIGIN"}
+    return Response(document.encode(errors="replace"), headers=headers, media_type="text/html")
