@@ -92,7 +92,7 @@ async def fetch(
     try:
         async with asyncio.timeout(seconds):
             while True:
-                response = await _request(target, method, headers or {}, body, max_bytes, network)
+                response = await request(target, method, headers or {}, body, max_bytes, network)
                 moved = response.status in (301, 302, 303, 307, 308) and "location" in response.headers
                 if not (moved and method == "GET" and redirects):
                     return response
@@ -122,7 +122,7 @@ def _host(url: httpx2.URL) -> str:
     return host_name(url.raw_host.decode())
 
 
-async def _request(
+async def request(
     url: httpx2.URL,
     method: str,
     headers: Mapping[str, str],
@@ -130,6 +130,7 @@ async def _request(
     max_bytes: int,
     network: Network,
 ) -> Response:
+    """Resolve the host, check its addresses and call one of them. No time limit is set here."""
     addresses = await network.resolve(_host(url))
     if not addresses or not all(map(network.permits, addresses)):
         raise Refused(f"{_host(url)} is not at a public address, so it was not called.")

@@ -1,4 +1,4 @@
-"""A note to the owner's own webhook, in the form that ntfy takes. The owner chose it, so it may be local."""
+"""Posts a note to the owner's own webhook, in the form that ntfy takes."""
 
 import asyncio
 import base64
@@ -6,10 +6,12 @@ from contextlib import suppress
 
 import httpx2
 
-from mailmcp.errors import Invalid, Unavailable
-from mailmcp.remote.servers import verifying_context
+from mailmcp.errors import Invalid, Refused, Unavailable
+from mailmcp.remote import public
 
 SECONDS = 5
+# One that was set on the command line may be in the owner's own network.
+ANYWHERE = public.Network(permits=lambda address: True)
 
 
 def checked(typed: str) -> str:
@@ -22,25 +24,26 @@ def checked(typed: str) -> str:
 
 
 def host(url: str) -> str:
-    """All that may be shown: the rest of the address is often its secret."""
+    """Return the part that may be shown: the rest of the address is often its secret."""
     return httpx2.URL(url).host
 
 
-async def post(url: str, text: str, link: str = "") -> None:
+async def post(url: str, text: str, link: str = "", network: public.Network | None = None) -> None:
+    """Post the note. With `network`, for a webhook that was set on a page, only where that permits."""
     target = httpx2.URL(url)
-    headers = {"Content-Type": "text/plain; charset=utf-8", "Title": "mailmcp", "User-Agent": "mailmcp"}
+    headers = {"Content-Type": "text/plain; charset=utf-8", "Title": "mailmcp"}
     if link:
         headers["Click"] = str(httpx2.URL(link))
     if target.userinfo:
         login = f"{target.username}:{target.password}".encode()
         headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-    request = httpx2.Request("POST", target, headers=headers, content=f"{text} {link}".strip().encode())
-    context = await asyncio.to_thread(verifying_context, "")
+    body = f"{text} {link}".strip().encode()
     try:
-        # The bare transport, because a client would log the whole address.
-        async with asyncio.timeout(SECONDS), httpx2.AsyncHTTPTransport(verify=context) as transport:
-            status = (await transport.handle_async_request(request)).status_code
-    except (httpx2.HTTPError, OSError):
+        async with asyncio.timeout(SECONDS):
+            status = (await public.request(target, "POST", headers, body, 0, network or ANYWHERE)).status
+    except Refused:
+        raise Unavailable(f"The webhook at {target.host} {public.NOT_PUBLIC}") from None
+    except (httpx2.HTTPError, OSError, ValueError):
         raise Unavailable(f"The webhook at {target.host} cannot be reached. Check its address.") from None
     if not 200 <= status < 300:
         raise Unavailable(f"The webhook at {target.host} answered {status}. Check its address and login.")

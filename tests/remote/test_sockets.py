@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from mailmcp.errors import Invalid, Unavailable
-from mailmcp.remote import imap, public, sockets
+from mailmcp.remote import imap, public, sockets, webhook
 from mailmcp.remote import smtp as submission
 from mailmcp.remote.servers import Login
 from mailmcp.settings import Settings, load_settings
+from tests.servers.https import WebServer
 from tests.servers.smtp import SmtpServer
 
 
@@ -65,3 +66,15 @@ def test_the_setting_allows_the_networks_that_it_names_and_no_others(monkeypatch
     monkeypatch.setenv("MAILMCP_PRIVATE_NETWORKS", "yes")
     with pytest.raises(Invalid, match="such as 127"):
         load_settings()
+
+
+async def test_a_webhook_from_a_page_is_called_only_where_the_setting_allows():
+    with WebServer(tls=False) as web:
+        web.pages["/topic"] = (200, {}, b"")
+        url = web.url("/topic", "me:secret@127.0.0.1")
+        with pytest.raises(Unavailable, match="MAILMCP_PRIVATE_NETWORKS"):
+            await webhook.post(url, "No", network=public.for_pages(Settings()))
+        await webhook.post(url, "Allowed", network=public.for_pages(Settings(private_networks="127.0.0.1")))
+        await webhook.post(url, "From the command line")
+    assert [request.body for request in web.requests] == [b"Allowed", b"From the command line"]
+    assert web.requests[0].headers["host"] == f"127.0.0.1:{web.port}"
