@@ -58,4 +58,8 @@ def file_name(part: Part) -> str:
 def file_type(part: Part, name: str) -> str:
     if part.type != "application/octet-stream":
         return part.type
-    return _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), part.type)
+    return type_by_name(name) or part.type
+
+
+def type_by_name(name: str) -> str | None:
+    return _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower())

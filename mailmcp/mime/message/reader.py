@@ -116,6 +116,7 @@ def _from_headers(headers: Headers) -> Content:
         cc=people("cc"),
         bcc=people("bcc"),
         reply_to=people("reply-to"),
+        followup_to=people("mail-followup-to"),
         delivered_to=list(dict.fromkeys(one.address.lower() for one in delivered if "@" in one.address)),
         subject=clean_line(decode_words(headers.get("subject")))[:MAX_SUBJECT],
         list_id=list_id,
@@ -135,6 +136,7 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
     return replace(
         content,
         text=text,
+        plain_only=not any(is_html for _, is_html in body.sources),
         history_at=None if body.forwards else history,
         attachments=incidental.marked(body.attachments, tree.root),
         warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),

@@ -11,7 +11,7 @@ from mailmcp.store.db.database import BUSY_SECONDS, Database
 from mailmcp.store.db.sql import Tx, is_sqlite
 
 # Revisions are numbered, so an older replica can tell a newer schema, and go on using it.
-HEAD = "0007"
+HEAD = "0008"
 POSTGRES_LOCK = 0x6D61696C
 
 _package = Path(__file__).parents[2]

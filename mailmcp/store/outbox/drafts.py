@@ -91,6 +91,7 @@ class Draft:
     problem: str  # why it is in this state, where that needs saying
     doubt: str  # if set, it may have gone already, and goes only with the owner's approval
     copy: Copy | None
+    lost_copy: Copy | None  # of a detached draft; if it turns up again, so does the draft
     copy_due: bool  # the Drafts folder is not yet in line with it; delivery waits for that
     # Set by `send_draft`.
     message_id: str
@@ -113,10 +114,11 @@ class Draft:
 
 
 def _draft(row: Row[*tuple[Any, ...]]) -> Draft:
-    copy = None if row.copy is None else Copy.model_validate_json(row.copy)
     values = row._asdict()
+    for name in ("copy", "lost_copy"):
+        values[name] = values[name] and Copy.model_validate_json(values[name])
     content = DraftContent.model_validate_json(values.pop(_COLUMNS["content"]))
-    return Draft(**{**values, "content": content, "copy": copy})
+    return Draft(**values, content=content)
 
 
 def _where(tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Draft]:

@@ -44,8 +44,9 @@ drafts = Table(
     Column("started", Double),
     Column("unfiled", Boolean, nullable=False, default=False),
     Column("bounces", JSON, nullable=False, default=[]),
-    # Last, because SQLite reads a row from its start and this column can be long.
+    # Late, because SQLite reads a row from its start and this column can be long.
     Column("wording", Text, nullable=False),
+    Column("lost_copy", Text),
     Index(None, "state", "mailbox_id"),
     Index(None, "grant_id", "id"),
     Index(None, "mailbox_id", "submitted"),
