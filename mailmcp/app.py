@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -42,6 +43,9 @@ IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
 PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune]
 PRUNE_SECONDS = 3600
+SCRUB_SECONDS = 2
+# Scrubbing copies the whole word index, so it rests this many times as long as it worked.
+SCRUB_REST = 20
 # Longer than the proxies keep an idle connection, so that they are the ones to close it.
 KEEP_ALIVE_SECONDS = 130
 
@@ -59,12 +63,13 @@ class Replica:
         """Runs all that is not a request. If any of it dies, so does the replica."""
         await self.feed.start()
         loops = (
-            self.installation.db.follow,
+            self.installation.db.backend.follow,
             self.supervisor.run,
             self.feed.run,
             self.audit.run,
             self.limits.run,
             self._prune,
+            self._scrub,
         )
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(loop()) for loop in loops]
@@ -139,6 +144,13 @@ class Replica:
                 for prune in PRUNING:
                     await self.installation.db.write(prune)
             await asyncio.sleep(PRUNE_SECONDS)
+
+    async def _scrub(self) -> None:
+        while True:
+            began = time.monotonic()
+            with contextlib.suppress(StorageUnavailable):
+                await self.installation.db.scrub()
+            await asyncio.sleep(SCRUB_SECONDS + SCRUB_REST * (time.monotonic() - began))
 
 
 class _Http(uvicorn.Server):

@@ -10,7 +10,6 @@ import typer
 from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
-from mailmcp.store.db import backups
 from mailmcp.store.installation import Installation
 
 
@@ -27,7 +26,7 @@ async def command(
         with tempfile.TemporaryDirectory(prefix=".mailmcp-backup-", dir=target.parent) as folder:
             partial = Path(folder, "partial")
             partial.touch(0o600)
-            await backups.copy(installation.db, partial)
+            await installation.db.back_up(partial)
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
             partial.replace(target)

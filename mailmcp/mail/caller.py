@@ -4,6 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mailmcp.cursors import Cursors
@@ -40,9 +41,9 @@ class Caller:
     async def of(cls, installation: Installation, grant: Grant) -> "Caller":
         return cls(installation, grant, await installation.db.look_up(views.of, grant))
 
-    @property
+    @cached_property
     def db(self) -> Database:
-        return self.installation.db
+        return self.installation.db.for_caller(self.grant.id)
 
     def require(self, *scopes: str) -> None:
         if missing := [scope for scope in scopes if scope not in self.grant.scopes]:

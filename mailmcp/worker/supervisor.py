@@ -28,7 +28,7 @@ Duty = Callable[[LeasedMailbox], Awaitable[None]]
 
 
 class Worker:
-    """The duties of one shift. Once told to stop, it finishes the jobs it has begun."""
+    """Runs the duties of one leased mailbox. Once told to stop, it finishes the jobs it has begun."""
 
     def __init__(self, leased: LeasedMailbox, duties: Sequence[Duty]) -> None:
         self.leased = leased
@@ -118,11 +118,7 @@ class Supervisor:
                         # Another replica may hold them by now, and needs our connections.
                         for worker in self._workers.values():
                             worker.stop()
-                # On SQLite every commit signals, this loop's own too.
-                if self._installation.db.url.drivername == "sqlite":
-                    await asyncio.sleep(RENEW_SECONDS)
-                else:
-                    await wakeup.sleep(RENEW_SECONDS)
+                await self._installation.db.backend.sleep_between_writes(wakeup, RENEW_SECONDS)
 
     async def _renew(self) -> None:
         async with self._turn:
@@ -157,7 +153,7 @@ class Supervisor:
                 self._workers[mailbox.id] = Worker(leased, self._duties)
 
     async def _hand_out_jobs(self) -> None:
-        """One query for all mailboxes, so that quiet ones cost nothing."""
+        """Wake the workers that have a job due. One query covers all, so quiet mailboxes cost nothing."""
         with self._installation.db.signals.watch("jobs") as wakeup:
             while True:
                 await wakeup.sleep(JOB_POLL_SECONDS)

@@ -8,7 +8,6 @@ from mailmcp.admin import outbox
 from mailmcp.errors import StorageUnavailable
 from mailmcp.outbox import approval
 from mailmcp.settings import Settings
-from mailmcp.store.db import backups
 from mailmcp.store.db.database import open_database
 from mailmcp.store.installation import open_installation
 from tests.servers.dovecot import letter
@@ -113,4 +112,4 @@ def test_a_dump_that_fails_halfway_leaves_the_older_backup(cli, shelf, pg_dump):
 async def test_the_password_reaches_pg_dump_outside_its_command_line(url, shelf, pg_dump, monkeypatch):
     monkeypatch.setenv("PATH", pg_dump('echo "[$PGPASSWORD] $*" >&2; exit 1'))
     with pytest.raises(StorageUnavailable, match=r"\[p@ss\] [^@]* --dbname=postgresql://me@db/mail\)"):
-        await backups.copy(open_database(Settings(database_url=url)), shelf / "copy")
+        await open_database(Settings(database_url=url)).back_up(shelf / "copy")

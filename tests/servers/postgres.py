@@ -18,11 +18,12 @@ def program(name):
 
 
 class Postgres:
-    def __init__(self, fsync=False):
+    def __init__(self, fsync=False, parent=None):
         self.fsync = fsync
+        self.parent = parent
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="mailmcp-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="mailmcp-postgres-", dir=self.parent))
         self.user = "postgres" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(self.folder, self.user)

@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import make_url, text
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store.db.database import PostgreSQL
+from mailmcp.store.db.database import Database
+from mailmcp.store.db.postgres.backend import PostgreSQL
 from tests.waiting import eventually
 
 TERMINATE = b"X\0\0\0\4"  # a client's goodbye
@@ -41,7 +42,7 @@ class Lingering:
 async def lingering(postgres):
     url, proxy = make_url(postgres.new_database()), Lingering(postgres.port)
     server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
-    proxy.db = PostgreSQL(url.set(port=server.sockets[0].getsockname()[1]))
+    proxy.db = Database(PostgreSQL(url.set(port=server.sockets[0].getsockname()[1])))
 
     async def end_all():
         postgres.sql(
@@ -68,7 +69,7 @@ async def test_a_pooled_connection_is_replaced(lingering, how):
 
 
 async def test_the_listening_connection_is_replaced(lingering):
-    following = asyncio.create_task(lingering.db.follow())
+    following = asyncio.create_task(lingering.db.backend.follow())
     await eventually(lambda: lingering.listens)
     await asyncio.sleep(0.2)
     await lingering.end_all()

@@ -1,6 +1,5 @@
 """Runs every check in turn: the database, the key, each mailbox and the public URL."""
 
-import shutil
 from collections.abc import AsyncIterator
 
 from mailmcp.admin.doctor import mailbox_checks, public_url
@@ -12,8 +11,6 @@ from mailmcp.store.db import consistency, migrations
 from mailmcp.store.installation import Installation, open_installation
 from mailmcp.vault import WrongKey
 from mailmcp.worker import credentials
-
-LEAST_FREE_BYTES = 2**20
 
 
 async def examine(settings: Settings) -> AsyncIterator[Finding]:
@@ -43,10 +40,7 @@ async def _database(installation: Installation) -> str:
         raise Invalid(
             f"Its tables disagree: {', '.join(faults)}. Restore a backup, or add the mailbox afresh."
         )
-    url = installation.db.url
-    if url.drivername == "sqlite" and shutil.disk_usage(str(url.database)).free < LEAST_FREE_BYTES:
-        raise Invalid(f"The disk that holds {url.database} is full. Free some space; no restart is needed.")
-    where = f"SQLite at {url.database}" if url.drivername == "sqlite" else f"PostgreSQL, {url.database}"
+    where = installation.db.backend.describe()
     return f"{where}, schema {await installation.db.read(migrations.revision)}; its tables agree."
 
 

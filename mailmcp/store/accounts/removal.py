@@ -6,23 +6,22 @@ from sqlalchemy import delete, update
 
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.database import Database
-from mailmcp.store.db.sql import Tx, is_sqlite
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.db.sqlite.backend import PAUSE_SECONDS
 from mailmcp.store.mirror import maintenance
 from mailmcp.store.tables.mirror import folders, messages
 from mailmcp.store.worker import leases
 
 BATCH = 2000
-# A process that waits for SQLite's write lock looks again every 100 ms.
-PAUSE_SECONDS = 0.12
 
 
 async def erase(db: Database, mailbox_id: int) -> None:
-    """If this is interrupted, what remains is a mailbox that syncs afresh."""
+    """Delete a mailbox with all its mail. If this is interrupted, the mailbox syncs afresh."""
     await db.write(_hide_everything, mailbox_id)
     while await db.write(_purge_some, mailbox_id) == BATCH:
         await asyncio.sleep(PAUSE_SECONDS)
     await db.write_durably(mailboxes.remove, mailbox_id)
-    await db.maintain(_erase_traces)
+    await db.scrub()
 
 
 def _hide_everything(tx: Tx, mailbox_id: int) -> None:
@@ -35,9 +34,3 @@ def _hide_everything(tx: Tx, mailbox_id: int) -> None:
 def _purge_some(tx: Tx, mailbox_id: int) -> int:
     leases.suspend(tx, mailbox_id)
     return maintenance.purge(tx, mailbox_id, 0, BATCH)
-
-
-def _erase_traces(tx: Tx) -> None:
-    """SQLite zeroes deleted rows, but its log keeps older pages."""
-    if is_sqlite(tx):
-        tx.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
