@@ -1,25 +1,29 @@
 """Attached files: their exact bytes, and their text and pictures a page at a time."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
 
 from pydantic import Field, PrivateAttr
 
-from mailmcp.errors import NotFound
+from mailmcp.errors import NotFound, Unavailable
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.extraction import Extraction
 from mailmcp.mail.results import PAGE_BYTES, Outside, cut, fitting, json_size
-from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Picture
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT, TOO_LARGE, Picture
 from mailmcp.mime.message.content import Attachment, File, Notice
 from mailmcp.mime.message.reader import extract
+from mailmcp.parsers import files
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import originals
 
 WARNING_BYTES = 2000
+LARGE_MAIL = 5_000_000
+WAIT_SECONDS = 60
+# A cursor holds a portion and an offset in it as one number. No portion is this long.
+_STRIDE = 5 * MAX_TEXT
 
 
 class AttachmentPage(Outside):
@@ -43,16 +47,14 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
     handle = message.attachments[listed.part]
     cursors = caller.cursors("read_attachment", handle)
     # Text and scanned pages advance side by side, until both have run out.
-    start, first_scan = cursors.read(cursor, [0, 0])
+    position, first_scan = cursors.read(cursor, [0, 0])
+    portion, start = divmod(position, _STRIDE)
 
     document, size = TOO_LARGE, listed.size
     if size <= MAX_FILE_BYTES:
         async with _room_for(message):
             file = await file_of(caller, message, listed.part)
-            document, size = (
-                await _extraction(asyncio.get_running_loop()).read(file, first_scan),
-                len(file.data),
-            )
+            document, size = await files.read(file, first_scan, portion), len(file.data)
 
     page = AttachmentPage(
         name=listed.name,
@@ -65,8 +67,10 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
     page._pictures = document.pictures
     page.text, more_text = cut(document.text, start, PAGE_BYTES - json_size(page))
     next_scan = first_scan + len(page.scanned_pages or ())
-    if more_text is not None or next_scan < document.scans:
-        page.next_cursor = cursors.write([start + len(page.text), next_scan])
+    if more_text is None and document.continues:
+        page.next_cursor = cursors.write([(portion + 1) * _STRIDE, next_scan])
+    elif more_text is not None or next_scan < document.scans:
+        page.next_cursor = cursors.write([position + len(page.text), next_scan])
     return page
 
 
@@ -94,12 +98,25 @@ async def find_attachment(caller: Caller, handle: str) -> tuple[Message, Attachm
     raise NotFound("There is no such attachment. Call read_message, and pass an `attachment` from it.")
 
 
-def _room_for(message: Message) -> AbstractAsyncContextManager[None]:
-    size = sum(each.size for each in message.content.attachments)
-    return _extraction(asyncio.get_running_loop()).room_for(size)
+@asynccontextmanager
+async def _room_for(message: Message) -> AsyncIterator[None]:
+    """Held from before a message is fetched, so that only one large one is in memory at a time."""
+    if sum(each.size for each in message.content.attachments) <= LARGE_MAIL:
+        yield
+        return
+    lock = _large_mail_lock(asyncio.get_running_loop())
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            await lock.acquire()
+    except TimeoutError:
+        raise Unavailable("Too many files are being read now. Try again soon.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @lru_cache(maxsize=1)
-def _extraction(loop: asyncio.AbstractEventLoop) -> Extraction:
-    """One for the replica, since its bounds are on the whole process. Its locks belong to one loop."""
-    return Extraction()
+def _large_mail_lock(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    """One for the replica. A lock belongs to one event loop."""
+    return asyncio.Lock()

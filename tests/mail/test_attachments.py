@@ -1,12 +1,15 @@
+import asyncio
 import base64
 import io
 import json
 from datetime import UTC, datetime
 
+import pillow_heif
 import pytest
 from mcp import MCPError
 from PIL import Image
 
+from mailmcp.mail import attachments
 from mailmcp.mime.compose.serialize import OutgoingMail, compose
 from mailmcp.mime.message.content import Address, File
 from mailmcp.store.auth.grants import DRAFT
@@ -123,8 +126,40 @@ async def test_a_file_that_the_mirror_left_on_the_server_is_fetched_whole(world)
     data = b"A line of a large file.\n" * 250_000
     agent, handles = await received(world, {"large.txt": data})
     page = await agent.read_attachment(attachment=handles["large.txt"])
-    assert (page["size"], page["warnings"][0]["code"]) == (len(data), "truncated")
+    assert page["size"] == len(data) and page["next_cursor"]
     assert page["text"].startswith("A line of a large file.\n")
+
+
+async def test_the_cursor_reaches_the_last_row_of_a_long_sheet(world, monkeypatch):
+    monkeypatch.setattr("mailmcp.mail.attachments.PAGE_BYTES", 900_000)  # or it would take 130 calls
+    rows = [f"Row {number} of the ledger for the year to March" for number in range(1, 100_001)]
+    sheet = xlsx({"Ledger": {f"A{number}": row for number, row in enumerate(rows, 1)}})
+    agent, handles = await received(world, {"ledger.xlsx": sheet})
+    text, cursor = "", ""
+    while cursor is not None:
+        page = await agent.read_attachment(attachment=handles["ledger.xlsx"], cursor=cursor)
+        text, cursor = text + page["text"], page.get("next_cursor")
+        assert not page.get("warnings")
+    assert text.split("\n") == ["## Ledger", *rows]
+
+
+async def test_a_photo_from_an_iphone_is_shown(world):
+    pillow_heif.register_heif_opener()
+    agent, handles = await received(world, {"IMG_0001.HEIC": image("HEIF", (640, 480))})
+    result = await agent.client.call_tool("read_attachment", {"attachment": handles["IMG_0001.HEIC"]})
+    picture = Image.open(io.BytesIO(base64.b64decode(result.content[1].data))).convert("L")
+    assert picture.size == (640, 480) and picture.getpixel((9, 9)) < 20 < 235 < picture.getpixel((630, 9))
+
+
+async def test_large_mail_waits_its_turn_and_small_mail_does_not(world, monkeypatch):
+    agent, handles = await received(world, {"note.txt": b"A note"})
+    monkeypatch.setattr(attachments, "LARGE_MAIL", 5)
+    async with attachments._large_mail_lock(asyncio.get_running_loop()):
+        monkeypatch.setattr(attachments, "WAIT_SECONDS", 0.01)
+        with pytest.raises(ToolError, match="again soon"):
+            await agent.read_attachment(attachment=handles["note.txt"])
+        monkeypatch.setattr(attachments, "LARGE_MAIL", 6)
+        assert (await agent.read_attachment(attachment=handles["note.txt"]))["text"] == "A note"
 
 
 async def test_a_file_outside_the_grant_looks_like_one_that_never_existed(world, dovecot):

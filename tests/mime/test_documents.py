@@ -234,9 +234,10 @@ def test_a_file_that_cannot_be_read_says_why(case):
 
 def test_files_past_a_limit_are_refused_or_cut_and_say_so(monkeypatch):
     assert codes(read(bytes(MAX_FILE_BYTES + 1))) == ["too_large"]
-    assert codes(read(b"x" * MAX_TEXT)) == []
-    long = read(b"x" * (MAX_TEXT + 1))
-    assert (len(long.text), codes(long)) == (MAX_TEXT, ["truncated"])
+    assert not read(b"x" * MAX_TEXT).continues
+    long = File("long.txt", "text/plain", b"x" * (MAX_TEXT + 1))
+    portions = [read_document(long, 0, number) for number in (0, 1)]
+    assert [(len(each.text), each.continues) for each in portions] == [(MAX_TEXT, True), (1, False)]
     monkeypatch.setattr(office, "MAX_UNPACKED", 100_000)
     assert codes(read(docx(paragraph("x" * 100_000)))) == ["too_large"]
 

@@ -212,24 +212,15 @@ async def test_message_that_cannot_be_stored_stops_no_other(mirror_of, account, 
     caplog.clear()
 
 
-async def test_helper_process_reads_as_a_thread_does_and_outlives_a_kill(monkeypatch):
-    sources = [Source(letter(f"n{n}", "Привіт"), {}) for n in range(3)]
-    in_a_thread = await parsing.parse(sources)
-    monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
-    assert await parsing.parse(sources) == in_a_thread
-    parsing._helper.process.kill()
-    assert await parsing.parse(sources) == in_a_thread
-
-
 class Fatal:
-    """Ends the process that unpickles it, as a crash in a parser would."""
+    """Ends the process that looks into it, as a crash in a parser would."""
 
-    def __reduce__(self):
-        return os._exit, (1,)
+    def __contains__(self, section):
+        os._exit(1)
 
 
-async def test_message_that_ends_the_helper_process_costs_only_itself(monkeypatch, caplog):
-    monkeypatch.setattr(parsing, "THREAD_MESSAGES", 0)
-    found = await parsing.parse([Source(b"", Fatal()), Source(letter("fine"), {})])
+@pytest.mark.parametrize("urgent", [False, True])
+async def test_message_that_ends_the_parser_process_costs_only_itself(urgent, caplog):
+    found = await parsing.parse([Source(letter("fatal"), Fatal()), Source(letter("fine"), {})], urgent=urgent)
     assert [found[0], found[1].content.subject] == [unreadable(), "fine"]
     caplog.clear()

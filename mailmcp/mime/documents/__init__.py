@@ -1,5 +1,5 @@
 """Attached files as text and pictures.
 
 The parsers here are large, partly native and fed by strangers, so a replica never runs them in its own
-process: `mail.extraction` does, in one that it can cap and kill.
+process: `parsers.files` does, in one that it can cap and kill.
 """

@@ -1,11 +1,11 @@
-"""What a file reads as."""
+"""The text and pictures that a file gives, and the warnings for one that gives none."""
 
 from dataclasses import dataclass, field
 
 from mailmcp.mime.message.content import Notice
 
 MAX_FILE_BYTES = 60_000_000
-MAX_TEXT = 2_000_000
+MAX_TEXT = 2_000_000  # characters in one portion of a text
 SCANS_AT_ONCE = 3
 
 
@@ -22,6 +22,7 @@ class Document:
     pictures: list[Picture] = field(default_factory=list)
     scans: int = 0  # pages that can only be shown as pictures; `pictures` holds a few of them
     warnings: list[Notice] = field(default_factory=list)
+    continues: bool = False  # the text has another portion
 
 
 def unreadable(code: str, why: str) -> Document:

@@ -11,12 +11,20 @@ MAX_PICTURE_BYTES = 240_000  # three of them in base64 stay under a megabyte
 MAX_PIXELS = 120_000_000
 
 # Pillow opens many more, some of them by running another program.
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 
 
-def read_image(data: bytes, first_scan: int) -> Document:
+def read_image(data: bytes, first_scan: int | None) -> Document:
+    if first_scan is None:
+        return Document(scans=1)
+    formats = _FORMATS
+    if data[4:8] == b"ftyp":
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener(decode_threads=1)  # each thread takes address space, which is limited
+        formats += ("HEIF",)
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = Image.open(io.BytesIO(data), formats=formats)
     except Image.DecompressionBombError:
         return TOO_LARGE
     text = f"An image of {image.width} by {image.height} pixels."
@@ -47,7 +55,7 @@ def shrink(original: Image.Image, page: int = 0) -> Picture:
     flat.paste(image, mask=image if mode == "RGBA" else None)
 
     # PNG keeps a screenshot's small print sharp.
-    if original.format != "JPEG" and len(data := _encoded(flat, "PNG")) <= MAX_PICTURE_BYTES:
+    if original.format not in ("JPEG", "HEIF") and len(data := _encoded(flat, "PNG")) <= MAX_PICTURE_BYTES:
         return Picture("image/png", data, page)
     while True:
         for quality in (80, 55):

@@ -27,7 +27,7 @@ _SKIPPED = {"del", "moveFrom", "tracked-changes", "Fallback", "pPr", "rPr", "rt"
 _CHARACTERS = {"tab": "\t", "br": "\n", "cr": "\n", "line-break": "\n", "s": " ", "noBreakHyphen": "-"}
 
 
-def read_zip(data: bytes) -> Document:
+def read_zip(data: bytes, needed: int) -> Document:
     archive = ZipFile(io.BytesIO(data))
     entries, names = archive.infolist(), set(archive.namelist())
     if any(entry.flag_bits & 1 for entry in entries):
@@ -48,7 +48,7 @@ def read_zip(data: bytes) -> Document:
     if main.startswith(("sheets", "xl/")):
         from mailmcp.mime.documents.spreadsheets import read_sheets
 
-        return read_sheets(data)
+        return read_sheets(data, needed)
     reader = _Reader(archive)
     if main.startswith("word/"):
         text = reader.word(main)

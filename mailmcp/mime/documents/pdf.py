@@ -5,13 +5,14 @@ from contextlib import closing
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from mailmcp.mime.documents.document import DAMAGED, ENCRYPTED, MAX_TEXT, SCANS_AT_ONCE, Document, Picture
+from mailmcp.mime.documents.document import DAMAGED, ENCRYPTED, SCANS_AT_ONCE, Document, Picture
 
 # Scanners stamp a page number or their own name on a page that is otherwise a picture.
 _STAMP_LENGTH = 80
 
 
-def read_pdf(data: bytes, first_scan: int) -> Document:
+def read_pdf(data: bytes, first_scan: int | None, needed: int) -> Document:
+    """The pages, up to the first one past `needed` characters."""
     try:
         pdf = pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:
@@ -26,11 +27,10 @@ def read_pdf(data: bytes, first_scan: int) -> Document:
         scans += [number] if scanned else []
         pages.append(f"[Page {number}{remark}]\n{text}".strip())
         length += len(pages[-1])
-        if length > MAX_TEXT:
+        if length > needed:
             break
-    pictures = [
-        render_page(pdf[number - 1], number) for number in scans[first_scan : first_scan + SCANS_AT_ONCE]
-    ]
+    shown = [] if first_scan is None else scans[first_scan : first_scan + SCANS_AT_ONCE]
+    pictures = [render_page(pdf[number - 1], number) for number in shown]
     return Document("\n\n".join(pages), pictures, len(scans))
 
 

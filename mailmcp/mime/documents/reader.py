@@ -24,11 +24,14 @@ MAX_MAIL_DEPTH = 3
 MAX_INNER_FILES = 20
 
 _IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavi[fs]", re.DOTALL
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0"
+    rb"|....ftyp(?:avi[fs]|hei[cxms]|hev[cxms]|m[is]f1)",
+    re.DOTALL,
 )
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_TRUNCATED = Notice("truncated", f"Only the first {MAX_TEXT:,} characters of the file are given.")
+_LONGEST_LINE = 10_000
+_TRUNCATED = Notice("truncated", f"Of a file inside this mail, only {MAX_TEXT:,} characters are given.")
 _UNKNOWN = unreadable(
     "unknown_type",
     "Files of this kind cannot be read here. PDF, DOCX, XLSX, XLS, PPTX, OpenDocument, RTF, text, HTML, "
@@ -36,38 +39,49 @@ _UNKNOWN = unreadable(
 )
 
 
-def read_document(file: File, first_scan: int = 0, depth: int = 0) -> Document:
-    """The file's clean text, and its scanned pages from `first_scan` on. A failure is a warning."""
+def read_document(file: File, first_scan: int | None = 0, portion: int = 0, depth: int = 0) -> Document:
+    """One portion of the file's clean text, and its scanned pages from `first_scan` on, or none.
+
+    A failure is a warning.
+    """
     if len(file.data) > MAX_FILE_BYTES:
         return TOO_LARGE
     try:
-        document = _read(file, first_scan, depth)
+        document = _read(file, first_scan, (portion + 1) * MAX_TEXT, depth)
     except MemoryError:
         return TOO_LARGE
     except Exception:  # each library has its own ways to fail on a broken file
         return DAMAGED
-    text, warnings = document.text[:MAX_TEXT], list(document.warnings)
+    start, end = (_boundary(document.text, number) for number in (portion, portion + 1))
+    text, warnings = document.text[start:end], list(document.warnings)
     if smuggles(text):
         warnings.append(HIDDEN)
-    if len(document.text) > MAX_TEXT:
-        warnings.append(_TRUNCATED)
-    text = clean(text).strip("\n").rstrip()
-    if not (text or document.scans or document.pictures or warnings):
+    continues = end < len(document.text)
+    text = clean(text) if portion else clean(text).lstrip("\n")
+    text = text if continues else text.rstrip()
+    if not (portion or text or document.scans or document.pictures or warnings):
         warnings.append(Notice("empty", "The file holds no text."))
-    return replace(document, text=text, warnings=list(dict.fromkeys(warnings)))
+    return replace(document, text=text, warnings=list(dict.fromkeys(warnings)), continues=continues)
 
 
-def _read(file: File, first_scan: int, depth: int) -> Document:
+def _boundary(text: str, portion: int) -> int:
+    """Where a portion starts: at the start of a line, if one is near."""
+    at = portion * MAX_TEXT
+    return at if at >= len(text) else text.rfind("\n", max(0, at - _LONGEST_LINE), at) + 1 or at
+
+
+def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Document:
+    """A reader may stop once it has more than `needed` characters."""
     # Each file gets a new process, so each reader is imported only when it is needed.
     data, kind, name = file.data, file.type.partition(";")[0].strip().lower(), file.name.lower()
     if data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and "pdf" in kind + name[-3:]):
         from mailmcp.mime.documents.pdf import read_pdf
 
-        return read_pdf(data, first_scan)
+        return read_pdf(data, first_scan, needed)
     if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         from mailmcp.mime.documents.office import read_zip
 
-        return read_zip(data)
+        return read_zip(data, needed)
     if _IMAGE.match(data):
         from mailmcp.mime.documents.images import read_image
 
@@ -79,7 +93,7 @@ def _read(file: File, first_scan: int, depth: int) -> Document:
         if name.endswith(".xls") or kind == "application/vnd.ms-excel":
             from mailmcp.mime.documents.spreadsheets import read_sheets
 
-            return read_sheets(data)
+            return read_sheets(data, needed)
         return _UNKNOWN
     if (
         data.startswith(b"-----BEGIN PGP MESSAGE")
@@ -143,8 +157,9 @@ def _read_mail(raw: bytes, depth: int) -> Document:
     for number, attachment in enumerate(content.attachments):
         pieces.append(f"## Attached: {attachment.name} ({attachment.type}, {attachment.size:,} bytes)")
         if depth < MAX_MAIL_DEPTH and number < MAX_INNER_FILES and not attachment.type.startswith("image/"):
-            inner = read_document(extract(raw, attachment.part), depth=depth + 1)
+            inner = read_document(extract(raw, attachment.part), None, 0, depth + 1)
             pieces.append(inner.text or " ".join(warning.text for warning in inner.warnings))
+            warnings += [_TRUNCATED] if inner.continues else []
             warnings += [HIDDEN] if HIDDEN in inner.warnings else []
     return Document("\n\n".join(piece for piece in pieces if piece), warnings=warnings)
 

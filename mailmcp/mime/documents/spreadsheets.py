@@ -5,13 +5,14 @@ import io
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from mailmcp.mime.documents.document import ENCRYPTED, MAX_TEXT, TOO_LARGE, Document
+from mailmcp.mime.documents.document import ENCRYPTED, TOO_LARGE, Document
 from mailmcp.mime.message.content import Notice
 
 _HIDDEN_SHEETS = Notice("hidden_text", "The workbook has hidden sheets, which were left out.")
 
 
-def read_sheets(data: bytes) -> Document:
+def read_sheets(data: bytes, needed: int) -> Document:
+    """The visible sheets, up to the first row past `needed` characters."""
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     except PasswordError:
@@ -21,7 +22,7 @@ def read_sheets(data: bytes) -> Document:
     out = io.StringIO()
     rows = csv.writer(out, lineterminator="\n")
     for name in shown:
-        if out.tell() > MAX_TEXT:
+        if out.tell() > needed:
             break
         out.write(f"\n## {name}\n")
         try:
@@ -36,7 +37,7 @@ def read_sheets(data: bytes) -> Document:
                 cells.pop()
             if cells:
                 rows.writerow(cells)
-            if out.tell() > MAX_TEXT:
+            if out.tell() > needed:
                 break
     return Document(out.getvalue(), warnings=[_HIDDEN_SHEETS] if len(shown) < len(sheets) else [])
 

@@ -145,7 +145,8 @@ class Intake:
         floor: int | None,
         earlier: asyncio.Task[None] | None,
     ) -> None:
-        parsed = dict(zip(sources, await parsing.parse(list(sources.values())), strict=True))
+        results = await parsing.parse(list(sources.values()), urgent=news)
+        parsed = dict(zip(sources, results, strict=True))
         entries = [replace(entry, parsed=parsed.get(entry.identity)) for entry in batch]
         if earlier:
             await earlier  # The checkpoint must never pass a batch that was not stored.

@@ -1,11 +1,7 @@
 """Parses downloaded mail. The parser process runs this, so it imports as little as it can."""
 
 import logging
-import pickle
-import select
-import signal
-import sys
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,9 +12,6 @@ from mailmcp.store.mirror.parsed_message import ParsedMessage, prepare
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 20
-MESSAGE_SECONDS = 60
-
 MISSING = Notice(
     "not_downloaded", "The mail server did not give this message's text. mailmcp will ask again."
 )
@@ -27,6 +20,8 @@ UNREADABLE = Notice("unreadable", "This message could not be read.")
 
 
 class Source(NamedTuple):
+    """A message as it was downloaded. `omitted` has the size of each section that was left out."""
+
     data: bytes
     omitted: dict[str, int]
     authserv: str = ""
@@ -38,7 +33,11 @@ def unreadable() -> ParsedMessage:
     return prepare(Content(warnings=[UNREADABLE]))
 
 
-def parse_source(source: Source) -> ParsedMessage:
+def parse_sources(sources: Sequence[Source]) -> list[ParsedMessage]:
+    return [_parse(source) for source in sources]
+
+
+def _parse(source: Source) -> ParsedMessage:
     try:
         if source.packed:
             return prepare(unpack(source.data))
@@ -49,16 +48,3 @@ def parse_source(source: Source) -> ParsedMessage:
     except Exception as error:
         log.error("A message could not be indexed (%s). This is a fault in mailmcp.", type(error).__name__)
         return unreadable()
-
-
-def serve() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with suppress(EOFError, pickle.UnpicklingError):
-        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
-            found = []
-            for source in pickle.load(sys.stdin.buffer):
-                signal.alarm(MESSAGE_SECONDS)
-                found.append(parse_source(source))
-            signal.alarm(0)
-            pickle.dump(found, sys.stdout.buffer)
-            sys.stdout.buffer.flush()

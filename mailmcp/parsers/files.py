@@ -1,0 +1,45 @@
+"""Reads an attached file in a process of its own."""
+
+import asyncio
+import hashlib
+
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Document, unreadable
+from mailmcp.mime.documents.reader import read_document
+from mailmcp.mime.message.content import File
+from mailmcp.parsers import runner
+
+REMEMBERED = 4
+
+_TOO_SLOW = unreadable("too_large", "Reading the file took too long, and was stopped.")
+_CRASHED = unreadable("too_large", "The file is damaged, or reading it needs more memory than is allowed.")
+
+# Paging through a long file reads each portion once. The key is the content, so only a caller who holds
+# the bytes gets their text, and it cannot be stale.
+_recent: dict[tuple[str, str, bytes, int, int], Document] = {}
+
+
+async def read(file: File, first_scan: int = 0, portion: int = 0, *, background: bool = False) -> Document:
+    """What `read_document` gives, or a warning about a limit. In the `background`, there are no pictures."""
+    if len(file.data) > MAX_FILE_BYTES:
+        return TOO_LARGE
+    if background:
+        return await _run(file, None, portion, background=True)
+    digest = await asyncio.to_thread(hashlib.sha256, file.data)
+    key = (file.name, file.type, digest.digest(), first_scan, portion)
+    if key in _recent:
+        return _recent[key]
+    document = await _run(file, first_scan, portion, background=False)
+    if document.text:
+        _recent[key] = document
+        if len(_recent) > REMEMBERED:
+            del _recent[next(iter(_recent))]
+    return document
+
+
+async def _run(file: File, first_scan: int | None, portion: int, *, background: bool) -> Document:
+    try:
+        return await runner.files.run(read_document, file, first_scan, portion, background=background)
+    except runner.TooSlow:
+        return _TOO_SLOW
+    except runner.Crashed:
+        return _CRASHED

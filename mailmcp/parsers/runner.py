@@ -1,0 +1,229 @@
+"""Calls a function in a parser process, with limits on time and memory."""
+
+import asyncio
+import atexit
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar, TypeVarTuple, get_type_hints
+
+import msgpack
+from pydantic import TypeAdapter
+
+from mailmcp.errors import Invalid, NotFound, Unavailable
+from mailmcp.parsers import child
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+SECONDS = 30
+MEMORY = 1 << 30  # of address space
+AT_ONCE = 2  # beside one call in the background
+WAIT_SECONDS = 60
+SPARE_SECONDS = 20  # how long a second idle process is kept
+MAX_ANSWER = 200 * 2**20
+
+_PASSED_ON = {error.__name__: error for error in (Invalid, NotFound)}
+
+
+class Stopped(Invalid):
+    """The input ended its parser."""
+
+
+class TooSlow(Stopped):
+    def __init__(self) -> None:
+        super().__init__("Reading it took too long, and was stopped.")
+
+
+class Crashed(Stopped):
+    def __init__(self) -> None:
+        super().__init__("It is damaged, or reading it needs more memory than is allowed.")
+
+
+class Runner:
+    """A pool of parser processes for the whole replica. Threads wait for them, so it serves any event loop.
+
+    If it is `resident`, a process serves call after call and one always stays, so that new mail need not
+    wait for Python to start. Otherwise each call gets a new one, which yields the processor to the replica.
+    """
+
+    def __init__(
+        self, *, resident: bool, seconds: float = SECONDS, memory: int = MEMORY, at_once: int = AT_ONCE
+    ) -> None:
+        self._resident = resident
+        self._seconds = seconds
+        self._memory = memory
+        self._foreground = ThreadPoolExecutor(at_once, "parser")
+        self._background = ThreadPoolExecutor(1, "background-parser")
+        self._lock = threading.Lock()
+        self._idle: list[_Process] = []  # the last one is used next
+        self._trimming = False
+        atexit.register(self.close)
+
+    async def run(
+        self, function: Callable[[*Arguments], T], *arguments: *Arguments, background: bool = False
+    ) -> T:
+        """The result of a module-level function, checked against its return annotation.
+
+        Raises Stopped past a limit. Cancelling ends the process. Calls in the `background` take turns, and
+        hold up no others.
+        """
+        call = _Call(function, arguments, math.inf if background else time.monotonic() + WAIT_SECONDS)
+        threads = self._background if background else self._foreground
+        try:
+            result: T = await asyncio.get_running_loop().run_in_executor(threads, self._run, call)
+        except asyncio.CancelledError:
+            call.stop()
+            raise
+        return result
+
+    def close(self, keep: int = 0) -> None:
+        """Ends the idle processes."""
+        with self._lock:
+            self._trimming = False
+            spare = [self._idle.pop(0) for _ in range(len(self._idle) - keep)]
+        for process in spare:
+            process.close()
+
+    def _run(self, call: "_Call") -> Any:
+        if time.monotonic() > call.start_by:
+            raise Unavailable("Too many files are being read now. Try again soon.")
+        error, value = self._exchange(call)
+        if error in _PASSED_ON:
+            raise _PASSED_ON[error](str(value))
+        if error:
+            raise Crashed from RuntimeError(f"{call.function.__name__} raised {error[:100]!r}")
+        try:
+            return _validator(call.function)(value)
+        except ValueError:
+            raise Crashed from None
+
+    def _exchange(self, call: "_Call") -> tuple[str, object]:
+        while True:
+            with self._lock:
+                idle = self._idle.pop() if self._idle else None
+            process = idle or _Process(self._memory, niceness=0 if self._resident else 5)
+            try:
+                answer = call.make(process, self._seconds)
+            except BaseException:
+                process.close()
+                raise
+            if answer is not None:
+                self._release(process)
+                return answer
+            process.close()
+            if not idle:
+                raise RuntimeError("the parser process does not start")
+
+    def _release(self, process: "_Process") -> None:
+        if not self._resident:
+            process.close()
+            return
+        with self._lock:
+            self._idle.append(process)
+            if len(self._idle) > 1 and not self._trimming:
+                self._trimming = True
+                _after(SPARE_SECONDS, lambda: self.close(keep=1))
+
+
+class _Process:
+    def __init__(self, memory: int, niceness: int) -> None:
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", child.__name__, str(memory), str(niceness)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # Our environment holds the secret key and the database's password, so it gets none of it.
+            env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,  # Ctrl-C is the replica's to handle
+        )
+        assert self._popen.stdin and self._popen.stdout
+        self._calls, self._answers = self._popen.stdin, self._popen.stdout
+
+    def send(self, call: object) -> bool:
+        """Whether the process lived to start on it."""
+        with suppress(OSError):
+            pickle.dump(call, self._calls, pickle.HIGHEST_PROTOCOL)
+            self._calls.flush()
+        return self._answers.read(1) == child.STARTED
+
+    def receive(self) -> tuple[str, object]:
+        length = int.from_bytes(self._answers.read(child.LENGTH_BYTES))
+        try:
+            error, value = msgpack.unpackb(self._answers.read(min(length, MAX_ANSWER)))
+        except (ValueError, TypeError):
+            raise Crashed from None
+        return str(error), value
+
+    def kill(self) -> None:
+        if self._popen.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._popen.wait()
+        for pipe in (self._calls, self._answers):
+            with suppress(OSError):
+                pipe.close()
+
+
+class _Call:
+    """One call, which its time limit or its caller can stop from another thread."""
+
+    def __init__(self, function: Callable[..., object], arguments: tuple[Any, ...], start_by: float) -> None:
+        self.function = function
+        self.start_by = start_by
+        self._arguments = arguments
+        self._lock = threading.Lock()
+        self._process: _Process | None = None
+        self._stopped = False
+
+    def make(self, process: _Process, seconds: float) -> tuple[str, object] | None:
+        """The answer, or None if the process was dead before it began."""
+        with self._lock:
+            if self._stopped:
+                raise TooSlow
+            self._process = process
+        limit = _after(seconds, self.stop)
+        try:
+            started = process.send((self.function, self._arguments, math.ceil(seconds) + 1))
+            return process.receive() if started else None
+        finally:
+            limit.cancel()
+            with self._lock:
+                self._process = None
+                if self._stopped:
+                    raise TooSlow
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            if self._process:
+                self._process.kill()
+
+
+def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+@cache
+def _validator(function: Callable[..., object]) -> Callable[[object], Any]:
+    return TypeAdapter(get_type_hints(function)["return"]).validate_python
+
+
+# For the parsers of mail itself.
+messages = Runner(resident=True)
+# For the parsers of attached files, which are large and partly native.
+files = Runner(resident=False)

@@ -1,0 +1,32 @@
+"""Functions that go wrong inside a parser process. It imports this module, so it is kept light."""
+
+import os
+import signal
+import sys
+
+
+def hang() -> None:
+    signal.pause()
+
+
+def process_id() -> int:
+    return os.getpid()
+
+
+def wrong_type() -> int:
+    return ["text"]
+
+
+def answer_with(data) -> None:
+    """Replaces the next answer, as a parser that was taken over could."""
+    sys.modules["__main__"]._packed = lambda *answer: data
+
+
+class Touch:
+    """Makes a folder when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)

@@ -1,0 +1,122 @@
+import asyncio
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from mailmcp.errors import NotFound, Unavailable
+from mailmcp.mime.documents.reader import read_document
+from mailmcp.mime.message.content import File
+from mailmcp.mime.message.reader import extract, read_message
+from mailmcp.parsers import files, runner
+from mailmcp.parsers.runner import Crashed, Runner, TooSlow
+from tests.documents import docx, pdf, xlsx
+from tests.mails import multipart, part
+from tests.parsers import faults
+from tests.waiting import eventually
+
+
+def file(data):
+    return File("file", "application/octet-stream", data)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The parser processes that start, each with how many were running beside it."""
+    processes = []
+
+    def recorded(*command, start=subprocess.Popen, **options):
+        process = start(*command, **options)
+        process.beside = sum(other.returncode is None for other in processes)
+        process.environment = options["env"]
+        processes.append(process)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", recorded)
+    return processes
+
+
+@pytest.fixture
+def resident():
+    pool = Runner(resident=True)
+    yield pool
+    pool.close()
+
+
+async def test_the_process_gives_what_the_reader_does_and_gets_no_secrets(started, monkeypatch):
+    monkeypatch.setenv("MAILMCP_SECRET_KEY", "not for parsers")
+    scanned = file(pdf("Cover", None))
+    assert await files.read(scanned) == read_document(scanned)
+    assert list(started[0].environment) == ["PYTHONPATH"]
+    indexed = await files.read(scanned, background=True)
+    assert "Cover" in indexed.text and not indexed.pictures
+
+
+async def test_one_process_serves_call_after_call_and_is_replaced_if_it_dies(started, resident):
+    raw = multipart(part("Привіт"), part(b"GIF", "image/gif"), from_="Ann <a@x.org>")
+    assert await resident.run(read_message, raw) == read_message(raw)
+    with pytest.raises(NotFound, match="no such attachment"):
+        await resident.run(extract, raw, "9")
+    assert len(started) == 1
+    started[0].kill()
+    assert await resident.run(read_message, raw) == read_message(raw)
+
+
+async def test_a_call_past_the_time_limit_is_stopped(started, monkeypatch):
+    with pytest.raises(TooSlow):
+        await Runner(resident=True, seconds=0.2).run(faults.hang)
+    monkeypatch.setattr(runner, "files", Runner(resident=False, seconds=0.001))
+    assert "took too long" in (await files.read(file(bytes(5_000_000)))).warnings[0].text
+    assert [process.returncode for process in started] == [-signal.SIGKILL] * 2
+
+
+async def test_a_file_past_the_memory_limit_costs_only_its_own_answer(monkeypatch):
+    monkeypatch.setattr(runner, "files", Runner(resident=False, memory=150_000_000))
+    for data in (docx("<w:p/>" * 4_000_000), xlsx({"Sparse": {"A1": 1, "XFD5000": 2}})):
+        assert [warning.code for warning in (await files.read(file(data))).warnings] == ["too_large"]
+    assert (await files.read(file(b"still here"))).text == "still here"
+
+
+async def test_only_data_of_the_promised_type_comes_back(resident, tmp_path):
+    with pytest.raises(Crashed):
+        await resident.run(faults.wrong_type)
+    await resident.run(faults.answer_with, pickle.dumps(faults.Touch(tmp_path / "ran")))
+    with pytest.raises(Crashed):
+        await resident.run(faults.process_id)
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_process_that_cannot_start_is_not_blamed_on_the_mail(monkeypatch, resident):
+    monkeypatch.setattr(sys, "executable", "false")
+    with pytest.raises(RuntimeError, match="does not start"):
+        await resident.run(read_message, b"")
+
+
+async def test_background_work_holds_up_no_caller_and_cancelling_ends_it(started, resident, monkeypatch):
+    monkeypatch.setattr(runner, "SPARE_SECONDS", 0)
+    slow = asyncio.create_task(resident.run(faults.hang, background=True))
+    await eventually(lambda: started)
+    assert await resident.run(faults.process_id) == started[1].pid != os.getpid()
+    slow.cancel()
+    await eventually(lambda: started[0].returncode == -signal.SIGKILL)
+    await asyncio.gather(*(resident.run(faults.process_id, background=each) for each in (False, True)))
+    await eventually(lambda: sum(process.returncode is None for process in started) == 1)
+
+
+async def test_only_so_many_run_at_once_and_the_same_bytes_are_read_once(started):
+    texts = [f"{number} {time.time()}" for number in range(4)]
+    documents = await asyncio.gather(*(files.read(file(text.encode())) for text in texts))
+    assert [document.text for document in documents] == texts
+    assert max(process.beside for process in started) <= 1
+    assert (await files.read(file(texts[3].encode()))).text == texts[3]
+    assert len(started) == 4
+
+
+async def test_a_call_that_has_queued_too_long_is_refused(monkeypatch, resident):
+    monkeypatch.setattr(runner, "WAIT_SECONDS", -1)
+    with pytest.raises(Unavailable, match="again soon"):
+        await resident.run(faults.process_id)
