@@ -106,7 +106,7 @@ class Replica:
                 Route("/healthz", self._health),
                 *routes(self.installation, self.audit, self.limits),
             ],
-            middleware=[Middleware(KnownHosts, self.installation.settings.public_url)],
+            middleware=[Middleware(KnownHosts, self.installation.settings)],
             exception_handlers=dict.fromkeys((404, 405, 500), pages.error_page),
         )
         config = uvicorn.Config(

@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     calls_per_minute: int = Field(default=CALLS_PER_MINUTE, gt=0)
     oauth_issuer: str = ""
     oauth_audience: str = ""
+    client_documents: bool = True
+    allowed_origins: str = ""
 
     @field_validator("home")
     @classmethod
@@ -89,6 +91,19 @@ class Settings(BaseSettings):
             return ",".join(str(ip_network(each, strict=False)) for each in split_list(typed))
         except ValueError:
             raise ValueError("must list IP addresses or networks, such as 127.0.0.1,192.168.1.0/24") from None
+
+    @field_validator("allowed_origins")
+    @classmethod
+    def _origins(cls, typed: str) -> str:
+        """Spell each as a browser's Origin header does. An app may have a scheme of its own."""
+        origins = []
+        for each in split_list(typed.lower()):
+            parts = urlsplit(each if "://" in each else f"https://{each}")
+            if not parts.hostname or "*" in each:
+                raise ValueError(f"{each!r} is not an origin. Name each in full, such as https://example.com")
+            origin = f"{parts.scheme}://{parts.netloc}"
+            origins.append(cls._origin(origin) if parts.scheme in ("http", "https") else origin)
+        return " ".join(origins)
 
     @field_validator("oauth_issuer")
     @classmethod

@@ -1,4 +1,4 @@
-"""Reads the change log once for this replica, and tells each listen stream what concerns it."""
+"""Reads the event log once for this replica, and tells each listen stream what concerns it."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,7 @@ class Stream:
         self.caller = caller
         self.uris = uris
         self.listing = listing  # the resources it could list; None if it did not ask about them
+        self.on_new_access: list[ServerEvent] = []  # what to tell it when its grant is changed
         self.ended = False
         self._backlog: dict[ServerEvent, None] = {}
         self._ready = asyncio.Event()
@@ -63,7 +64,7 @@ class Feed:
         self._catalogue: object = None
 
     async def start(self) -> None:
-        """Before any stream opens, so that none misses a change made after its acknowledgement."""
+        """Note where the log ends. Call it before any stream opens, so that none misses an event."""
         self._seen = await self._installation.db.read(events.latest)
 
     async def run(self) -> None:
@@ -109,17 +110,17 @@ class Feed:
         while (seen := self._seen.get(mailbox_id, 0)) < last:
             listeners = self._listeners[mailbox_id]
             batch = await db.read(events.after, mailbox_id, seen, BATCH) if listeners else []
-            threads = list({change.thread for change in batch if change.thread})
+            threads = list({event.thread for event in batch if event.thread})
             by_handle = threads and any(isinstance(key, str) for key in listeners)
             former = await db.read(messages.former_threads, threads) if by_handle else {}
             touched: dict[int | str | None, list[Event]] = defaultdict(list)
-            for change in batch:
-                for key in _keys(change, listeners, former):
-                    touched[key].append(change)
+            for event in batch:
+                for key in _keys(event, listeners, former):
+                    touched[key].append(event)
             for key, news in touched.items():
                 for stream, uri in listeners.get(key, ()):
                     view = stream.caller.view
-                    if any(not change.message or change.draft or concerns(view, change) for change in news):
+                    if any(not event.message or event.draft or concerns(view, event) for event in news):
                         stream.tell(ResourceUpdated(uri))
             self._seen[mailbox_id] = batch[-1].number if batch else last
 
@@ -131,18 +132,24 @@ class Feed:
                     stream.end()
             if self._streams:
                 with contextlib.suppress(StorageUnavailable):
-                    await self._end_revoked()
+                    await self._end_outdated()
                     await self._refresh_views()
 
-    async def _end_revoked(self) -> None:
-        asked = set(self._per_token)
-        revoked = asked - await self._installation.db.read(grants.live_ids, asked)
-        for stream in self._streams:
-            if stream.caller.grant.id in revoked:
+    async def _end_outdated(self) -> None:
+        """End the streams whose grant was revoked or changed. A host that listens again is checked anew."""
+        streams = list(self._streams)
+        revisions = await self._installation.db.read(grants.revisions, set(self._per_token))
+        for stream in streams:
+            grant = stream.caller.grant
+            if grant.id not in revisions:
+                stream.end()
+            elif revisions[grant.id] != grant.revision:
+                for event in stream.on_new_access:
+                    stream.tell(event)
                 stream.end()
 
     async def _refresh_views(self) -> None:
-        """A mailbox or folder that comes, goes or is renamed changes what a grant sees and lists."""
+        """Read each stream's view again, if a mailbox or folder has come, gone or been renamed."""
         mailbox_ids = await self._installation.db.read(events.latest)
         every = await self._installation.db.read(folders.of, mailbox_ids)
         catalogue = (set(mailbox_ids), [(folder.id, folder.name, folder.role) for folder in every])
@@ -163,12 +170,12 @@ class Feed:
 
 
 def _keys(
-    change: Event, listened: dict[int | str | None, set[tuple[Stream, str]]], former: dict[str, list[str]]
+    event: Event, listened: dict[int | str | None, set[tuple[Stream, str]]], former: dict[str, list[str]]
 ) -> list[int | str | None]:
-    """The things in its mailbox that a change alters."""
-    if change.draft:
-        return [change.draft]
-    if not change.message:
-        return [None, *(change.folder_ids or (key for key in listened if isinstance(key, int)))]
-    threads = [change.thread, *former.get(change.thread, ())] if change.thread else []
-    return [None, change.message, *change.folder_ids, *threads]
+    """Return the keys of the things in its mailbox that an event concerns."""
+    if event.draft:
+        return [event.draft]
+    if not event.message:
+        return [None, *(event.folder_ids or (key for key in listened if isinstance(key, int)))]
+    threads = [event.thread, *former.get(event.thread, ())] if event.thread else []
+    return [None, event.message, *event.folder_ids, *threads]

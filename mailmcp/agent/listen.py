@@ -6,7 +6,12 @@ from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notification
+from mcp.shared.subscriptions import (
+    SUBSCRIPTION_ID_META_KEY,
+    ResourcesListChanged,
+    ToolsListChanged,
+    event_to_notification,
+)
 
 from mailmcp.agent import resources
 from mailmcp.agent.feed import Feed, Stream, Subject
@@ -32,7 +37,7 @@ async def listen(
     for uri in wanted:
         with contextlib.suppress(NotFound, Invalid, Refused):
             uris[uri] = await _subject(caller, uri)
-    # Tools and prompts change only with a restart, which ends the stream.
+    # Tools and prompts change only with a restart or a new grant, and both end the stream.
     served = types.SubscriptionFilter(
         tools_list_changed=asked.tools_list_changed or None,
         prompts_list_changed=asked.prompts_list_changed or None,
@@ -40,6 +45,8 @@ async def listen(
         resource_subscriptions=list(uris) or None,
     )
     stream = Stream(caller, uris, await resources.listing(caller) if served.resources_list_changed else None)
+    stream.on_new_access += [ToolsListChanged()] if served.tools_list_changed else []
+    stream.on_new_access += [ResourcesListChanged()] if served.resources_list_changed else []
     meta: dict[str, Any] = {SUBSCRIPTION_ID_META_KEY: context.request_id}
     acknowledgement = types.SubscriptionsAcknowledgedNotification(
         params=types.SubscriptionsAcknowledgedNotificationParams(notifications=served, _meta=meta)
@@ -47,11 +54,12 @@ async def listen(
     with feed.attach(stream):
         await context.session.send_notification(acknowledgement, context.request_id)
         while True:
-            for event in await stream.take():
+            events, ended = await stream.take(), stream.ended
+            for event in events:
                 await context.session.send_notification(
                     event_to_notification(event, meta), context.request_id
                 )
-            if stream.ended:
+            if ended:
                 return types.SubscriptionsListenResult(_meta=meta)
             await asyncio.sleep(PAUSE_SECONDS)
 

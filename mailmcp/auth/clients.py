@@ -1,5 +1,6 @@
 """OAuth clients: those that register (RFC 7591), and those whose id is the URL of their own document."""
 
+import dataclasses
 import re
 import secrets
 import time
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mailmcp.auth import redirects
 from mailmcp.auth.errors import OAuthError
+from mailmcp.auth.known_clients import known_client
 from mailmcp.auth.tokens import LONGEST_NAME, digest
 from mailmcp.errors import MailError
 from mailmcp.mime.safety.invisible_characters import clean_line
@@ -16,6 +18,7 @@ from mailmcp.remote import public
 from mailmcp.store.auth import oauth
 from mailmcp.store.auth.oauth import Client
 from mailmcp.store.db.database import Database
+from mailmcp.store.installation import Installation
 
 AUTH_METHODS = ("none", "client_secret_post", "client_secret_basic")
 GRANT_TYPES = ("authorization_code", "refresh_token")
@@ -23,6 +26,12 @@ LARGEST_METADATA = 16 * 1024
 FETCH_SECONDS = 5
 CACHE_SECONDS = 3600
 LONGEST_CACHE_SECONDS = 86400
+# After a fetch has failed, so that each step of a sign-in does not wait for it again.
+RETRY_SECONDS = 300
+
+
+class _Unreachable(OAuthError):
+    """The client's site gave no document."""
 
 
 class Metadata(BaseModel):
@@ -63,7 +72,7 @@ def _name(metadata: Metadata) -> str:
 
 
 async def register(db: Database, body: bytes) -> dict[str, Any]:
-    """Registering grants nothing: the owner still has to consent."""
+    """Store a new client, and return the endpoint's answer. It has no access until the owner consents."""
     metadata = _read(body)
     method = metadata.token_endpoint_auth_method or "client_secret_basic"
     if method not in AUTH_METHODS:
@@ -90,15 +99,30 @@ async def _stored(db: Database, client_id: str) -> Client | None:
     return await db.read(oauth.client, client_id) if client_id.isprintable() else None
 
 
-async def find(db: Database, client_id: str, network: public.Network) -> Client:
-    client = await _stored(db, client_id)
-    if client and (client.stale is None or client.stale > time.time()):
-        return client
-    if not client_id.startswith("https://"):
+async def find(
+    installation: Installation, client_id: str, redirect_uri: str, network: public.Network
+) -> Client:
+    """Return the client of an authorization request. A document is fetched only if no copy here will do."""
+    db = installation.db
+    stored, known = await _stored(db, client_id), known_client(client_id)
+    if stored and stored.stale is None:
+        return stored
+    if known and any(redirects.matches(redirect_uri or uri, uri) for uri in known.redirect_uris):
+        if not stored:
+            await db.write(oauth.put_client, known)
+        return known
+    if not client_id.startswith("https://") or not installation.settings.client_documents:
         raise OAuthError(
             "invalid_client", "This client is not registered. Remove the server in the host and add it again."
         )
-    client = await _fetch(client_id, network)
+    if stored and (stored.stale or 0) > time.time():
+        return stored
+    try:
+        client = await _fetch(client_id, network)
+    except _Unreachable:
+        if not (copy := stored or known):
+            raise
+        client = dataclasses.replace(copy, stale=time.time() + RETRY_SECONDS)
     await db.write(oauth.put_client, client)
     return client
 
@@ -119,9 +143,9 @@ async def _fetch(url: str, network: public.Network) -> Client:
             network=network,
         )
     except MailError as error:
-        raise OAuthError("invalid_client", f"The client's document could not be read. {error}") from None
+        raise _Unreachable("invalid_client", f"The client's document could not be read. {error}") from None
     if answer.status != 200:
-        raise OAuthError("invalid_client", f"The client's document gave HTTP {answer.status}. Try later.")
+        raise _Unreachable("invalid_client", f"The client's document gave HTTP {answer.status}. Try later.")
     metadata = _read(answer.body)
     if metadata.client_id != url:
         raise OAuthError("invalid_client", "The client's document names another client_id than its own URL.")
@@ -144,7 +168,7 @@ def _cache_seconds(cache_control: str) -> int:
 
 
 async def authenticate(db: Database, client_id: str, secret: str) -> Client:
-    """At the token endpoint. A document is not fetched again here: an outage must not end a connection."""
+    """Check a client at the token endpoint. No document is fetched: an outage must not end a sign-in."""
     client = await _stored(db, client_id)
     if not client or (client.secret_hash and not secrets.compare_digest(client.secret_hash, digest(secret))):
         raise OAuthError("invalid_client", "The client is unknown, or its secret is wrong. Register again.")

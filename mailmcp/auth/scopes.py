@@ -4,7 +4,14 @@ from collections.abc import Collection, Iterable
 
 from mailmcp.errors import Invalid
 from mailmcp.settings import split_list
-from mailmcp.store.auth.grants import ORGANIZE, SCOPES
+from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SCOPES, SEND
+
+ABILITIES = {
+    READ: "Search and read mail, files and contacts.",
+    ORGANIZE: "Flag, move and trash mail. It cannot delete for good.",
+    DRAFT: "Write drafts and replies.",
+    SEND: "Send its drafts, under each mailbox's rule.",
+}
 
 
 def parse(typed: Iterable[str] | None) -> list[str]:

@@ -16,7 +16,7 @@ from jwt.types import Options
 from mailmcp.auth import outside
 from mailmcp.auth.errors import BadToken as BadToken
 from mailmcp.errors import Invalid
-from mailmcp.store.auth import grants
+from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.auth.grants import SCOPES, Access, Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
@@ -29,7 +29,7 @@ LONGEST_NAME = 60
 
 
 def digest(secret: str) -> str:
-    """How a random secret is stored. It is too long to guess, so a fast hash will do."""
+    """Hash a random secret for storing. It is too long to guess, so a fast hash will do."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -57,9 +57,10 @@ async def create(
     mailbox_ids: Collection[int] | None = None,
     folders: Collection[str] | None = None,
     seconds: float | None = None,
+    search_fetch: bool = False,
 ) -> str:
-    """A token for pasting into a host. It names the installation, so it survives a change of address."""
-    access = Access(scopes, mailbox_ids, folders)
+    """Make a grant, and a token for pasting into a host. It survives a change of the server's address."""
+    access = Access(scopes, mailbox_ids, folders, search_fetch)
     grant = await installation.db.write_durably(
         grants.add, "token", checked_name(name), access, seconds=seconds
     )
@@ -67,13 +68,14 @@ async def create(
     return _sign(installation, iss=_urn(installation), aud=_urn(installation), sub=grant.id, **expiry)
 
 
-def access_token(installation: Installation, grant: Grant) -> str:
-    """The short-lived token of an OAuth client, good only at the resource that it asked for."""
+def access_token(installation: Installation, grant: Grant, sign_in_id: str = "") -> str:
+    """Make the short-lived token of an OAuth sign-in, good only at the resource that it asked for."""
     return _sign(
         installation,
         iss=installation.settings.public_url,
         aud=resource(installation),
         sub=grant.id,
+        sid=sign_in_id,
         scope=" ".join(sorted(grant.scopes)),
         exp=int(time.time()) + ACCESS_SECONDS,
         jti=secrets.token_urlsafe(6),
@@ -87,7 +89,7 @@ def _sign(installation: Installation, **claims: object) -> str:
 async def local_grant(
     installation: Installation, scopes: Collection[str], mailbox_ids: Collection[int] | None
 ) -> Grant:
-    """The same grant for the same limits, so that drafts outlive a restart of `mailmcp stdio`."""
+    """Find or make the grant of `mailmcp stdio` for these limits, so that drafts outlive a restart."""
     holder = json.dumps([sorted(set(scopes)), None if mailbox_ids is None else sorted(set(mailbox_ids))])
 
     def find_or_add(tx: Tx) -> Grant:
@@ -98,21 +100,22 @@ async def local_grant(
 
 
 async def verify(installation: Installation, token: str) -> Grant:
+    """Return what a token may do at this moment, or raise BadToken."""
     if installation.settings.oauth_issuer and len(token) <= LONGEST_TOKEN and outside.signed(token):
         return await outside.verify(
             installation, token, installation.settings.oauth_audience or resource(installation)
         )
     claims = own_claims(installation, token)
-    grant = await installation.db.look_up(grants.live, claims["sub"])
+    if "scope" in claims:
+        named = claims["sub"], claims.get("sid", ""), claims["scope"].split(), claims["exp"] - ACCESS_SECONDS
+        grant = await installation.db.look_up(sign_ins.grant_for_token, *named)
+    else:
+        grant = await installation.db.look_up(grants.live, claims["sub"])
     if grant is None:
         raise BadToken(
             "The token was revoked, or has expired. Sign in again, or ask the owner for a new one."
         )
-    if "scope" not in claims:
-        return grant
-    return dataclasses.replace(
-        grant, scopes=grant.scopes & set(claims["scope"].split()), expires=claims["exp"]
-    )
+    return dataclasses.replace(grant, expires=claims["exp"]) if "scope" in claims else grant
 
 
 def own_claims(installation: Installation, token: str) -> dict[str, Any]:
@@ -138,6 +141,6 @@ def own_claims(installation: Installation, token: str) -> dict[str, Any]:
 
 @functools.lru_cache(256)
 def _decoded(token: str, key: bytes, issuers: tuple[str, ...], audiences: tuple[str, ...]) -> dict[str, Any]:
-    """Only what no passing of time can change is checked here, so a remembered answer is never stale."""
+    """Check a token's signature, issuer and audience. Not its expiry, so that the answer can be cached."""
     options: Options = {"require": ["sub"], "verify_exp": False}
     return jwt.decode(token, key, [ALGORITHM], issuer=issuers, audience=audiences, options=options)

@@ -22,9 +22,9 @@ async def command(installation: Installation, scope: Scopes = None, mailbox: Mai
     grant = await tokens.local_grant(installation, scopes.parse(scope), mailbox_ids)
 
     async def identify(_: Context) -> Caller:
-        if not await installation.db.read(grants.live, grant.id):
+        if not (current := await installation.db.look_up(grants.live, grant.id)):
             raise Refused("The owner revoked this connection. Start it again to go on.")
-        return await Caller.of(installation, grant)
+        return await Caller.of(installation, current)
 
     replica = Replica(installation)
     server = Methods(identify, replica.audit, replica.feed).server()

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from mailmcp.cursors import Cursors
 from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.database import Database
 from mailmcp.store.installation import Installation
@@ -39,21 +40,33 @@ class Caller:
 
     @classmethod
     async def of(cls, installation: Installation, grant: Grant) -> "Caller":
-        return cls(installation, grant, await installation.db.look_up(views.of, grant))
+        view = View([]) if grant.paused else await installation.db.look_up(views.of, grant)
+        return cls(installation, grant, view)
 
     @cached_property
     def db(self) -> Database:
         return self.installation.db.for_caller(self.grant.id)
 
     def require(self, *scopes: str) -> None:
+        """Refuse a caller who is paused, or lacks one of these scopes."""
+        if self.grant.paused:
+            raise Refused("The owner has paused this agent. Tell them, and try again once they resume it.")
         if missing := [scope for scope in scopes if scope not in self.grant.scopes]:
             raise MissingScope(missing)
+
+    async def check_unchanged(self) -> None:
+        """Refuse a call that has waited, if its grant was revoked or changed in that time."""
+        revisions = await self.db.look_up(grants.revisions, [self.grant.id])
+        if self.grant.id not in revisions:
+            raise Refused("This token was revoked. Ask the owner for a new one.")
+        if revisions[self.grant.id] != self.grant.revision:
+            raise Refused("The owner changed this agent's access during the call. Call again.")
 
     def limited_to(self, mailbox: Mailbox) -> "Caller":
         return replace(self, view=self.view.only(mailbox))
 
     def mailbox(self, typed: str | None) -> Mailbox:
-        """By handle, address or name. A caller with one mailbox need not name it."""
+        """Find a mailbox by handle, address or name. A caller with one mailbox need not name it."""
         mailboxes = self.view.mailboxes
         found = [mailbox for mailbox in mailboxes if not typed or mailbox.is_named(typed)]
         if len(found) > 1:
@@ -63,13 +76,13 @@ class Caller:
         return self.mailbox_by_id(found[0].id)
 
     def mailbox_by_id(self, mailbox_id: int) -> Mailbox:
-        """For a row that was read through this caller's view."""
+        """Return the mailbox of a row that was read through this caller's view."""
         found = next(mailbox for mailbox in self.view.mailboxes if mailbox.id == mailbox_id)
         self.used.add(found.address)
         return found
 
     def within(self, mailbox: str | None) -> View:
-        """One mailbox if it is named, else all."""
+        """Return the view of one mailbox if it is named, else of all."""
         return self.view.only(self.mailbox(mailbox)) if mailbox else self.view
 
     async def folder(self, mailbox: Mailbox, typed: str) -> Folder:

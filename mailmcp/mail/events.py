@@ -4,10 +4,9 @@ import time
 
 from pydantic import BaseModel, Field
 
-from mailmcp.errors import Conflict, Refused
+from mailmcp.errors import Conflict
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import Result
-from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.history import events
 from mailmcp.store.history.events import Event
@@ -67,8 +66,7 @@ async def wait_for_changes(
 async def _news(caller: Caller, batch: list[Event]) -> list[ChangeInfo]:
     if not batch:
         return []
-    if not await caller.db.read(grants.live, caller.grant.id):
-        raise Refused("This token was revoked. Ask the owner for a new one.")
+    await caller.check_unchanged()
     mine = await caller.db.read(
         drafts.made_by, caller.grant.id, [change.draft for change in batch if change.draft]
     )

@@ -1,37 +1,80 @@
 """The page on which the owner lets an OAuth client in. It posts to its own URL, so nothing waits in SQL."""
 
+import dataclasses
+import secrets
+from dataclasses import dataclass
+
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
-from mailmcp.auth import clients, oauth, redirects, scopes
+from mailmcp.admin.access import Choices
+from mailmcp.auth import clients, consent, oauth, redirects, scopes
+from mailmcp.auth.consent import AlreadyConnected, Callback, Candidate, Consent
 from mailmcp.auth.errors import OAuthError
-from mailmcp.auth.oauth import Callback
-from mailmcp.errors import Invalid
+from mailmcp.errors import Conflict, Invalid, Refused
 from mailmcp.remote.public import Network
-from mailmcp.store.accounts import mailboxes
-from mailmcp.store.accounts.mailboxes import Mailbox
-from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SEND, Access
+from mailmcp.store.auth.grants import SCOPES, Access
+from mailmcp.store.auth.sign_ins import SignIn
 from mailmcp.store.history import audit
-from mailmcp.web import forms
+from mailmcp.web import access_form, forms
 from mailmcp.web.page_request import POLICY, PageRequest
 
-ABILITIES = {
-    READ: ("Read", "Search and read mail, files and contacts."),
-    ORGANIZE: ("Organize", "Flag, move and trash mail. It cannot delete for good."),
-    DRAFT: ("Draft", "Write drafts and replies."),
-    SEND: ("Send", "Send its drafts, under each mailbox's rule."),
-}
+CHATGPT = "chatgpt.com"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the page asks the owner."""
+
+    callback: Callback
+    named_scopes: list[str]
+    choices: Choices
+    candidates: list[Candidate]
+    picked: str | None  # a grant's id; anything else for a new agent; None if the owner has not picked
+
+    @property
+    def own(self) -> list[Candidate]:
+        return [each for each in self.candidates if each.same_client]
+
+    @property
+    def must_pick(self) -> bool:
+        return self.picked is None and len(self.own) > 1
+
+    @property
+    def continued(self) -> Candidate | None:
+        if self.picked is None:
+            return self.own[0] if len(self.own) == 1 else None
+        return next((each for each in self.candidates if each.agent.grant.id == self.picked), None)
+
+    @property
+    def asked(self) -> list[str]:
+        return self.named_scopes or scopes.in_order(
+            self.continued.agent.grant.scopes if self.continued else SCOPES
+        )
+
+    @property
+    def reused(self) -> list[SignIn]:
+        """The sign-ins whose live token could be a thief's."""
+        concerned = [self.continued] if self.continued else self.candidates
+        return [sign_in for each in concerned for sign_in in each.sign_ins if sign_in.reused]
+
+    @property
+    def offered(self) -> Access:
+        """What a new agent starts with. The limits that the owner last set for its like are kept."""
+        if self.candidates:
+            return dataclasses.replace(
+                (self.own or self.candidates)[-1].agent.grant.access, scopes=self.asked
+            )
+        is_chatgpt = self.callback.redirect.host == CHATGPT
+        return Access(self.asked, access_form.present_mailboxes(self.choices), search_fetch=is_chatgpt)
 
 
 async def authorize(network: Network, page: PageRequest) -> Response:
-    installation = page.installation
-    params = forms.single_valued(page.request.query_params)
-    # Until the address is known to be the client's, an error is only shown, and goes nowhere.
-    callback = Callback.of(await clients.find(installation.db, params.get("client_id", ""), network), params)
+    params, callback = await _request(network, page)
     try:
-        oauth.check_request(installation, params)
+        consent.check_request(page.installation, params)
     except OAuthError as error:
-        url = callback.url(installation, error=error.code, error_description=str(error))
+        url = callback.url(page.installation, error=error.code, error_description=str(error))
         if page.signed_in:
             return await _leave(page, callback, url)
         # Anyone can register a client, so a redirect here would lead strangers anywhere (RFC 9700 4.11.2).
@@ -39,56 +82,88 @@ async def authorize(network: Network, page: PageRequest) -> Response:
     if not page.signed_in:
         return page.to_sign_in()
 
-    every = await installation.db.read(mailboxes.every)
-    if page.request.method != "POST":
-        ticked = [("scope", scope) for scope in oauth.asked_scopes(params)]
-        ticked += [("mailbox", mailbox.handle) for mailbox in every] or [("later", "on")]
-        return _form(page, callback, every, QueryParams(ticked))
+    db, posted = page.installation.db, page.request.method == "POST"
+    picked = page.form.get("pick") or page.form.get("agent", "") if posted else None
+    choices, candidates = await db.read(Choices.read), await db.read(consent.candidates, callback)
+    question = Question(callback, oauth.named_scopes(params), choices, candidates, picked)
+    if not posted or "pick" in page.form:
+        return _form(page, question)
     if page.form.get("answer") != "allow":
-        await installation.db.write(
-            audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied"
-        )
-        return await _leave(page, callback, callback.url(installation, error="access_denied"))
+        await db.write(audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied")
+        return await _deny(page, callback)
     try:
-        access = _chosen(page.form, every)
-    except Invalid as error:
-        return _form(page, callback, every, page.form, str(error))
-    return await _leave(page, callback, await oauth.consent(installation, callback, params, access))
+        url = await consent.allow(page.installation, callback, params, _answer(page.form, question))
+    except AlreadyConnected:
+        return page.render("connected", name=callback.client.name)
+    except (Invalid, Refused) as error:
+        return _form(page, question, str(error), page.form)
+    except Conflict as error:
+        return _form(page, dataclasses.replace(question, picked=None), str(error))
+    return await _leave(page, callback, url)
 
 
-def _chosen(form: QueryParams, every: list[Mailbox]) -> Access:
-    allowed = scopes.in_order(form.getlist("scope"))
-    ids = [mailbox.id for mailbox in every if mailbox.handle in form.getlist("mailbox")]
-    folders = [name for line in form.get("folders", "").splitlines() if (name := line.strip())]
-    if not allowed:
-        raise Invalid("Tick at least one thing that it may do, or choose Deny.")
-    if not ids and not form.get("later"):
-        raise Invalid("Tick at least one mailbox, or choose Deny.")
-    if form.get("later") and len(ids) < len(every):
-        raise Invalid(
-            "Mailboxes added later can be allowed only with all present ones. Tick all, or untick it."
-        )
-    if not all(name.isprintable() for name in folders):
-        raise Invalid("A folder's name holds a control character. Type one name on each line.")
-    return Access(allowed, None if form.get("later") else ids, folders or None)
+async def answer_stale_form(network: Network, page: PageRequest) -> Response | None:
+    """Answer a form whose session is gone. A double click does that, when the first one signs out."""
+    if not (form_id := page.form.get("form_id")):
+        return None
+    params, callback = await _request(network, page)
+    if page.form.get("answer") == "deny" and "origin" in page.request.headers:
+        return await _deny(page, callback)
+    try:
+        if url := await consent.repeat(page.installation, callback, params, form_id):
+            return await _leave(page, callback, url)
+    except AlreadyConnected:
+        return page.render("connected", name=callback.client.name)
+    return page.to_sign_in()
+
+
+async def _request(network: Network, page: PageRequest) -> tuple[dict[str, str], Callback]:
+    # Until the address is known to be the client's, an error is only shown, and goes nowhere.
+    params = forms.single_valued(page.request.query_params)
+    client = await clients.find(
+        page.installation, params.get("client_id", ""), params.get("redirect_uri", ""), network
+    )
+    return params, Callback.of(client, params)
+
+
+def _answer(form: QueryParams, question: Question) -> Consent:
+    if question.picked:
+        access = Access(access_form.read_scopes(form))
+    else:
+        access = access_form.read(form, question.choices, question.offered.folders or ())
+    shown = {each.id for each in question.reused}.intersection(form.getlist("reused"))
+    ending = shown.intersection(form.getlist("end"))
+    return Consent(form.get("form_id", ""), access, question.picked or "", ending, shown - ending)
 
 
 def _form(
-    page: PageRequest, callback: Callback, every: list[Mailbox], ticked: QueryParams, problem: str = ""
+    page: PageRequest, question: Question, problem: str = "", ticked: QueryParams | None = None
 ) -> Response:
+    if ticked is None:
+        ending = [("end", each.id) for each in question.reused]
+        ticked = QueryParams([*access_form.ticks(question.offered, question.choices).multi_items(), *ending])
     response = page.render(
         "consent",
         400 if problem else 200,
-        callback=callback,
-        publisher=redirects.parse(callback.client.id),
-        abilities=ABILITIES,
-        mailboxes=every,
+        form_id=secrets.token_urlsafe(24),
+        callback=question.callback,
+        publisher=redirects.parse(question.callback.client.id),
+        choices=question.choices,
+        picking=question.must_pick,
+        continued=question.continued,
+        others=[each for each in question.candidates if each is not question.continued],
+        asked=question.asked,
+        reused=question.reused,
         ticked=ticked,
         problem=problem,
     )
     # Browsers apply form-action to every redirect that follows, the client's own included.
     response.headers["Content-Security-Policy"] = POLICY
     return response
+
+
+async def _deny(page: PageRequest, callback: Callback) -> Response:
+    return await _leave(page, callback, callback.url(page.installation, error="access_denied"))
 
 
 async def _leave(page: PageRequest, callback: Callback, url: str) -> Response:

@@ -94,7 +94,7 @@ class OAuthEndpoints:
             "code_challenge_methods_supported": ["S256"],
             "token_endpoint_auth_methods_supported": clients.AUTH_METHODS,
             "revocation_endpoint_auth_methods_supported": clients.AUTH_METHODS,
-            "client_id_metadata_document_supported": True,
+            "client_id_metadata_document_supported": self._installation.settings.client_documents,
             "authorization_response_iss_parameter_supported": True,
         }
 

@@ -18,6 +18,7 @@ from mailmcp.web import forms
 from mailmcp.web.page_request import Interrupt, PageRequest
 
 Handler = Callable[[PageRequest], Awaitable[Response]]
+StaleHandler = Callable[[PageRequest], Awaitable[Response | None]]
 
 STATUSES = {NotFound: 404, Conflict: 409, Refused: 403, Unavailable: 503}
 UNAVAILABLE = "mailmcp cannot use its database just now. Try again in a moment."
@@ -32,11 +33,21 @@ class Pages:
         self._audit = audit
         self._limits = limits
 
-    def route(self, method: str, path: str, handler: Handler, *, open_to_all: bool = False) -> Route:
+    def route(
+        self,
+        method: str,
+        path: str,
+        handler: Handler,
+        *,
+        open_to_all: bool = False,
+        if_stale: StaleHandler | None = None,
+    ) -> Route:
+        """`if_stale` may answer a form of ours whose session has ended or been replaced."""
+
         async def respond(request: Request) -> Response:
             page = PageRequest(self._installation, request)
             try:
-                response = await self._refusal(page, path, open_to_all) or await handler(page)
+                response = await self._refusal(page, path, open_to_all, if_stale) or await handler(page)
             except Interrupt as interrupt:
                 response = interrupt.response
             except StorageUnavailable:
@@ -47,7 +58,9 @@ class Pages:
 
         return Route(path, respond, methods=[method])
 
-    async def _refusal(self, page: PageRequest, path: str, open_to_all: bool) -> Response | None:
+    async def _refusal(
+        self, page: PageRequest, path: str, open_to_all: bool, if_stale: StaleHandler | None
+    ) -> Response | None:
         """The answer to a request that may not reach its handler, or None."""
         request = page.request
         if request.method == "POST":
@@ -61,6 +74,9 @@ class Pages:
             except Refused as error:
                 return page.problem(429, str(error))
         if request.method == "POST":
+            stale = not (page.came_from_our_page() and (page.signed_in or open_to_all))
+            if stale and if_stale and page.is_same_origin() and (answer := await if_stale(page)):
+                return answer
             # The cookie ends with the session, so the form's token cannot be checked any more.
             if not (page.signed_in or open_to_all) and page.is_same_origin():
                 return page.to_sign_in()

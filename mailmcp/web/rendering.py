@@ -8,6 +8,7 @@ from markupsafe import Markup, escape
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.auth import scopes
 from mailmcp.mime.preview import markup
+from mailmcp.store.mirror.folders import ROLES
 
 
 def message(text: str) -> Markup:
@@ -29,3 +30,4 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.filters |= {"message": message, "visible": visible, "scopes": scopes.in_words}
+templates.globals |= {"abilities": scopes.ABILITIES, "roles": ROLES}

@@ -23,13 +23,13 @@ def routes(
     authorization_server = [
         *endpoints.server_routes(),
         page("GET", "/authorize", authorize, open_to_all=True),
-        page("POST", "/authorize", authorize),
+        page("POST", "/authorize", authorize, if_stale=partial(consent.answer_stale_form, network)),
     ]
     return [
         *endpoints.resource_routes(),
         *([] if installation.settings.oauth_issuer else authorization_server),
         page("GET", "/sign-in", signin.show, open_to_all=True),
-        page("POST", "/sign-in", signin.submit, open_to_all=True),
+        page("POST", "/sign-in", signin.submit, open_to_all=True, if_stale=signin.show_again),
         page("GET", "/first-password", signin.show_first_password, open_to_all=True),
         page("POST", "/first-password", signin.set_first_password, open_to_all=True),
         page("POST", "/sign-out", signin.sign_out),

@@ -37,6 +37,11 @@ async def submit(page: PageRequest) -> Response:
     return _return(page)
 
 
+async def show_again(page: PageRequest) -> Response | None:
+    """Reload a sign-in page whose cookie another tab has replaced, so that its `next` is not lost."""
+    return page.redirect(page.here) if "password" in page.form else None
+
+
 async def _form(page: PageRequest, status: int, problem: str) -> Response:
     return page.render(
         "sign_in",

@@ -2,7 +2,6 @@
 
 import json
 from email.message import EmailMessage
-from types import SimpleNamespace
 
 import pytest
 from mcp.shared.exceptions import MCPError
@@ -11,7 +10,7 @@ from mcp_types import ResourceTemplateReference
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
 from mailmcp.mail.caller import Caller, MissingScope
-from mailmcp.store.auth.grants import DRAFT, READ, SCOPES
+from mailmcp.store.auth.grants import DRAFT, READ, SCOPES, Grant
 from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
 from tests.world import ToolError
@@ -127,7 +126,7 @@ async def test_each_tool_and_resource_is_challenged_without_its_scope(world):
 async def test_each_function_of_mail_checks_its_own_scope(name):
     tool = TOOLS[name]
     for scope in tool.scopes:
-        caller = Caller(None, SimpleNamespace(scopes=set(tool.scopes) - {scope}), None)
+        caller = Caller(None, Grant("id", "agent", frozenset(tool.scopes) - {scope}), None)
         with pytest.raises(MissingScope, match=scope):
             await tool.function(caller)
 

@@ -25,10 +25,10 @@ async def test_a_token_carries_its_limits_until_it_is_revoked(installation):
     grant = await tokens.verify(installation, token)
     assert (grant.name, grant.scopes, grant.mailbox_ids, grant.folders) == ("laptop", {READ}, {3}, ("inbox",))
     assert time.time() < grant.expires <= time.time() + 60
-    assert await installation.db.read(grants.live_ids, [grant.id, "other"]) == {grant.id}
+    assert await installation.db.read(grants.revisions, [grant.id, "other"]) == {grant.id: 0}
 
     await installation.db.write(grants.revoke, grant.id)
-    assert await installation.db.read(grants.live_ids, [grant.id]) == set()
+    assert await installation.db.read(grants.revisions, [grant.id]) == {}
     await tokens.create(installation, "laptop")
     with pytest.raises(BadToken, match="revoked"):
         await tokens.verify(installation, token)

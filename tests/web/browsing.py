@@ -7,6 +7,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from selectolax.lexbor import LexborHTMLParser
 
+from mailmcp.auth import tokens
+from mailmcp.auth.errors import BadToken
+
 PASSWORD = "correct horse battery"
 CALLBACK = "https://host.example/callback"
 MARKUP = "<script>alert(1)</script><b id=x>\"'"
@@ -24,6 +27,14 @@ def answer_in(response):
     """The parameters that a redirect takes to the client."""
     assert response.status_code == 303, response.text
     return dict(parse_qsl(urlsplit(response.headers["location"]).query))
+
+
+async def works(installation, issued):
+    """The grant of an access token, or None if it is refused."""
+    try:
+        return await tokens.verify(installation, issued["access_token"])
+    except BadToken:
+        return None
 
 
 class Browser:
@@ -82,10 +93,11 @@ class Host:
         }
         return "/authorize?" + urlencode({k: v for k, v in (params | changed).items() if v is not None})
 
-    async def code(self, browser, **ticked):
-        return answer_in(await browser.submit(await browser.open(self.url()), answer="allow", **ticked))[
-            "code"
-        ]
+    async def code(self, browser, asking=None, as_new=False, **ticked):
+        page = await browser.open(self.url(scope=asking))
+        if as_new:
+            page = await browser.submit(page, pick="new")
+        return answer_in(await browser.submit(page, answer="allow", **ticked))["code"]
 
     async def exchange(self, code, auth=None, **changed):
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": self.verifier}

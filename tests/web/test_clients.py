@@ -1,12 +1,13 @@
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 
-from mailmcp.auth import redirects
+from mailmcp.auth import clients, redirects
 from mailmcp.remote.public import is_public
 from mailmcp.store.auth import oauth
 from mailmcp.web import oauth as endpoints
-from tests.web.browsing import CALLBACK, Browser, Host, words
+from tests.web.browsing import CALLBACK, Browser, Host, answer_in, html, words
 
 
 @pytest.mark.parametrize(
@@ -130,3 +131,55 @@ async def test_a_document_at_a_private_address_is_not_fetched(reach, published, 
     guarded = reach(network=dataclasses.replace(https.network, permits=is_public))
     assert "not at a public address" in words(await guarded.get(published.url()))
     assert https.requests == []
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The addresses that were asked for. Each refuses, as a host's site does for some servers."""
+    asked = []
+
+    async def refuse(url, **options):
+        asked.append(url)
+        return SimpleNamespace(status=403)
+
+    monkeypatch.setattr(clients.public, "fetch", refuse)
+    return asked
+
+
+async def test_the_big_hosts_sign_in_without_their_documents(reach, browser, fetched):
+    for name, client_id, uri in [
+        ("Claude", "claude.ai/oauth/mcp-oauth-client-metadata", "https://claude.ai/api/mcp/auth_callback"),
+        ("Claude Code", "claude.ai/oauth/claude-code-client-metadata", "http://localhost:5123/callback"),
+        ("Codex", "chatgpt.com/oauth/codex/client.json", "http://127.0.0.1:5123/callback"),
+        ("Codex", "chatgpt.com/oauth/codex/a-B_1/client.json", "http://127.0.0.1:5123/callback/a-B_1"),
+        ("ChatGPT", "chatgpt.com/oauth/client.json", "https://chatgpt.com/connector_platform_oauth_redirect"),
+        ("ChatGPT", "chatgpt.com/oauth/x9/client.json", "https://chatgpt.com/connector/oauth/x9"),
+        ("Visual Studio Code", "vscode.dev/oauth/client-metadata.json", "http://127.0.0.1:33418/"),
+    ]:
+        host = Host(reach(), f"https://{client_id}")
+        page = await browser.open(host.url(redirect_uri=uri))
+        assert f"“{name}”" in words(page)
+        assert bool(html(page).css("[name=search_fetch][checked]")) == (name == "ChatGPT")
+        code = answer_in(await browser.submit(page, answer="allow"))["code"]
+        assert (await host.refresh((await host.exchange(code, redirect_uri=uri)).json())).status_code == 200
+    assert fetched == []
+
+    elsewhere = await browser.open(host.url(redirect_uri="https://evil.example/"))
+    assert elsewhere.status_code == 400 and fetched == [host.id], "it may have a new address"
+
+
+async def test_a_stale_copy_serves_when_the_fetch_fails(published, https):
+    https.pages["/client.json"] = (200, {"Cache-Control": "no-store"}, published.document)
+    await published.browser.open(published.url())
+    https.pages["/client.json"] = (403, {}, b"Just a moment...")
+    assert (await published.connect(published.browser))["access_token"]
+    assert len(https.requests) == 2
+
+
+async def test_documents_can_be_turned_off(reach, installation, fetched):
+    settings = installation.settings.model_copy(update={"client_documents": False})
+    http = reach(installation=dataclasses.replace(installation, settings=settings))
+    metadata = (await http.get("/.well-known/oauth-authorization-server")).json()
+    assert metadata["client_id_metadata_document_supported"] is False
+    assert "not registered" in words(await http.get(Host(http, "https://host.example/client.json").url()))
+    assert fetched == []

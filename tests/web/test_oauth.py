@@ -5,25 +5,17 @@ import jwt
 import pytest
 from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
 
-from mailmcp.auth import oauth, tokens
-from mailmcp.auth.errors import BadToken
+from mailmcp.auth import consent, oauth
 from mailmcp.settings import new_key
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import READ, SCOPES, SEND
 from mailmcp.store.history import audit
 from mailmcp.vault import Vault
-from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words
+from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words, works
 
 
 def refusal(response):
     return response.status_code, response.json()["error"]
-
-
-async def works(installation, issued):
-    try:
-        return await tokens.verify(installation, issued["access_token"])
-    except BadToken:
-        return None
 
 
 async def test_metadata_leads_from_the_resource_to_every_endpoint(reach, public_url):
@@ -80,7 +72,7 @@ async def test_consent_offers_every_scope_and_ticks_those_asked_for(browser, hos
 async def test_later_mailboxes_are_allowed_only_when_ticked(installation, browser, host, stored_mailboxes):
     usual = await works(installation, await host.connect(browser))
     assert usual.mailbox_ids == {mailbox.id for mailbox in stored_mailboxes}
-    later = await works(installation, await host.connect(browser, later="on"))
+    later = await works(installation, await host.connect(browser, as_new=True, later="on"))
     assert (later.mailbox_ids, later.name) == (None, "Host (host.example) 2")
 
 
@@ -155,9 +147,14 @@ async def test_a_client_on_our_own_host_name_is_not_handed_the_session(reach, br
 
 async def test_markup_in_a_client_name_stays_text(browser, host):
     await host.register(client_name=f"{MARKUP}\u202e\x00")
-    consent = await browser.open(host.url())
+    first = await browser.open(host.url())
     await host.connect(browser)
-    for page in (consent, await browser.open("/"), await browser.open("/activity")):
+    for page in (
+        first,
+        await browser.open(host.url()),
+        await browser.open("/"),
+        await browser.open("/activity"),
+    ):
         assert MARKUP in words(page) and "\u202e" not in page.text
         assert not html(page).css("script, b")
 
@@ -189,7 +186,7 @@ async def test_a_replayed_code_revokes_what_it_gave(installation, browser, host)
 
 
 async def test_a_code_expires(browser, host, monkeypatch):
-    monkeypatch.setattr(oauth, "CODE_SECONDS", -1)
+    monkeypatch.setattr(consent, "CODE_SECONDS", -1)
     assert refusal(await host.exchange(await host.code(browser))) == (400, "invalid_grant")
 
 
@@ -199,19 +196,6 @@ async def test_a_clients_immediate_retry_gets_the_same_refresh_token(installatio
     answers = [each.json() for each in await asyncio.gather(*map(host.refresh, [issued] * 5))]
     assert len({answer["refresh_token"] for answer in answers} - {issued["refresh_token"]}) == 1
     assert await works(installation, (await host.refresh(answers[-1])).json())
-
-
-@pytest.mark.parametrize("reuse", ["late", "after its successor was used"])
-async def test_a_reused_refresh_token_revokes_the_grant(installation, browser, host, monkeypatch, reuse):
-    first = await host.connect(browser)
-    newest = (await host.refresh(first)).json()
-    if reuse == "late":
-        monkeypatch.setattr(oauth, "RETRY_SECONDS", 0)
-    else:
-        newest = (await host.refresh(newest)).json()
-    assert refusal(await host.refresh(first)) == (400, "invalid_grant")
-    assert refusal(await host.refresh(newest)) == (400, "invalid_grant")
-    assert not await works(installation, newest)
 
 
 async def test_a_refresh_can_narrow_but_never_widen(reach, installation, browser, host):

@@ -1,4 +1,4 @@
-"""What each token may do."""
+"""Grants: what each agent may do. An agent is a grant as the owner sees it."""
 
 import secrets
 import time
@@ -13,6 +13,7 @@ from mailmcp.store.db.sql import NOW, Tx, in_batches, upsert
 from mailmcp.store.history import audit
 from mailmcp.store.tables import auth
 from mailmcp.store.tables.auth import grants
+from mailmcp.store.tables.outbox import drafts
 
 READ, ORGANIZE, DRAFT, SEND = SCOPES = ("mail:read", "mail:organize", "mail:draft", "mail:send")
 
@@ -27,15 +28,34 @@ class Grant:
     mailbox_ids: frozenset[int] | None = None  # None: all, later ones too
     folders: tuple[str, ...] | None = None  # names or roles; None: all
     expires: float | None = None  # of the token that was shown
+    paused: bool = False
+    search_fetch: bool = False  # whether it has the two tools that ChatGPT wants
+    revision: int = 0
+
+    @property
+    def access(self) -> "Access":
+        return Access(self.scopes, self.mailbox_ids, self.folders, self.search_fetch)
 
 
 @dataclass(frozen=True)
 class Access:
-    """What the owner allows a new grant."""
+    """What the owner allows an agent."""
 
     scopes: Collection[str] = SCOPES
     mailbox_ids: Collection[int] | None = None
     folders: Collection[str] | None = None
+    search_fetch: bool = False
+
+    def exceeds(self, other: "Access") -> bool:
+        """Whether this allows anything that `other` does not."""
+        return any(
+            theirs is not None and (mine is None or not set(mine) <= set(theirs))
+            for mine, theirs in [
+                (self.scopes, other.scopes),
+                (self.mailbox_ids, other.mailbox_ids),
+                (self.folders, other.folders),
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -51,77 +71,119 @@ class Agent:
 
 IS_LIVE = and_(~grants.c.revoked, or_(grants.c.expires.is_(None), grants.c.expires > NOW))
 
-_COLUMNS = [grants.c[name] for name in Grant.__dataclass_fields__]
-_LIVE = select(*_COLUMNS).where(IS_LIVE)
+COLUMNS = [grants.c[name] for name in Grant.__dataclass_fields__]
+_LIVE = select(*COLUMNS).where(IS_LIVE)
 _BY_ID = _LIVE.where(grants.c.id == bindparam("id"))
-_LIVE_IDS = select(grants.c.id).where(IS_LIVE, grants.c.id.in_(bindparam("ids", expanding=True)))
+_REVISIONS = select(grants.c.id, grants.c.revision).where(
+    IS_LIVE, grants.c.id.in_(bindparam("ids", expanding=True))
+)
 _BY_HOLDER = _LIVE.order_by(grants.c.created).where(
     grants.c.kind == bindparam("kind"), grants.c.holder == bindparam("holder")
 )
 
 
-def _grant(row: Row[*tuple[Any, ...]]) -> Grant:
-    id, name, scopes, mailbox_ids, folders, expires, *_ = row
+def from_row(row: Row[*tuple[Any, ...]]) -> Grant:
+    """The grant in a row that starts with `COLUMNS`."""
+    id, name, scopes, mailbox_ids, folders, *rest = row[: len(COLUMNS)]
     return Grant(
         id,
         name,
         frozenset(scopes.split()),
         None if mailbox_ids is None else frozenset(mailbox_ids),
         None if folders is None else tuple(folders),
-        expires,
+        *rest,
     )
 
 
 def live(tx: Tx, grant_id: str) -> Grant | None:
-    """None once the grant is revoked or has expired."""
+    """Return the grant, or None once it is revoked or has expired. A paused one is live."""
     row = tx.execute(_BY_ID, {"id": grant_id}).first()
-    return None if row is None else _grant(row)
+    return None if row is None else from_row(row)
 
 
-def live_ids(tx: Tx, ids: Iterable[str]) -> set[str]:
-    return {id for batch in in_batches(ids) for id in tx.scalars(_LIVE_IDS, {"ids": batch})}
+def lock(tx: Tx, grant_id: str) -> Grant | None:
+    """Return the live grant, and make others who change it or its sign-ins wait for the commit."""
+    row = tx.execute(_BY_ID.with_for_update(key_share=True), {"id": grant_id}).first()
+    return None if row is None else from_row(row)
+
+
+def revisions(tx: Tx, ids: Iterable[str]) -> dict[str, int]:
+    """Return the revision of each of these grants that is live."""
+    return {id: number for batch in in_batches(ids) for id, number in tx.execute(_REVISIONS, {"ids": batch})}
 
 
 def held_by(tx: Tx, kind: Kind, holder: str) -> list[Grant]:
-    return [_grant(row) for row in tx.execute(_BY_HOLDER, {"kind": kind, "holder": holder})]
+    return [from_row(row) for row in tx.execute(_BY_HOLDER, {"kind": kind, "holder": holder})]
 
 
 def agents(tx: Tx) -> list[Agent]:
+    """Return every live grant, oldest first."""
     log = auth.audit
     last_used = select(func.max(log.c.at)).where(log.c.who == grants.c.name, log.c.at >= grants.c.created)
     query = _LIVE.add_columns(grants.c.kind, grants.c.holder, grants.c.created, last_used.scalar_subquery())
-    return [Agent(_grant(row), *row[-4:]) for row in tx.execute(query.order_by(grants.c.created))]
+    return [Agent(from_row(row), *row[-4:]) for row in tx.execute(query.order_by(grants.c.created))]
 
 
 def add(
     tx: Tx, kind: Kind, name: str, access: Access, holder: str = "", seconds: float | None = None
 ) -> Grant:
-    """A name that the owner typed must be free. One that we made up gets a number if it is not."""
-    tx.execute(update(grants).where(grants.c.live_name.is_not(None), ~IS_LIVE).values(live_name=None))
+    """Store a new grant. A name that the owner typed must be free; one that we made up gets a number."""
+    _free_names(tx)
     now = time.time()
     insert = upsert(tx, grants).values(
         id=secrets.token_hex(12),
         kind=kind,
         holder=holder,
-        scopes=" ".join(scope for scope in SCOPES if scope in access.scopes),
-        mailbox_ids=None if access.mailbox_ids is None else sorted(access.mailbox_ids),
-        folders=None if access.folders is None else list(access.folders),
+        **_stored(access),
         created=now,
         expires=None if seconds is None else now + seconds,
     )
     insert = insert.on_conflict_do_nothing()
     unique, number = name, 1
     while not (
-        row := tx.execute(
-            insert.values(name=unique, live_name=unique.casefold()).returning(*_COLUMNS)
-        ).first()
+        row := tx.execute(insert.values(name=unique, live_name=unique.casefold()).returning(*COLUMNS)).first()
     ):
         if kind in ("token", "outside"):
-            raise Conflict(f"An agent is already called {name!r}. Choose another name, or revoke that one.")
+            raise _taken(name)
         number += 1
         unique = f"{name} {number}"
-    audit.write(tx, audit.OWNER, "grant", target=unique)
-    return _grant(row)
+    audit.write(tx, audit.OWNER, "grant", target=unique, grant_id=row.id)
+    return from_row(row)
+
+
+def _stored(access: Access) -> dict[str, Any]:
+    return {
+        "scopes": " ".join(scope for scope in SCOPES if scope in access.scopes),
+        "mailbox_ids": None if access.mailbox_ids is None else sorted(access.mailbox_ids),
+        "folders": None if access.folders is None else list(access.folders),
+        "search_fetch": access.search_fetch,
+    }
+
+
+def _free_names(tx: Tx) -> None:
+    tx.execute(update(grants).where(grants.c.live_name.is_not(None), ~IS_LIVE).values(live_name=None))
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"An agent is already called {name!r}. Choose another name, or revoke that one.")
+
+
+def revise(tx: Tx, grant_id: str, **values: Any) -> Grant:
+    """Change a grant so that its listen streams and long waits end."""
+    changing = update(grants).where(grants.c.id == grant_id).values(revision=grants.c.revision + 1, **values)
+    return from_row(tx.execute(changing.returning(*COLUMNS)).one())
+
+
+def set_access(tx: Tx, grant_id: str, access: Access) -> Grant:
+    return revise(tx, grant_id, **_stored(access))
+
+
+def rename(tx: Tx, grant_id: str, name: str) -> None:
+    _free_names(tx)
+    if tx.scalar(select(grants.c.id).where(grants.c.live_name == name.casefold(), grants.c.id != grant_id)):
+        raise _taken(name)
+    tx.execute(update(grants).where(grants.c.id == grant_id).values(name=name, live_name=name.casefold()))
+    tx.execute(update(drafts).where(drafts.c.grant_id == grant_id).values(agent=name))
 
 
 def extend(tx: Tx, grant_id: str, seconds: float) -> None:
@@ -131,4 +193,4 @@ def extend(tx: Tx, grant_id: str, seconds: float) -> None:
 def revoke(tx: Tx, grant_id: str, who: str = audit.OWNER, why: str = "ok") -> None:
     ending = update(grants).where(grants.c.id == grant_id, IS_LIVE).values(revoked=True, live_name=None)
     if name := tx.scalar(ending.returning(grants.c.name)):
-        audit.write(tx, who, "revoke", target=name, outcome=why)
+        audit.write(tx, who, "revoke", target=name, outcome=why, grant_id=grant_id)

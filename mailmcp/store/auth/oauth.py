@@ -1,10 +1,9 @@
-"""The authorization server's state. Each step of a sign-in may reach another replica."""
+"""OAuth clients and authorization codes. Each step of a sign-in may reach another replica."""
 
 import time
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
 
-from sqlalchemy import delete, exists, insert, select, update
+from sqlalchemy import delete, exists, func, insert, select, update
 
 from mailmcp.store.auth.grants import IS_LIVE
 from mailmcp.store.db.sql import Tx, upsert
@@ -22,22 +21,28 @@ class Client:
     stale: float | None = None  # when its document must be fetched again; None if it registered
 
 
-class Code(NamedTuple):
+@dataclass(frozen=True)
+class Code:
+    hash: str
     grant_id: str
     client_id: str
+    scopes: str
     redirect_uri: str
     challenge: str
-    used: bool
+    expires: float
+    form_hash: str | None  # of the consent form that gave it
+    used: bool = False
+    family_hash: str | None = None  # the id of the sign-in that it was exchanged for
 
 
-class Family(NamedTuple):
-    """The refresh tokens of one grant."""
-
-    grant_id: str
-    client_id: str
-    current_hash: str
-    salt: str
-    rotated: float
+# A code of an older version has its grant's client, scopes and expiry.
+_INHERITED = {"client_id": grants.c.holder, "scopes": grants.c.scopes, "expires": grants.c.expires}
+_CODES = select(
+    *(
+        func.coalesce(oauth_codes.c[name], _INHERITED[name]) if name in _INHERITED else oauth_codes.c[name]
+        for name in Code.__dataclass_fields__
+    )
+).join_from(oauth_codes, grants)
 
 
 def client(tx: Tx, client_id: str) -> Client | None:
@@ -47,42 +52,42 @@ def client(tx: Tx, client_id: str) -> Client | None:
 
 
 def put_client(tx: Tx, client: Client) -> None:
-    """Anyone may register, so only the newest of the clients that were never allowed in are kept."""
+    """Store a client. Anyone may register, so only the newest that were never allowed in are kept."""
     values = {**asdict(client), "stored": time.time()}
     tx.execute(
         upsert(tx, oauth_clients).values(values).on_conflict_do_update(index_elements=["id"], set_=values)
     )
-    unused = select(oauth_clients.c.id).where(~exists().where(grants.c.holder == oauth_clients.c.id))
+    unused = select(oauth_clients.c.id).where(
+        ~exists().where(grants.c.holder == oauth_clients.c.id),
+        ~exists().where(oauth_refresh.c.client_id == oauth_clients.c.id),
+    )
     surplus = unused.order_by(oauth_clients.c.stored.desc()).offset(MOST_UNUSED_CLIENTS).correlate(None)
     tx.execute(delete(oauth_clients).where(oauth_clients.c.id.in_(surplus)))
 
 
-def add_code(tx: Tx, code_hash: str, grant_id: str, redirect_uri: str, challenge: str) -> None:
-    for table in (oauth_codes, oauth_refresh):
-        tx.execute(delete(table).where(table.c.grant_id.in_(select(grants.c.id).where(~IS_LIVE))))
-    values = {"grant_id": grant_id, "redirect_uri": redirect_uri, "challenge": challenge}
-    tx.execute(insert(oauth_codes).values(hash=code_hash, **values))
+def lock_client(tx: Tx, client_id: str) -> None:
+    """Make other consents for this client wait for the commit."""
+    tx.execute(select(oauth_clients.c.id).where(oauth_clients.c.id == client_id).with_for_update())
+
+
+def add_code(tx: Tx, code: Code) -> None:
+    ended = oauth_codes.c.grant_id.in_(select(grants.c.id).where(~IS_LIVE))
+    tx.execute(delete(oauth_codes).where(ended | (oauth_codes.c.expires < time.time())))
+    tx.execute(insert(oauth_codes).values(asdict(code)))
 
 
 def lock_code(tx: Tx, code_hash: str) -> Code | None:
-    code = oauth_codes.c
-    query = select(code.grant_id, grants.c.holder, code.redirect_uri, code.challenge, code.used).join(grants)
-    row = tx.execute(query.where(code.hash == code_hash).with_for_update(of=oauth_codes)).first()
+    row = tx.execute(_CODES.where(oauth_codes.c.hash == code_hash).with_for_update(of=oauth_codes)).first()
     return None if row is None else Code(*row)
 
 
-def use_code(tx: Tx, code_hash: str) -> None:
-    tx.execute(update(oauth_codes).where(oauth_codes.c.hash == code_hash).values(used=True))
+def codes_from_form(tx: Tx, form_hash: str) -> list[Code]:
+    """Return the unexpired codes that one consent form has given."""
+    query = _CODES.where(oauth_codes.c.form_hash == form_hash, oauth_codes.c.expires > time.time(), IS_LIVE)
+    return [Code(*row) for row in tx.execute(query)]
 
 
-def lock_family(tx: Tx, family_hash: str) -> Family | None:
-    own = oauth_refresh.c
-    query = select(own.grant_id, grants.c.holder, own.current_hash, own.salt, own.rotated).join(grants)
-    row = tx.execute(query.where(own.family_hash == family_hash).with_for_update(of=oauth_refresh)).first()
-    return None if row is None else Family(*row)
-
-
-def put_family(tx: Tx, family_hash: str, grant_id: str, current_hash: str, salt: str) -> None:
-    values = {"current_hash": current_hash, "salt": salt, "rotated": time.time()}
-    adding = upsert(tx, oauth_refresh).values(family_hash=family_hash, grant_id=grant_id, **values)
-    tx.execute(adding.on_conflict_do_update(index_elements=["family_hash"], set_=values))
+def use_code(tx: Tx, code_hash: str, sign_in_id: str) -> None:
+    tx.execute(
+        update(oauth_codes).where(oauth_codes.c.hash == code_hash).values(used=True, family_hash=sign_in_id)
+    )

@@ -43,9 +43,18 @@ class Filter:
     until: float | None = None
 
 
-def write(tx: Tx, who: str, action: str, *, mailbox: str = "", target: str = "", outcome: str = "ok") -> None:
+def write(
+    tx: Tx,
+    who: str,
+    action: str,
+    *,
+    mailbox: str = "",
+    target: str = "",
+    outcome: str = "ok",
+    grant_id: str = "",
+) -> None:
     """Log a decision in the transaction that makes it. `mailbox` is an address."""
-    add(tx, [Entry(time.time(), who, action, mailbox, target, outcome)], lasting=True)
+    add(tx, [Entry(time.time(), who, action, mailbox, target, outcome, grant_id=grant_id)], lasting=True)
 
 
 def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
