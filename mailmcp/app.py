@@ -18,6 +18,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from mailmcp.admin import alerts
 from mailmcp.agent.feed import Feed
 from mailmcp.agent.gate import LARGEST_BODY, Gate
 from mailmcp.agent.server import Context, Methods
@@ -69,6 +70,7 @@ class Replica:
             self.audit.run,
             self.limits.run,
             self._prune,
+            partial(alerts.run, self.installation),
             self._scrub,
         )
         async with asyncio.TaskGroup() as group:

@@ -12,12 +12,11 @@ from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
-from mailmcp.outbox import policy, states
+from mailmcp.outbox import notifications, policy, states
 from mailmcp.outbox.policy import Policy
-from mailmcp.remote import graph, public, smtp, webhook
+from mailmcp.remote import graph, public, smtp
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
-from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.outbox import draft_bytes, drafts
@@ -36,12 +35,6 @@ LEAST_TRIES = 10
 # How often mail that waits for the owner's settings looks at them again.
 RECHECK_SECONDS = 15.0
 WEBHOOK_TRIES = 5
-
-NEWS = {
-    "awaiting_approval": "is waiting for your approval",
-    "failed": "could not be sent",
-    "unknown": "may or may not have been delivered",
-}
 
 
 async def run(leased: LeasedMailbox) -> None:
@@ -222,15 +215,13 @@ async def _expire(leased: LeasedMailbox, job: Job) -> None:
 async def _notify(leased: LeasedMailbox, job: Job) -> None:
     """Call the owner's webhook, with nothing of the mail: it is often someone else's server."""
     draft = await leased.db.read(drafts.get, job.args["draft"])
-    sealed = await leased.db.read(key_values.get, policy.WEBHOOK)
-    if draft is None or sealed is None or draft.state != job.args["state"]:
+    if draft is None or draft.state != job.args["state"]:
         return
+    news, remedy = notifications.NEWS[draft.state]
     what = "An unsubscribe request" if draft.content.one_click else "A mail"
-    text = f"{what} from {leased.mailbox.address} {NEWS[draft.state]} ({draft.handle})."
+    text = f"{what} from {leased.mailbox.address} {news} ({draft.handle}). {remedy}"
     try:
-        await webhook.post(
-            leased.installation.vault.unseal(sealed), text, policy.page_of(leased.installation, draft)
-        )
+        await notifications.post(leased.installation, text, f"/approvals/{draft.handle}")
     except Unavailable as error:
         log.warning("%s", error)
         if job.attempts < WEBHOOK_TRIES:

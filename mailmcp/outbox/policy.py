@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mime.compose.serialize import wire_address
-from mailmcp.outbox import states
+from mailmcp.outbox import notifications, states
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import Grant
-from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
@@ -22,7 +21,6 @@ from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 
 APPROVAL_SECONDS = 3 * 86400
-WEBHOOK = "sealed.webhook"  # its key among the stored values
 
 # Some servers pass "a%b.example@c.example" and "b.example!a@c.example" on to b.example.
 _ROUTED = re.compile(r'[%!@"]')
@@ -175,7 +173,7 @@ def page_of(installation: Installation, draft: Draft) -> str:
 
 
 def notify_owner(tx: Tx, draft: Draft) -> Draft:
-    if key_values.get(tx, WEBHOOK):
+    if notifications.has_webhook(tx):
         jobs.add(tx, draft.mailbox_id, "notify", {"draft": draft.handle, "state": draft.state}, lane="smtp")
     return draft
 

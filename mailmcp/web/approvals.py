@@ -5,7 +5,7 @@ import contextlib
 from starlette.responses import Response
 
 from mailmcp import handles
-from mailmcp.admin import outbox
+from mailmcp.admin import attention, outbox
 from mailmcp.errors import Conflict, Invalid, MailError, NotFound, StorageUnavailable
 from mailmcp.outbox.approval import WrongCode
 from mailmcp.web.page_request import POLICY, PageRequest
@@ -98,6 +98,9 @@ async def decide(page: PageRequest) -> Response:
                 await outbox.reject(installation, draft, form.get("reason", ""))
             case "retry":
                 await _retry(page, draft)
+            case "dismiss":
+                await attention.dismiss_bounce(installation, draft)
+                return page.redirect("/")
             case _:
                 raise Invalid("The form has no answer. Use one of the buttons.")
     except MailError as error:

@@ -1,5 +1,6 @@
-"""Small request bodies, read with a bound since anyone may send one."""
+"""Reads forms and query strings. A body is read up to a bound, since anyone may send one."""
 
+import re
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import QueryParams
@@ -35,3 +36,12 @@ def single_valued(params: QueryParams) -> dict[str, str]:
     if len(set(params.multi_items())) > len(params):
         raise Invalid("A parameter is given twice, with different values. Send each once.")
     return dict(params)
+
+
+def number(params: QueryParams, name: str) -> float | None:
+    """A time or a position that one of our own links carries, or None if it is absent."""
+    if not (typed := params.get(name, "")):
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20})?", typed):
+        raise Invalid("This link is damaged. Go to the page again from the menu.")
+    return float(typed)

@@ -1,7 +1,8 @@
-"""The state of the mailboxes, the agents that may call, and what they did."""
+"""The first page: what needs the owner, the mailboxes, the agents, and what they did last."""
 
 from starlette.responses import Response
 
+from mailmcp.admin import attention, webhook
 from mailmcp.auth import tokens
 from mailmcp.errors import NotFound
 from mailmcp.store.accounts import mailboxes
@@ -19,6 +20,8 @@ async def show(page: PageRequest) -> Response:
     every = await db.read(mailboxes.every)
     return page.render(
         "overview",
+        needs=await attention.needs(page.installation),
+        webhook=await webhook.host(page.installation),
         mailboxes=every,
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
         agents=await db.read(grants.agents),

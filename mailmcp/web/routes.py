@@ -9,7 +9,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
-from mailmcp.web import approvals, consent, mail_files, overview, signin
+from mailmcp.web import approvals, consent, mail_files, notifications, overview, signin
 from mailmcp.web.oauth import OAuthEndpoints
 from mailmcp.web.pages import Pages
 
@@ -36,6 +36,8 @@ def routes(
         page("GET", "/", overview.show),
         page("GET", "/activity", overview.activity),
         page("POST", "/agents/revoke", overview.revoke),
+        page("GET", "/notifications", notifications.show),
+        page("POST", "/notifications", notifications.save),
         page("GET", "/approvals", approvals.show_all),
         page("POST", "/approvals", approvals.decide_ticked),
         page("GET", "/approvals/{draft}", approvals.show),

@@ -1,43 +1,13 @@
 import base64
 
-import pytest
-
-from mailmcp.auth import owner
 from mailmcp.remote import public
 from mailmcp.remote.smtp import DATA_SECONDS
 from mailmcp.web.rendering import visible
-from tests.outbox.steps import pass_time
+from tests.outbox.steps import pass_time, send
 from tests.outbox.test_scenarios import newsletter
-from tests.servers.dovecot import letter
+from tests.owner.steps import held
 from tests.waiting import eventually
-from tests.web.browsing import MARKUP, PASSWORD, Browser, html, words
-
-
-@pytest.fixture
-async def agent(world):
-    world.account.fill([letter(sender=world.account.address, to="old@example.org")], "Sent")
-    await world.connect(send="approve")
-    return await world.agent()
-
-
-@pytest.fixture
-async def browser(world):
-    await owner.set_password(world.db, PASSWORD)
-    browser = Browser(world.http)
-    await browser.sign_in()
-    return browser
-
-
-async def send(agent, draft, **options):
-    return await agent.send_draft(draft=draft["draft"], revision=draft["revision"], **options)
-
-
-async def held(world, agent, **fields):
-    usual = {"mailbox": world.account.address, "to": ["old@example.org"], "subject": "Hi", "body": "Words."}
-    draft = await agent.create_draft(**usual | fields)
-    sent = await send(agent, draft)
-    assert sent["state"] == "awaiting_approval"
-    return draft | sent
+from tests.web.browsing import MARKUP, html, words
 
 
 async def test_the_page_shows_what_then_goes(world, agent, browser):

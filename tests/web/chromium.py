@@ -18,7 +18,7 @@ async def chromium(url, **options):
     async with async_playwright() as playwright:
         path = shutil.which("chromium") or shutil.which("chromium-browser")
         browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
-        tab = await browser.new_page(base_url=url, **options)
+        tab = await (await browser.new_context(base_url=url, **options)).new_page()
         tab.set_default_timeout(60_000)
         yield tab
         await browser.close()

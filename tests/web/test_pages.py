@@ -137,7 +137,10 @@ async def test_the_overview_shows_health_and_agents_and_revokes(installation, br
     await installation.db.write(mailboxes.set_state, work.id, "needs_sign_in", f"The server said {MARKUP}")
     token = await tokens.create(installation, MARKUP, [READ], [me.id], ["inbox"])
     page = await browser.open("/")
-    assert f"needs sign in The server said {MARKUP}" in words(page)
+    assert (
+        f"Needs you work@example.com cannot be read The server said {MARKUP} Sign in to it again."
+        in words(page)
+    )
     assert f"{MARKUP} token May read in inbox of me@example.com Not used yet" in words(page)
     assert not html(page).css("script, b")
 

@@ -1,6 +1,6 @@
 """Single values that belong to the whole installation."""
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from mailmcp.store.db.sql import Tx, upsert
 from mailmcp.store.tables.core import key_values
@@ -20,6 +20,13 @@ def put_first(tx: Tx, name: str, value: str) -> str:
     """Store `value` unless another replica was quicker, and return the one that stands."""
     tx.execute(upsert(tx, key_values).values(name=name, value=value).on_conflict_do_nothing())
     return get(tx, name) or value
+
+
+def swap(tx: Tx, name: str, old: str, new: str) -> bool:
+    """Store `new` if the value is `old` or absent, and tell whether it was."""
+    put_first(tx, name, old)
+    swapping = update(key_values).where(key_values.c.name == name, key_values.c.value == old)
+    return bool(tx.execute(swapping.values(value=new)).rowcount)
 
 
 def remove(tx: Tx, name: str) -> None:

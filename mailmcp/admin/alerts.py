@@ -1,0 +1,87 @@
+"""Tells the webhook of trouble that no single step of a delivery reports: stuck mail, bounces, mailboxes.
+
+Every replica looks, and the one that first records a note as told sends it.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from mailmcp.admin import attention
+from mailmcp.admin.attention import Need
+from mailmcp.errors import MailError, StorageUnavailable
+from mailmcp.outbox import notifications
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.installation import Installation
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 5.0
+# How long each kind must last before it is told, since a server that restarts is no news.
+# The delivery job itself tells of mail that waits, failed or may have gone.
+PATIENCE = {"needs_sign_in": 0, "cannot_send": 0, "bounced": 0, "unreachable": 30, "stuck": 15}
+# Trouble that ends and comes back within this time is the same trouble.
+QUIET_SECONDS = 3600
+RETRY_SECONDS = 60
+STATE = "alerts"
+
+# By key: when it is to be told (0 once it has been), and when it ended (0 while it lasts).
+Tracked = dict[str, list[float]]
+
+
+async def run(installation: Installation) -> None:
+    while True:
+        await asyncio.sleep(LOOK_SECONDS)
+        with suppress(StorageUnavailable):
+            await look(installation)
+
+
+async def look(installation: Installation) -> None:
+    """Post one note for each mailbox and kind of trouble that is due to be told."""
+    db = installation.db
+    if not await db.look_up(notifications.has_webhook):
+        return
+    found = {need.key: need for need in await attention.needs(installation) if need.kind in PATIENCE}
+    stored = await db.read(key_values.get, STATE) or "{}"
+    tracked, due = advance(json.loads(stored), found, time.time())
+    if json.dumps(tracked) == stored or not await db.write(
+        key_values.swap, STATE, stored, json.dumps(tracked)
+    ):
+        return
+    notes = defaultdict(list)
+    for need in due:
+        notes[need.kind, need.mailbox].append(need)
+    for first, *others in notes.values():
+        more = f", like {len(others)} more" if others else ""
+        try:
+            await notifications.post(
+                installation, f"{first.headline}{more}. {first.remedy}", "/" if others else first.path
+            )
+        except MailError as error:
+            log.warning("%s", error)
+            await db.write(_retry_later, [need.key for need in (first, *others)])
+
+
+def advance(before: Tracked, found: dict[str, Need], now: float) -> tuple[Tracked, list[Need]]:
+    """What to remember after finding these, and those of them to tell now."""
+    tracked: Tracked = {}
+    due = []
+    for key, need in found.items():
+        tell_at = before[key][0] if key in before else now + PATIENCE[need.kind]
+        if 0 < tell_at <= now:
+            due.append(need)
+            tell_at = 0
+        tracked[key] = [tell_at, 0]
+    for key, (tell_at, ended) in before.items():
+        if key not in found and not tell_at and now - (ended or now) < QUIET_SECONDS:
+            tracked[key] = [0, ended or now]
+    return tracked, due
+
+
+def _retry_later(tx: Tx, keys: list[str]) -> None:
+    tracked = json.loads(key_values.get(tx, STATE) or "{}")
+    key_values.put(tx, STATE, json.dumps(tracked | {key: [time.time() + RETRY_SECONDS, 0] for key in keys}))

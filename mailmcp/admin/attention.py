@@ -1,0 +1,117 @@
+"""Finds what needs the owner: mail that waits, is stuck, failed or bounced, and broken mailboxes."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from mailmcp.admin import outbox
+from mailmcp.admin.outbox import Entry
+from mailmcp.outbox.notifications import NEWS
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.installation import Installation
+from mailmcp.store.outbox import bounced
+
+Kind = Literal[
+    "needs_sign_in", "unreachable", "cannot_send", "unknown", "failed", "stuck", "bounced", "waiting"
+]
+
+BOUNCE_SECONDS = 14 * 86400
+DISMISSED = "dismissed bounces"
+
+# What is wrong, and what the owner can do about it. The most urgent comes first.
+WORDS: dict[Kind, tuple[str, str]] = {
+    "needs_sign_in": ("cannot be read", "Sign in to it again."),
+    "unreachable": (
+        "cannot be read",
+        "mailmcp keeps trying. If it lasts, check the mailbox's server and settings.",
+    ),
+    "cannot_send": ("cannot send", "Sign in to it again, or check its settings."),
+    "unknown": NEWS["unknown"],
+    "failed": NEWS["failed"],
+    "stuck": ("is stuck", "mailmcp keeps trying. Mend the cause, or stop the mail."),
+    "bounced": ("bounced", "Check the address, and write again."),
+    "waiting": NEWS["awaiting_approval"],
+}
+
+
+@dataclass(frozen=True)
+class Need:
+    """One thing that needs the owner. It is about a mail if `mail` is set, else about the mailbox."""
+
+    kind: Kind
+    mailbox: str  # its address
+    path: str  # of the page on which to act
+    cause: str = ""  # in a server's words, which may quote the mail's recipients
+    mail: Entry | None = None
+
+    @property
+    def key(self) -> str:
+        """The same for as long as it is the same trouble."""
+        return f"{self.kind} {self.path} {len(self.mail.bounces) if self.mail else ''}"
+
+    @property
+    def headline(self) -> str:
+        """What is wrong, with nothing of the mail."""
+        what = "An unsubscribe request" if self.mail and self.mail.unsubscribe_url else "A mail"
+        return f"{f'{what} from ' if self.mail else ''}{self.mailbox} {WORDS[self.kind][0]}"
+
+    @property
+    def remedy(self) -> str:
+        return WORDS[self.kind][1]
+
+
+async def needs(installation: Installation) -> list[Need]:
+    """Everything that needs the owner, the most urgent first."""
+    db = installation.db
+    found = [need for mailbox in await db.read(mailboxes.every) for need in _of_mailbox(mailbox)]
+    found += filter(None, map(_of_unsent, await outbox.waiting(installation)))
+    dismissed = await db.read(_dismissed)
+    found += [need for need in await _bounced(installation) if need.key not in dismissed]
+    return sorted(found, key=lambda need: list(WORDS).index(need.kind))
+
+
+async def dismiss_bounce(installation: Installation, handle: str) -> None:
+    """Stop showing that a mail bounced, until it bounces from another recipient."""
+    current = {need.key: need for need in await _bounced(installation)}
+
+    def dismiss(tx: Tx) -> None:
+        earlier = _dismissed(tx)
+        keys = [key for key, need in current.items() if key in earlier or need.path.endswith(f"/{handle}")]
+        key_values.put(tx, DISMISSED, json.dumps(keys))
+
+    await installation.db.write(dismiss)
+
+
+def _dismissed(tx: Tx) -> set[str]:
+    return set(json.loads(key_values.get(tx, DISMISSED) or "[]"))
+
+
+async def _bounced(installation: Installation) -> list[Need]:
+    found = await outbox.entries(
+        installation, await installation.db.read(bounced.sent_within, BOUNCE_SECONDS)
+    )
+    return [_about(mail, "bounced", "") for mail in found]
+
+
+def _of_mailbox(mailbox: Mailbox) -> list[Need]:
+    path, found = f"/mailboxes/{mailbox.handle}", []
+    if mailbox.state in ("needs_sign_in", "unreachable"):
+        found.append(Need(mailbox.state, mailbox.address, path, mailbox.problem))
+    if mailbox.send_problem:
+        found.append(Need("cannot_send", mailbox.address, path, mailbox.send_problem))
+    return found
+
+
+def _of_unsent(mail: Entry) -> Need | None:
+    if mail.state == "awaiting_approval":
+        return _about(mail, "waiting", "")
+    if mail.state in ("failed", "unknown"):
+        return _about(mail, mail.state, mail.problem)
+    return _about(mail, "stuck", mail.problem) if mail.problem else None
+
+
+def _about(mail: Entry, kind: Kind, cause: str) -> Need:
+    return Need(kind, mail.mailbox, f"/approvals/{mail.draft}", cause, mail)

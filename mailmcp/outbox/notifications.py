@@ -1,0 +1,55 @@
+"""Stores the owner's webhook, and posts to it. A note holds nothing of a mail: it may go to a third party."""
+
+from mailmcp.remote import public, webhook
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.installation import Installation
+
+WEBHOOK = "sealed.webhook"
+# Kept under another name, so that an older replica cannot call it without checking its address.
+WEBHOOK_FROM_PAGE = "sealed.webhook.public"
+
+# For each state of a draft that needs the owner: what happened, and what they can do.
+NEWS = {
+    "unknown": ("may or may not have been delivered", "Check whether it arrived, then try again or give up."),
+    "failed": ("could not be sent", "Try again, or give up."),
+    "awaiting_approval": ("is waiting for your approval", "Approve, edit or reject it."),
+}
+
+
+def has_webhook(tx: Tx) -> bool:
+    return _stored(tx) is not None
+
+
+def store(tx: Tx, sealed: str, from_page: bool = False) -> None:
+    """Replace the webhook, or remove it if `sealed` is empty."""
+    for name in (WEBHOOK, WEBHOOK_FROM_PAGE):
+        key_values.remove(tx, name)
+    if sealed:
+        key_values.put(tx, WEBHOOK_FROM_PAGE if from_page else WEBHOOK, sealed)
+
+
+async def host(installation: Installation) -> str:
+    """The webhook's host, or "" if none is set."""
+    stored = await installation.db.read(_stored)
+    return webhook.host(installation.vault.unseal(stored[0])) if stored else ""
+
+
+async def post(installation: Installation, text: str, path: str) -> None:
+    """Post the text with a link to a page, if a webhook is set. Raises Unavailable."""
+    if stored := await installation.db.read(_stored):
+        await post_to(installation, installation.vault.unseal(stored[0]), stored[1], text, path)
+
+
+async def post_to(installation: Installation, url: str, from_page: bool, text: str, path: str = "") -> None:
+    settings = installation.settings
+    link = path and settings.public_url and settings.public_url + path
+    await webhook.post(url, text, link, public.for_pages(settings) if from_page else None)
+
+
+def _stored(tx: Tx) -> tuple[str, bool] | None:
+    """The sealed address, and whether it was set on a page."""
+    for name in (WEBHOOK, WEBHOOK_FROM_PAGE):
+        if sealed := key_values.get(tx, name):
+            return sealed, name == WEBHOOK_FROM_PAGE
+    return None
