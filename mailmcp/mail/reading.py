@@ -1,6 +1,7 @@
 """Reading messages and conversations. Nothing here marks mail as read."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from mailmcp.errors import MailError, NotFound
 from mailmcp.mail.caller import Caller, needs
+from mailmcp.mail.folding import Folding
 from mailmcp.mail.results import PAGE_BYTES, Outside, Result, cut, fitting, json_size
 from mailmcp.mime.message.content import Address, Invite, Notice
 from mailmcp.store.auth.grants import READ
@@ -102,7 +104,8 @@ async def read_message(
 ) -> ReadMessage:
     found = await _with_text(caller, await find_message(caller, message))
     start = caller.cursors("read_message", found.handle, full).read(cursor, [0, 0])
-    return _page(ReadMessage, caller, found, full, start, PAGE_BYTES)
+    text = found.content.text if full else await Folding(caller).shown_text(found)
+    return _page(ReadMessage, caller, found, text, PAGE_BYTES, start, full)
 
 
 @needs(READ)
@@ -115,12 +118,11 @@ async def read_thread(caller: Caller, thread: str, cursor: str | None = None) ->
 
     shown: list[Message] = []
     pages: list[MessagePage] = []
-    room = PAGE_BYTES
+    room, folding = PAGE_BYTES, Folding(caller)
     for message in await caller.db.read(messages.by_ids, caller.view, left[:THREAD_PAGE]):
         if not any(_adds_nothing(message, other) for other in shown):
-            page = _page(
-                MessagePage, caller, await _with_text(caller, message), False, [0, 0], BYTES_IN_THREAD
-            )
+            whole = await _with_text(caller, message)
+            page = _page(MessagePage, caller, whole, await folding.shown_text(whole), BYTES_IN_THREAD)
             room -= json_size(page) + 1
             if room < 0 and pages:
                 break
@@ -162,8 +164,16 @@ async def _with_text(caller: Caller, message: Message) -> Message:
     return replace(message, content=replace(message.content, warnings=[notice, *message.content.warnings]))
 
 
-def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: list[int], room: int) -> P:
-    """`start` is where the page begins in the text, and in the list of attachments."""
+def _page(
+    shape: type[P],
+    caller: Caller,
+    message: Message,
+    text: str,
+    room: int,
+    start: Sequence[int] = (0, 0),
+    full: bool = False,
+) -> P:
+    """What fits in `room` bytes. `start` is where it begins in `text`, and in the list of attachments."""
     content = message.content
     warnings = fitting(content.warnings, WARNING_BYTES)
     to, cc, reply_to = (fitting(some, ADDRESS_BYTES) for some in (content.to, content.cc, content.reply_to))
@@ -177,7 +187,6 @@ def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: l
         if file.part in message.attachments
     ]
     files = fitting(every_file[start[1] :], ATTACHMENT_BYTES)
-    folded = not full and content.history_at is not None
     page = shape(
         message=message.handle,
         thread=message.thread,
@@ -196,10 +205,9 @@ def _page(shape: type[P], caller: Caller, message: Message, full: bool, start: l
         can_unsubscribe=bool(content.unsubscribe) or None,
         attachments=files,
         text="",
-        history_folded=folded or None,
+        history_folded=len(text) < len(content.text) or None,
         next_cursor=None,
     )
-    text = content.text[: content.history_at].rstrip() if folded else content.text
     page.text, more_text = cut(text, start[0], max(room - json_size(page), 1000))
     files_done = start[1] + len(files)
     if more_text is not None or files_done < len(every_file):

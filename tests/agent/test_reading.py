@@ -30,8 +30,12 @@ async def pages(agent, tool, **arguments):
 
 @pytest.mark.both_databases
 async def test_a_message_reads_whole_and_stays_unread(world):
-    body = "Yes, Friday.\r\n\r\nOn Monday, Bob wrote:\r\n> Shall we meet?"
-    world.account.fill([letter("Re: Plan", body, date=1_750_000_000, cc="Cy <cy@example.org>")])
+    body = "Yes, Friday.\r\n\r\nBob wrote:\r\n> Shall we meet?"
+    asked = letter("Plan", "Shall we meet?", sender="Bob <bob@example.org>", date=1000, message_id="<1@x>")
+    world.account.fill([asked], "Archive")
+    world.account.fill(
+        [letter("Re: Plan", body, date=1_750_000_000, cc="Cy <cy@example.org>", in_reply_to="<1@x>")]
+    )
     mailbox = await world.connect()
     agent = await world.agent()
     hit = await agent.find("friday")
@@ -52,11 +56,43 @@ async def test_a_message_reads_whole_and_stays_unread(world):
     assert (listed["state"], listed["synced"], listed["messages"], listed["send"]) == (
         "ready",
         True,
-        1,
+        2,
         "auto",
     )
     folders = (await agent.list_folders(mailbox=world.account.address.upper()))["folders"]
     assert {"name": "INBOX", "role": "inbox", "messages": 1, "unread": 1} in folders
+
+
+@pytest.mark.both_databases
+async def test_only_what_an_earlier_visible_message_of_the_thread_holds_is_folded(world):
+    def quoting(name, quoted, date, parent="<root@x>"):
+        return letter(name, f"{name}\r\n> {quoted}", date=date, message_id=f"<{name}@x>", references=parent)
+
+    asked, unsent, later = (
+        f"A sentence that is long enough: {word}" for word in ("asked", "unsent", "later")
+    )
+    world.account.fill([letter("Root", asked, date=1000, message_id="<root@x>")], "Archive")
+    world.account.fill([letter("Draft", unsent, date=1001, references="<root@x>")], "Drafts")
+    world.account.fill(letter("Other", f"{n}", date=1010 + n, references="<root@x>") for n in range(25))
+    world.account.fill(
+        [
+            quoting("far", asked, 2000),
+            quoting("elsewhere", asked, 2000, parent="<another@x>"),
+            quoting("draft", unsent, 1002),
+            quoting("first", later, 3000),
+            quoting("second", later, 3000, parent="<root@x> <first@x>"),
+        ]
+    )
+    await world.connect()
+
+    async def folded(agent):
+        hits = await agent.search("sentence in:inbox")
+        read = [await agent.read_message(message=hit["message"]) for hit in hits]
+        assert len(read) == 5
+        return {each["text"] for each in read if each.get("history_folded")}
+
+    assert await folded(await world.agent()) == {"far", "second"}
+    assert await folded(await world.agent(folders=["inbox"])) == {"second"}
 
 
 async def test_mail_cannot_forge_the_mark_on_outside_content(world):
@@ -93,7 +129,7 @@ async def test_a_long_message_with_many_files_and_recipients_pages_within_the_li
 async def test_a_thread_spans_folders_with_each_message_once_and_no_repeated_quotes(world):
     first = letter("Plan", "Shall we meet?", date=1000, message_id="<1@x>")
     reply = {"sender": "me@example.com", "date": 2000, "message_id": "<2@x>", "in_reply_to": "<1@x>"}
-    answer = "Friday.\r\n\r\nOn Monday, Ann wrote:\r\n> Shall we meet?"
+    answer = "Friday.\r\n\r\nOn Monday, Ann <ann@example.org> wrote:\r\n> Shall we meet?"
     world.account.fill([first, letter("Re: Plan", answer, list_id="<plans.example.org>", **reply)])
     world.account.fill([letter("Re: Plan", answer, **reply)], "Sent")
     world.account.fill([letter("Re: Plan", "A forgery.", **reply | {"date": 2500})], "Archive")

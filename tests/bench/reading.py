@@ -11,7 +11,19 @@ from pathlib import Path
 from statistics import median
 
 from mailmcp.mime.message import parts
+from mailmcp.mime.message.folding import Original, shown_length
 from mailmcp.mime.message.reader import read_message
+
+
+def print_folding(contents):
+    by_id = {content.message_id: content for content in contents}
+    replies = [content for content in contents if content.references and content.references[-1] in by_id]
+    started, folded = time.process_time(), 0
+    for reply in replies:
+        ancestors = [Original(by_id[each]) for each in reply.references[-3:] if each in by_id]
+        folded += shown_length(reply.text, ancestors) < len(reply.text)
+    each = (time.process_time() - started) / max(len(replies), 1)
+    print(f"{folded:,} of {len(replies):,} replies with a parent are folded, in {each * 1000:.2f} ms each")
 
 
 def main():
@@ -51,7 +63,7 @@ def main():
         print(f"{len(sizes)} with HTML: {ours:,} of {theirs:,} bytes, {ours / theirs:.1%}")
         print(f"  median {typical:.1%}; without the targets of links {bare / theirs:.1%}")
 
-    print(f"{sum(content.history_at is not None for content in contents):,} with folded history")
+    print_folding(contents)
     print("warnings:", dict(Counter(notice.code for content in contents for notice in content.warnings)))
     for path, content in zip(paths, contents, strict=True):
         for notice in content.warnings:

@@ -17,6 +17,6 @@ def test_every_message_of_the_corpus_reads_as_expected():
             subject=content.subject,
             sender=content.sender.address if content.sender else "",
             attachments=[attachment.name for attachment in content.attachments],
-            text=content.text[: content.history_at],
+            text=content.text,
         )
     assert {name: found for name, found in wrong.items() if found} == {}

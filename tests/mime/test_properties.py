@@ -133,7 +133,6 @@ def check(raw):
     assert "unreadable" not in codes(content)
     json.dumps(asdict(content), ensure_ascii=False).encode()
     assert all(clean(text) == text for text in strings(asdict(content)))
-    assert content.history_at is None or 0 < content.history_at < len(content.text)
     for attachment in content.attachments:
         assert len(extract(raw, attachment.part).data) == attachment.size
 

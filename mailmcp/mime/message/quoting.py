@@ -1,0 +1,52 @@
+"""Guesses from its shape which of a text is its sender's own. Good for ranking; never hide text by it."""
+
+import re
+
+from mailmcp.mime.message.attributions import FIELD, is_rule
+
+_DATED = re.compile(r"\d[:.]\d\d|\b(?:19|20)\d\d\b")
+_MAX_ATTRIBUTION = 250
+
+
+def split_quoted(text: str) -> tuple[str, str]:
+    """The sender's own lines, and the rest: "> " lines, their attribution, and mail repeated below."""
+    lines = text.split("\n")
+    end = _repeated_mail(lines)
+    own: list[str] = []
+    quoted: list[str] = []
+    for line in lines[:end]:
+        if line.startswith(">"):
+            quoted += [*_take_attribution(own), line]
+        else:
+            own.append(line)
+    return "\n".join(own).strip(), "\n".join(quoted + lines[end:]).strip()
+
+
+def _take_attribution(own: list[str]) -> list[str]:
+    """Removes a closing line such as "On 2 January 2024, Bob wrote:", which may be wrapped once."""
+    while own and not own[-1]:
+        own.pop()
+    if not own or not own[-1].endswith((":", "：")) or len(own[-1]) > _MAX_ATTRIBUTION:
+        return []
+    if _DATED.search(own[-1]):
+        return [own.pop()]
+    if len(own) > 1 and "@" in own[-2] + own[-1] and _DATED.search(own[-2][:_MAX_ATTRIBUTION]):
+        return [own.pop(-2), own.pop()]
+    return [own.pop()] if "@" in own[-1] or own[-1].endswith(" wrote:") else []
+
+
+def _repeated_mail(lines: list[str]) -> int:
+    """The line where Outlook and others start to repeat a mail, under its headers; or the end."""
+    fields = 0
+    for number, line in enumerate([*lines, ""]):
+        if (":" in line or "：" in line) and FIELD.match(line.lstrip("*|")):
+            fields += 1
+            continue
+        start, fields = number - fields, 0
+        if number - start >= 3 and start:
+            block = lines[start:number]
+            ruled = is_rule(lines[start - 1])
+            # From, a date, To and Subject. A form or a ticket has no rule above it, and no address on top.
+            if _DATED.search(" ".join(block)) and (ruled or ("@" in block[0] and len(block) > 3)):
+                return start - ruled
+    return len(lines)

@@ -1,0 +1,48 @@
+"""The messages that come before one in its thread, which it may quote."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, select
+
+from mailmcp.mime.message.content import Content
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror.contents import unpack
+from mailmcp.store.mirror.messages import Message
+from mailmcp.store.mirror.views import View
+from mailmcp.store.tables.mirror import contents, folders, messages, placements
+
+_DATE_SHIFT = 30  # an id is a date, above so many bits
+
+_m = messages.c
+_NEAREST = (
+    select(_m.id)
+    .where(_m.thread == bindparam("thread"), _m.id < bindparam("below"), _m.id != bindparam("own"))
+    .order_by(_m.id.desc())
+    .limit(bindparam("limit"))
+)
+_PLACES = (
+    select(placements.c.message_id, placements.c.folder_id, folders.c.role)
+    .join_from(placements, folders)
+    .where(placements.c.message_id.in_(_NEAREST))
+)
+_CONTENTS = select(contents).where(contents.c.message_id.in_(bindparam("ids", expanding=True)))
+
+
+def ids(tx: Tx, view: View, message: Message, limit: int) -> list[int]:
+    """The visible ones that are dated no later than it, newest first, without unsent drafts."""
+    below = min((message.date + 1) << _DATE_SHIFT, 2**63 - 1)
+    rows = tx.execute(_PLACES, {"thread": message.thread, "below": below, "own": message.id, "limit": limit})
+    places = rows.all()
+    seen = view.seen_among((row.message_id, row.folder_id) for row in places)
+    return sorted(seen - {row.message_id for row in places if row.role == "drafts"}, reverse=True)
+
+
+def contents_of(tx: Tx, message_ids: Sequence[int]) -> dict[int, Content]:
+    """For ids that were read through a view."""
+    return {row.message_id: unpack(row.packed) for row in tx.execute(_CONTENTS, {"ids": message_ids})}
+
+
+def precedes(other_id: int, other: Content, message: Message) -> bool:
+    """A strict order, so that no two messages fold each other. Within a second, a parent comes first."""
+    own = (message.date, len(message.content.references), message.id)
+    return (other_id >> _DATE_SHIFT, len(other.references), other_id) < own
