@@ -160,6 +160,9 @@ def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None
         if mailbox.state in ("unreachable", "needs_sign_in"):
             trouble = "cannot be reached" if mailbox.state == "unreachable" else "needs the owner to sign in"
             reasons.append(f"{mailbox.address} {trouble}, so recent mail may be missing.")
+        elif mailbox.behind and mailbox.synced and mailbox.checked_at:
+            checked = caller.time(mailbox.checked_at)
+            reasons.append(f"{mailbox.address} was last checked at {checked}, so recent mail may be missing.")
         elif not mailbox.synced:
             reasons.append(f"{mailbox.address} is still being mirrored, so older mail may be missing.")
         if mailbox.config.since:

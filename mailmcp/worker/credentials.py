@@ -83,7 +83,8 @@ async def signed_in(
             server, await _login(installation, mailbox, protocol, refused=login.access_token)
         )
     except SignInRefused as error:
-        raise SignInRefused(f"{error} {_remedy(mailbox, error)}") from None
+        kind = imap.LoginRefused if isinstance(error, imap.LoginRefused) else SignInRefused
+        raise kind(f"{error} {_remedy(mailbox, error)}") from None
 
 
 def server_of(config: MailboxConfig, protocol: Protocol) -> Server:

@@ -11,7 +11,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials
 from mailmcp.store.search import index
 from mailmcp.worker import credentials, jobs
-from mailmcp.worker.imap import main_loop, maintenance, parsing, sync
+from mailmcp.worker.imap import main_loop, maintenance, parsing, provider
 from mailmcp.worker.imap.sources import MISSING, UNREADABLE, Source, unreadable
 from tests.servers.dovecot import Dovecot, letter
 from tests.waiting import eventually
@@ -188,7 +188,7 @@ async def test_server_that_gives_few_details_is_mirrored(mirror_of, account, fau
 
 
 async def test_yahoos_limits_are_followed_and_reported(mirror_of, account, faulty, monkeypatch):
-    monkeypatch.setattr(sync, "YAHOO_VIEW", 4)
+    monkeypatch.setattr(provider, "YAHOO_VIEW", 4)
     account.fill(letter(name) for name in "abcd")
     faulty.rewrite(rb"\A\* CAPABILITY", b"* CAPABILITY MESSAGELIMIT=2")
     faulty.answer("SEARCH UID 1:4", "* SEARCH 3 4\r\nTAG OK [MESSAGELIMIT 2 3] Partial")

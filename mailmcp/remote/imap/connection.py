@@ -5,8 +5,9 @@ There is no CLOSE and no bare EXPUNGE here: both would erase other mail that is 
 """
 
 import asyncio
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -17,7 +18,9 @@ from mailmcp.remote.imap.framing import Response
 from mailmcp.remote.imap.responses import Fetched, Status, uid_set
 from mailmcp.remote.imap.wire import Confirm, Rejected, Wire, throttling
 
-UIDS_PER_COMMAND = 500  # keeps a line under the 8,000 bytes that RFC 7162 advises
+# These keep a line under the 8,000 bytes that RFC 7162 advises.
+UIDS_PER_COMMAND = 500
+PATTERN_BYTES = 7000
 ALTERNATIVES = 25  # in one SEARCH
 SHORT_PAUSE = 5.0  # seconds of throttling that a command sits out; a longer pause is the caller's
 NOT_IN_KEYWORDS = frozenset(' (){%*"\\]')
@@ -28,10 +31,13 @@ class Connection:
         self.capabilities = capabilities
         self.gmail = "X-GM-EXT-1" in capabilities
         self.condstore = not capabilities.isdisjoint({"CONDSTORE", "QRESYNC"})
+        self.throttled = False  # whether the last command was carried out, with a warning to slow down
         self.selected: str | None = None  # the open folder
         self._writable: Status | None = None  # its counters, if it was opened for writing
         self._wire = wire
-        self._folders: dict[str, ListedFolder] = {}
+        self._folders: dict[str, ListedFolder] = {}  # all that were ever listed
+        self._listed = 0  # folders in the last listing
+        self._proton = False
 
     @property
     def closed(self) -> bool:
@@ -39,8 +45,29 @@ class Connection:
 
     @property
     def received(self) -> int:
-        """Bytes so far."""
-        return self._wire.received
+        """The bytes received so far."""
+        return self._wire.meter.received
+
+    @property
+    def piece_bytes(self) -> int:
+        """How much one command can download in under a second, at the speed last measured."""
+        return self._wire.meter.piece_bytes
+
+    @property
+    def messages(self) -> int:
+        """How many messages the open folder holds."""
+        return self._wire.messages
+
+    def short_timeout(
+        self, applies: Callable[[], bool] = lambda: True, extra: float = 0
+    ) -> AbstractContextManager[None]:
+        """Gives the connection up after a few seconds of silence, plus `extra`, while `applies()` is true."""
+        return self._wire.short_timeout(applies, extra)
+
+    async def ping(self) -> None:
+        """Raises `Unavailable` within a few seconds if the connection is dead."""
+        with self.short_timeout(), suppress(Rejected):
+            await self._run("NOOP")
 
     def close(self) -> None:
         self._wire.close()
@@ -55,13 +82,16 @@ class Connection:
         # Roles are read whether or not SPECIAL-USE is advertised: Zoho and Gmail just send them.
         old = "XLIST" in self.capabilities and "SPECIAL-USE" not in self.capabilities and not self.gmail
         # On Gmail, an unmarked Archive or Trash is a plain label that some mail program made.
-        found = folders.listed(await self._run("LIST", '""', '"*"'), guess_roles=not self.gmail)
+        lines = await self._run("LIST", '""', '"*"')
+        found = folders.listed(lines, guess_roles=not self.gmail)
+        self._proton = folders.is_proton(lines)
         if old:
             # XLIST may translate the inbox's name, so only its roles are used.
             with suppress(Rejected):
                 marked = {each.name: each for each in folders.listed(await self._run("XLIST", '""', '"*"'))}
                 found = [marked.get(each.name, each) for each in found]
-        self._folders = {folder.name: folder for folder in found}
+        self._folders |= {folder.name: folder for folder in found}
+        self._listed = len(found)
         return found
 
     async def statuses(self, names: Collection[str]) -> dict[str, Status]:
@@ -75,7 +105,10 @@ class Connection:
             self.selected = None
         if "LIST-STATUS" in self.capabilities and len(names) > 2:
             with suppress(Rejected):
-                lines = await self._run("LIST", '""', '"*"', f"RETURN (STATUS {items})")
+                patterns = f"({' '.join(map(self._name, names))})"
+                if 2 * len(names) > self._listed or len(patterns) > PATTERN_BYTES:
+                    patterns = '"*"'
+                lines = await self._run("LIST", '""', patterns, f"RETURN (STATUS {items})")
                 for line in responses.named(lines, b"STATUS"):
                     found[folders.decode_name(folders.status_name(line))] = responses.status(line)
         for name in names:
@@ -85,7 +118,7 @@ class Connection:
                         await self._run("STATUS", self._name(name), items), b"STATUS"
                     ):
                         found[name] = responses.status(line)
-        return {name: found[name] for name in names if name in found}
+        return {name: self._trusted(found[name]) for name in names if name in found}
 
     async def select(self, name: str, *, write: bool = False) -> Status:
         """Opens a folder, read-only unless `write`, and gives its counters as of now.
@@ -101,14 +134,16 @@ class Connection:
         lines = await self._run("SELECT" if write else "EXAMINE", self._name(name), *options)
         self.selected = name
         self._wire.news.clear()
-        status = responses.selected(lines)
+        status = self._trusted(responses.selected(lines))
+        self._wire.messages = status.messages
         self._writable = status if write else None
         return status
 
     async def create(self, typed: str) -> str:
         """Makes a folder unless it exists, and returns the server's name for it."""
         existing = await self.list_folders()
-        name = folders.full_name(typed, existing, await self._prefix(existing))
+        prefix = folders.proton_prefix(typed) if self._proton else await self._prefix(existing)
+        name = folders.full_name(typed, existing, prefix)
         for folder in existing:
             if folder.name.casefold() in (name.casefold(), typed.casefold()):
                 return folder.name
@@ -116,6 +151,14 @@ class Connection:
         with suppress(Rejected):  # many mail programs show only subscribed folders
             await self._run("SUBSCRIBE", self._name(name))
         return name
+
+    async def delete_folder(self, name: str) -> None:
+        """Deletes a folder, with any mail in it."""
+        if self.selected == name:
+            await self.select("INBOX")  # Some servers end a session whose open folder goes.
+        await self._run("DELETE", self._name(name))
+        with suppress(Rejected):
+            await self._run("UNSUBSCRIBE", self._name(name))
 
     async def uids(
         self, low: int = 1, high: int | None = None, *, since: int = 0, deleted: bool = True
@@ -129,7 +172,7 @@ class Connection:
         found: list[int] = []
         top = high
         while True:
-            lines = await self._run("UID SEARCH", f"UID {low}:{top or '*'}", *keys)
+            lines = await self._read("UID SEARCH", f"UID {low}:{top or '*'}", *keys)
             found = responses.searched(lines) + found
             # Yahoo stops at a limit, and names the lowest UID that it got to (RFC 9738).
             reached = responses.number(responses.codes(lines).get("MESSAGELIMIT", b"").partition(b" ")[2])
@@ -139,9 +182,13 @@ class Connection:
         # "n:*" matches the last message even when its UID is below n (RFC 3501 6.4.8).
         return [uid for uid in found if low <= uid <= (high or uid)]
 
+    async def lowest_uid(self) -> int:
+        """The UID of the first message in the open folder, or 0."""
+        return min(responses.searched(await self._read("UID SEARCH", "1")), default=0)
+
     async def find(self, message_id: str) -> list[int]:
         """The UIDs in the open folder that have this Message-ID and are not marked deleted."""
-        hits = responses.searched(await self._run("UID SEARCH", "HEADER Message-ID", quote(message_id)))
+        hits = responses.searched(await self._read("UID SEARCH", "HEADER Message-ID", quote(message_id)))
         # SEARCH matches parts of a header, and QQ may ignore the key, so each hit is checked.
         found = await self.fetch(hits[-UIDS_PER_COMMAND:], "FLAGS BODY.PEEK[HEADER.FIELDS (MESSAGE-ID)]")
         return [
@@ -151,19 +198,19 @@ class Connection:
             and any(message_id.encode() in header for header in each.sections.values())
         ]
 
-    async def find_on_gmail(self, identities: Iterable[str]) -> list[int]:
+    async def find_by_id(self, identities: Iterable[str]) -> list[int]:
         """The UIDs in the open folder of the messages with these X-GM-MSGIDs."""
         keys = [f"X-GM-MSGID {each}" for each in identities if each.isdigit()]
         found = []
         for at in range(0, len(keys), ALTERNATIVES):
             some = keys[at : at + ALTERNATIVES]
-            found += responses.searched(await self._run("UID SEARCH", *["OR"] * (len(some) - 1), *some))
+            found += responses.searched(await self._read("UID SEARCH", *["OR"] * (len(some) - 1), *some))
         return found
 
     async def fetch(self, uids: Collection[int], items: str) -> dict[int, Fetched]:
         found: dict[int, Fetched] = {}
         for chunk in _sets(uids):
-            found |= responses.fetched(await self._run("UID FETCH", chunk, f"(UID {items})"))
+            found |= responses.fetched(await self._read("UID FETCH", chunk, f"(UID {items})"))
         return {uid: found[uid] for uid in uids if uid in found}
 
     @property
@@ -174,7 +221,7 @@ class Connection:
     async def flags(self, low: int, high: int, changed_since: int = 0) -> dict[int, Fetched]:
         """The flags and labels of a range of UIDs, or of those changed since a CONDSTORE number."""
         options = [f"(CHANGEDSINCE {changed_since})"] if changed_since else []
-        lines = await self._run("UID FETCH", f"{low}:{high}", f"(UID {self.flag_items})", *options)
+        lines = await self._read("UID FETCH", f"{low}:{high}", f"(UID {self.flag_items})", *options)
         found = responses.fetched(lines).items()
         return {uid: each for uid, each in found if low <= uid <= high and each.flags is not None}
 
@@ -213,6 +260,8 @@ class Connection:
         self, name: str, raw: bytes, flags: Iterable[str] = (), confirm: Confirm | None = None
     ) -> int | None:
         """Adds a message to a folder, unless `confirm` raises. Returns its UID where the server tells it."""
+        if self.selected == name and not self._writable:
+            await self.select(name, write=True)  # Courier adds nothing to a folder that is open read-only.
         # Cyrus refuses a bare LF.
         if raw.count(b"\n") != raw.count(b"\r\n"):
             raw = raw.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
@@ -251,12 +300,26 @@ class Connection:
         known = self._folders.get(name)
         return quote(known.wire_name.decode(errors="replace") if known else encode_name(name))
 
+    def _trusted(self, status: Status) -> Status:
+        # Yahoo sends HIGHESTMODSEQ without offering CONDSTORE.
+        return status if self.condstore else replace(status, modseq=0)
+
+    async def _read(self, verb: str, *arguments: str) -> list[Response]:
+        """Runs a SEARCH or FETCH. In an empty folder, Proton Bridge refuses them with "no such message"."""
+        try:
+            return await self._run(verb, *arguments)
+        except Rejected:
+            if self.selected and self.messages == 0:
+                return []
+            raise
+
     async def _run(
         self, verb: str, *arguments: str, answers: tuple[bytes, ...] = (), confirm: Confirm | None = None
     ) -> list[Response]:
         for last_try in (False, False, True):
             reply = await self._wire.run(verb, *arguments, answers=answers, confirm=confirm)
             if reply.ok:
+                self.throttled = "[THROTTLED]" in reply.text.upper()
                 return reply.untagged
             if not (pause := throttling(reply.text)):
                 break

@@ -1,8 +1,9 @@
 """Fetches messages so that one which the server cannot give costs only that message."""
 
 import hashlib
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,10 +11,14 @@ from mailmcp.errors import Unavailable
 from mailmcp.remote.imap import structure
 from mailmcp.remote.imap.connection import Connection
 from mailmcp.remote.imap.responses import UNREADABLE, Fetched
+from mailmcp.remote.imap.transfer import Transfer
 from mailmcp.remote.imap.wire import Rejected, Throttled
 
 LARGE = 256 * 1024  # bytes; the attachments of a larger message stay on the server
 STRIKES = 3  # lost connections after which a message is passed over
+SAMPLE = 64 * 1024  # bytes from each end of a large message that go into its `body_hash`
+
+_MESSAGE_ID = re.compile(rb"^message-id[ \t]*:\s*<[^\s<>]", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,10 @@ class Download:
 
 
 def identity(message: Fetched) -> str:
-    """What a message is known by in any folder; "" if the server would not say. Message-ID is the sender's
-    to choose, so it would let one mail pose as another."""
+    """What a message is known by in any folder, or "" if the server would not say.
+
+    Message-ID is the sender's to choose, so it would let one mail pose as another.
+    """
     if message.identity:
         return message.identity[:100]
     if "HEADER" not in message.sections:
@@ -34,11 +41,26 @@ def identity(message: Fetched) -> str:
     return hashlib.sha256(b"%d\n%b" % (message.size or 0, message.sections["HEADER"])).hexdigest()[:32]
 
 
+def _is_large(message: Fetched) -> bool:
+    return not message.size or message.size > LARGE
+
+
+def is_ambiguous(message: Fetched) -> bool:
+    """Whether a different mail may have the same `identity`, since nobody gave this one an id."""
+    header = message.sections.get("HEADER")
+    return not message.identity and header is not None and not _MESSAGE_ID.search(header)
+
+
+class Interrupted(Exception):
+    """A download gave way to more urgent work. Asked for again, it goes on where it stopped."""
+
+
 class Downloader:
-    """Reads from one folder, which must be open. It outlives connections, to learn what ends them."""
+    """Downloads from one folder, which must be open. It outlives connections, to learn what ends them."""
 
     def __init__(self) -> None:
         self._strikes: Counter[tuple[str, int]] = Counter()
+        self._transfers: dict[tuple[int, str], Transfer] = {}  # of a batch that is not finished
 
     async def describe(self, connection: Connection, uids: Sequence[int]) -> list[Fetched]:
         """Flags, size and identity of each UID that still exists."""
@@ -54,28 +76,54 @@ class Downloader:
             found |= {uid: flags.get(uid, Fetched(uid)) for uid in present}
         return [found[uid] for uid in uids if uid in found]
 
-    async def download(self, connection: Connection, messages: Sequence[Fetched]) -> list[Download]:
-        """One result for each message, in order."""
-        small = [each.uid for each in messages if each.size and each.size <= LARGE]
-        large = [each.uid for each in messages if not each.size or each.size > LARGE]
-        bodies = await self._fetch(connection, small, "BODY.PEEK[]")
-        found = {uid: Download(each.sections[""]) for uid, each in bodies.items() if each.sections.get("")}
-        structures = await self._fetch(connection, large, "BODYSTRUCTURE")
-        for uid in large:
-            if download := await self._large(connection, structures.get(uid, Fetched(uid))):
+    async def download(
+        self, connection: Connection, messages: Sequence[Fetched], give_way: Callable[[], bool] = bool
+    ) -> list[Download]:
+        """One result for each message, in order.
+
+        Raises `Interrupted` if `give_way()` is true between two pieces of a very long text.
+        """
+        large = {each.uid: (each.uid, identity(each)) for each in messages if _is_large(each)}
+        structures = await self._fetch(connection, list(large), "BODYSTRUCTURE")
+        found = {}
+        for uid, key in large.items():
+            if download := await self._large(connection, structures.get(uid, Fetched(uid)), key, give_way):
                 found[uid] = download
+        for key in large.values():
+            self._transfers.pop(key, None)
+        bodies = await self._fetch(connection, [m.uid for m in messages if m.uid not in large], "BODY.PEEK[]")
+        found |= {uid: Download(each.sections[""]) for uid, each in bodies.items() if each.sections.get("")}
         missing = [each.uid for each in messages if each.uid not in found]
         headers = await self._fetch(connection, missing, "BODY.PEEK[HEADER]")
         for uid in missing:
             found[uid] = Download(headers.get(uid, Fetched(uid)).sections.get("HEADER", b""), missing=True)
         return [found[each.uid] for each in messages]
 
-    async def _large(self, connection: Connection, message: Fetched) -> Download | None:
+    async def body_hash(self, connection: Connection, message: Fetched, download: Download) -> str:
+        """Tells ambiguous messages apart. "" if the server did not give the body."""
+        if download.missing:
+            return ""
+        samples = [download.raw]
+        if _is_large(message):
+            # What is downloaded of a large message may differ between releases, and its two ends cannot.
+            uid, samples = message.uid, []
+            for offset in (0, max(0, (message.size or 0) - SAMPLE)):
+                found = await self._fetch(connection, [uid], f"BODY.PEEK[]<{offset}.{SAMPLE}>")
+                samples.append(found.get(uid, Fetched(uid)).sections.get("", b""))
+        return hashlib.sha256(b"".join(samples)).hexdigest()[:32] if all(samples) else ""
+
+    async def _large(
+        self, connection: Connection, message: Fetched, key: tuple[int, str], give_way: Callable[[], bool]
+    ) -> Download | None:
         uid = message.uid
         with suppress(KeyError, *UNREADABLE):
-            plan = structure.outline(message.structure)
-            sections = (await self._fetch(connection, [uid], plan.items))[uid].sections
-            return Download(plan.assemble(sections), plan.omitted, bool(plan.shortened))
+            transfer = self._transfers.setdefault(key, Transfer(structure.outline(message.structure)))
+            while not transfer.done:
+                items = transfer.items(connection.piece_bytes)
+                transfer.feed((await self._fetch(connection, [uid], items))[uid].sections)
+                if not transfer.done and give_way():
+                    raise Interrupted
+            return Download(transfer.assemble(), transfer.outline.omitted, bool(transfer.outline.shortened))
         # Without a usable structure, the start of the message is the best guess at its text.
         start = await self._fetch(connection, [uid], f"BODY.PEEK[]<0.{structure.MAX_KEPT}>")
         raw = start.get(uid, Fetched(uid)).sections.get("")

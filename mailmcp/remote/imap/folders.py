@@ -107,6 +107,18 @@ def listed(responses: Iterable[Response], *, guess_roles: bool = True) -> list[L
     return _with_roles(list(folders.values()), guess_roles)
 
 
+def is_proton(responses: Iterable[Response]) -> bool:
+    """Whether a listing has the two roots that Proton Bridge keeps the user's folders and labels under."""
+    matches = ((each, _LIST.match(each.lines[0])) for each in responses)
+    roots = {_name(each, match[3]) for each, match in matches if match and b"\\noselect" in match[1].lower()}
+    return {b"Folders", b"Labels"} <= roots
+
+
+def proton_prefix(typed: str) -> str:
+    """The root for a new folder's name. Proton Bridge makes none outside the two."""
+    return "Labels/" if typed.strip().casefold().startswith("labels/") else "Folders/"
+
+
 def full_name(typed: str, folders: list[ListedFolder], prefix: str) -> str:
     """The server's name for a new folder. A caller may write "/" between levels on any server."""
     separator = next((folder.separator for folder in folders if folder.separator), "")

@@ -21,8 +21,12 @@ _PASSING = re.compile(
 )
 
 
+class LoginRefused(SignInRefused):
+    """The server said no to a login. One that is starting or overloaded says the same to a good one."""
+
+
 async def connect(server: Server, login: Login) -> Connection:
-    """Raises `SignInRefused` when trying again cannot help, and `Unavailable` when it may."""
+    """Connects and signs in. Raises `SignInRefused` if the login is refused, else `Unavailable`."""
     wire = Wire()
     try:
         await _open(wire, server)
@@ -112,7 +116,7 @@ async def _sign_in(wire: Wire, server: Server, login: Login) -> None:
         raise Unavailable(f"{server.host} cannot sign anyone in just now ({said}). Try again shortly.")
     advice = "Sign in again." if login.access_token else "Check both; many providers need an app password."
     what = "access token" if login.access_token else "user name or password"
-    raise SignInRefused(f"{server.host} refused the {what} for {login.user} ({said}). {advice}")
+    raise LoginRefused(f"{server.host} refused the {what} for {login.user} ({said}). {advice}")
 
 
 async def _sasl(wire: Wire, mechanism: str, secret: str) -> Reply:

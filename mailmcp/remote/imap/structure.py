@@ -3,7 +3,6 @@
 The result is a MIME message with the same parts under the same numbers, some of them empty.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,25 +20,31 @@ class Outline:
     pieces: list[str | bytes] = field(default_factory=list)  # a section to fetch, or a delimiter line
     omitted: dict[str, int] = field(default_factory=dict)  # section to encoded size
     shortened: set[str] = field(default_factory=set)  # text parts longer than MAX_TEXT
+    sizes: dict[str, int] = field(default_factory=dict)  # of each body to fetch
+    only: str = ""  # if set, the one section whose body is wanted
     kept: int = 0
     parts: int = 0
 
-    @property
-    def items(self) -> str:
-        return " ".join(
-            f"BODY.PEEK[{piece}]" + (f"<0.{MAX_TEXT}>" if piece in self.shortened else "")
-            for piece in self.pieces
-            if isinstance(piece, str)
-        )
-
-    def assemble(self, sections: Mapping[str, bytes]) -> bytes:
-        """Raises KeyError if the server left a section out."""
-        return b"".join(sections[piece] if isinstance(piece, str) else piece for piece in self.pieces)
+    def keep(self, section: str, size: int) -> None:
+        self.kept += size
+        if size:  # an empty section may come back as NIL
+            self.pieces.append(section)
+            self.sizes[section] = size
 
 
-def outline(structure: Any) -> Outline:
-    """Raises one of `responses.UNREADABLE` for a structure that is malformed or has too many parts."""
+def whole(size: int) -> Outline:
+    """The outline that leaves nothing out."""
     plan = Outline()
+    plan.keep("", size)
+    return plan
+
+
+def outline(structure: Any, only: str = "") -> Outline:
+    """Keeps the text and the small parts of a message, or `only` the part with that section.
+
+    Raises one of `responses.UNREADABLE` for a structure that is malformed or has too many parts.
+    """
+    plan = Outline(only=only)
     _message(plan, structure, "")
     return plan
 
@@ -71,18 +76,21 @@ def _multipart(plan: Outline, body: Any, prefix: str) -> None:
 
 def _leaf(plan: Outline, body: Any, section: str) -> None:
     kind, subtype, size = bytes.lower(body[0]), bytes.lower(body[1]), int(body[6])
-    if (kind, subtype) == (b"message", b"rfc822") and size > SMALL_PART and isinstance(body[8], tuple):
+    attached = (kind, subtype) == (b"message", b"rfc822") and size > SMALL_PART and isinstance(body[8], tuple)
+    if attached and section != plan.only:
         plan.omitted[section] = size
         _message(plan, body[8], f"{section}.")
+        return
+    if plan.only:
+        if f"{plan.only}.".startswith(f"{section}."):
+            plan.keep(section, size)
         return
     # After the fields of every part come a text's line count, its MD5 and its disposition (RFC 3501 7.4.2).
     disposition = body[9][0] if kind == b"text" and len(body) > 9 and isinstance(body[9], tuple) else b""
     text = kind == b"text" and (subtype == b"calendar" or bytes.lower(disposition) != b"attachment")
     taken = min(size, MAX_TEXT) if text else size
     if (text or size <= SMALL_PART or subtype in _WRAPPERS) and plan.kept + taken <= MAX_KEPT:
-        plan.kept += taken
-        if size:  # an empty section may come back as NIL
-            plan.pieces.append(section)
+        plan.keep(section, taken)
         if taken < size:
             plan.shortened.add(section)
     else:

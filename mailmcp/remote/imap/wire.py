@@ -7,14 +7,15 @@ like the command, and leaves commands waiting when the connection goes.
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 from aioimaplib import aioimaplib
 
 from mailmcp.errors import MailError, Unavailable
 from mailmcp.remote.imap.framing import MAX_RESPONSE, Framer, Response, too_much
+from mailmcp.remote.imap.meter import Meter
 from mailmcp.remote.servers import said
 
 # At DEBUG the library logs tokens, passwords and mail.
@@ -22,10 +23,13 @@ aioimaplib.log.setLevel(logging.WARNING)
 
 SILENCE_SECONDS = 60.0  # a command fails when the server says nothing for this long
 COMMAND_SECONDS = 1200.0  # or when it takes this long in all
+SHORT_SILENCE_SECONDS = 4.0  # in place of SILENCE_SECONDS where a new connection is the better bet
+TICKS = 8  # checks within that time
 SLOW_UPLOAD = 50_000  # bytes a second; the server is rightly silent while we send
 RESPONSE_OVERHEAD = 200  # bytes of memory that even an empty response takes
 
 _NEWS = re.compile(rb"\* (?:\d+ (?:EXISTS|EXPUNGE|FETCH)|VANISHED)\b", re.IGNORECASE)
+_COUNT = re.compile(rb"\* (\d{1,10}) (EXISTS|EXPUNGE)\b", re.IGNORECASE)
 _THROTTLED = re.compile(r"throttl|bandwidth limit|rate limit|too many (?:commands|requests)", re.IGNORECASE)
 _BACK_OFF = re.compile(r"(\d{1,9}) milliseconds")
 
@@ -52,11 +56,15 @@ class Reply:
 
 
 def throttling(text: str) -> Throttled | None:
-    """Reads a refusal or a farewell. Microsoft names the wait; Gmail does not."""
+    """The pause that a refusal or a BYE asks for, if any. Microsoft names the wait; Gmail does not."""
     if not _THROTTLED.search(text):
         return None
     named = _BACK_OFF.search(text)
     return Throttled(min(int(named[1]) / 1000, 3600) if named else 600)
+
+
+def _silent() -> Unavailable:
+    return Unavailable("The IMAP server stopped answering. Try again shortly.")
 
 
 def _shown(text: bytes) -> str:
@@ -69,7 +77,8 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         self.greeting = b""
         self.news = asyncio.Event()  # the selected folder changed, or the connection ended
         self.failure: Unavailable | None = None
-        self.received = 0  # bytes
+        self.meter = Meter()
+        self.messages = 0  # in the selected folder, as last heard
         self._framer = Framer()
         self._greeted = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -120,8 +129,32 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
                 raise
             return self._reply(command)
 
+    @contextmanager
+    def short_timeout(self, applies: Callable[[], bool], extra: float) -> Iterator[None]:
+        """Drops the connection when a command meets a few seconds of silence while `applies()` is true."""
+
+        timer: asyncio.TimerHandle
+
+        # Silence is counted in ticks, so that a stall of this process is not blamed on the server.
+        def tick(before: tuple[int, int] | None, ticks: int) -> None:
+            nonlocal timer
+            progress = self.meter.commands, self.meter.received
+            ticks = ticks + 1 if self._command and progress == before else 0
+            allowed = SHORT_SILENCE_SECONDS + 2 * self.meter.latency + extra
+            if ticks * pause >= allowed and applies():
+                self.close(_silent())
+            else:
+                timer = self.loop.call_later(pause, tick, progress, ticks)
+
+        pause = SHORT_SILENCE_SECONDS / TICKS
+        timer = self.loop.call_later(pause, tick, None, 0)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def forget_plain_text(self) -> None:
-        """Bytes that came before TLS must not be read as if they came inside it."""
+        """Discards buffered bytes, which came before TLS and must not be read as if they came inside it."""
         self._framer = Framer()
 
     def close(self, failure: Unavailable | None = None) -> None:
@@ -136,7 +169,7 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         self.news.set()
 
     def data_received(self, data: bytes) -> None:
-        self.received += len(data)
+        self.meter.data_received(len(data))
         if self._silence and not self._silence.expired():
             self._silence.reschedule(max(self._silence.when() or 0, self.loop.time() + SILENCE_SECONDS))
         try:
@@ -184,12 +217,15 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
             self._invited.set()
             self._answer()
         elif self._command and tag == self._command.tag.encode():
+            self.meter.command_answered()
             # Whole, since COPYUID can be long.
             self._finish(line[len(tag) + len(status) + 2 :], status.upper().decode(errors="replace"))
 
     def _keep(self, response: Response, status: bytes, text: bytes) -> None:
         if _NEWS.match(response.lines[0]):
             self.news.set()
+            if count := _COUNT.match(response.lines[0]):
+                self.messages = int(count[1]) if count[2].upper() == b"EXISTS" else self.messages - 1
         if not self._command or self._command.name == "IDLE":
             return
         if status == b"BAD" and self._command.name == "ID":
@@ -207,6 +243,7 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         self._command = aioimaplib.Command(verb, self.new_tag(), *arguments, loop=self.loop)
         self._untagged, self._kept, self._answers = [], 0, list(answers)
         self._invited.clear()
+        self.meter.command_sent()
         self.send(str(self._command))
         return self._command
 
@@ -235,7 +272,7 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
                 self._silence = silence
                 yield
         except TimeoutError:
-            self.close(Unavailable("The IMAP server stopped answering. Try again shortly."))
+            self.close(_silent())
         except asyncio.CancelledError:
             self.close()
             raise

@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields
 
 from sqlalchemy import delete, insert, select, update
 
-from mailmcp.store.db.sql import Tx
+from mailmcp.store.db.sql import Tx, upsert
 from mailmcp.store.history import events
-from mailmcp.store.tables.mirror import folders
+from mailmcp.store.tables.mirror import folders, removed_folders
 
 
 @dataclass
@@ -32,7 +32,12 @@ def of(tx: Tx, mailbox_id: int) -> list[Position]:
 
 
 def add(tx: Tx, mailbox_id: int, name: str, role: str | None, mirrored: bool) -> Position:
-    values = {"name": name, "role": role, "mirrored": mirrored}
+    """Adds a folder, under the id that one of this name had before, if any."""
+    values: dict[str, object] = {"name": name, "role": role, "mirrored": mirrored}
+    c = removed_folders.c
+    former = delete(removed_folders).where(c.mailbox_id == mailbox_id, c.name == name).returning(c.folder_id)
+    if (id := tx.scalar(former)) and not tx.scalar(select(folders.c.id).where(folders.c.id == id)):
+        values["id"] = id
     row = tx.execute(insert(folders).values(mailbox_id=mailbox_id, **values).returning(*_COLUMNS)).one()
     announce(tx, mailbox_id, row.id)
     return Position(*row)
@@ -43,14 +48,18 @@ def save(tx: Tx, folder_id: int, /, **values: object) -> None:
 
 
 def redefine(tx: Tx, mailbox_id: int, folder_id: int, /, **values: object) -> None:
-    """A change that callers can see, such as a new name."""
+    """Stores fields that callers can see, such as a new name, and logs an event."""
     save(tx, folder_id, **values)
     announce(tx, mailbox_id, folder_id)
 
 
 def remove(tx: Tx, mailbox_id: int, folder_id: int) -> None:
-    """The folder must have no placements left."""
-    tx.execute(delete(folders).where(folders.c.id == folder_id))
+    """Removes a folder that has no placements left, and remembers its id in case it comes back."""
+    name = tx.scalar(delete(folders).where(folders.c.id == folder_id).returning(folders.c.name))
+    row = upsert(tx, removed_folders).values(mailbox_id=mailbox_id, name=name, folder_id=folder_id)
+    tx.execute(
+        row.on_conflict_do_update(index_elements=["mailbox_id", "name"], set_={"folder_id": folder_id})
+    )
     announce(tx, mailbox_id, folder_id)
 
 

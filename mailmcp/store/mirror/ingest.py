@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import bindparam, delete, insert, select, tuple_, update
@@ -23,6 +23,7 @@ LATEST_DATE = 2**33 - 1
 # Under the date, an id has 20 bits that order the mail of one second, then 10 that tell mailboxes apart.
 ORDERS = 2**19
 MAILBOXES = 2**10
+TWIN = " "  # between the identity of a message and its body hash, where another message has that identity
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Entry:
     size: int
     provider_thread: str
     parsed: ParsedMessage | None = None  # None where the mirror has the message already
+    body_hash: str = ""  # only where different messages may share the identity
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,12 @@ class Known:
     id: int
     thread: str
     version: int
+    body_hash: str | None
 
 
-_KNOWN = select(messages.c.identity, messages.c.id, messages.c.thread, messages.c.version).where(
-    messages.c.mailbox_id == bindparam("mailbox"), messages.c.identity.in_(bindparam("names", expanding=True))
+_M = messages.c
+_KNOWN = select(_M.identity, _M.id, _M.thread, _M.version, _M.body_hash).where(
+    _M.mailbox_id == bindparam("mailbox"), _M.identity.in_(bindparam("names", expanding=True))
 )
 _TAKEN = select(messages.c.id).where(messages.c.id.in_(bindparam("ids", expanding=True)))
 _UPDATE = update(messages).where(messages.c.id == bindparam("message"))
@@ -54,13 +58,18 @@ _UPDATE = update(messages).where(messages.c.id == bindparam("message"))
 
 def known(tx: Tx, mailbox_id: int, identities: Collection[str]) -> dict[str, Known]:
     rows = tx.execute(_KNOWN, {"mailbox": mailbox_id, "names": list(identities)})
-    return {name: Known(id, thread, version) for name, id, thread, version in rows}
+    return {name: Known(*rest) for name, *rest in rows}
 
 
-def identities(tx: Tx, folder_id: int, uids: Collection[int]) -> list[str]:
-    ids = {each.message_id for each in placements.of_uids(tx, folder_id, uids).values()}
-    query = select(messages.c.identity)
-    return [name for batch in in_batches(ids) for name in tx.scalars(query.where(messages.c.id.in_(batch)))]
+def identities(tx: Tx, folder_id: int, uids: Collection[int]) -> dict[int, str]:
+    """The identity of the message at each of these UIDs that is mirrored, without any body hash."""
+    placed = placements.of_uids(tx, folder_id, uids)
+    names = {
+        id: name.partition(TWIN)[0]
+        for batch in in_batches({each.message_id for each in placed.values()})
+        for id, name in tx.execute(select(_M.id, _M.identity).where(_M.id.in_(batch)))
+    }
+    return {uid: names[each.message_id] for uid, each in placed.items() if each.message_id in names}
 
 
 def store(
@@ -71,14 +80,15 @@ def store(
     Returns the messages that were in other folders already. Whether they were copied or moved shows only
     when those folders have been looked at, so logging them is left to the caller.
     """
+    entries = _tell_apart(tx, mailbox_id, entries)
     stored = known(tx, mailbox_id, {entry.identity for entry in entries})
     read = {entry.identity: entry for entry in reversed(entries) if entry.parsed}
-    born = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
+    just_stored = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
     _refresh(tx, mailbox_id, [(stored[name], entry) for name, entry in read.items() if name in stored])
-    ids = {name: each.id for name, each in stored.items()} | born
+    ids = {name: each.id for name, each in stored.items()} | just_stored
     placed = [Placement(folder_id, entry.uid, ids[entry.identity], entry.marks) for entry in entries]
-    new = set(born.values())
-    edits = placements.put(tx, placed, shared=shared, born=new)
+    new = set(just_stored.values())
+    edits = placements.put(tx, placed, shared=shared, just_stored=new)
 
     kinds: dict[int, Kind] = dict.fromkeys(new if news else (), "arrived")
     gained = set()
@@ -103,6 +113,29 @@ def reindex(tx: Tx, batch: Sequence[tuple[int, ParsedMessage]]) -> None:
     index.add(tx, [(id, parsed.document) for id, parsed in batch])
 
 
+def _tell_apart(tx: Tx, mailbox_id: int, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Lengthens the identity of each entry whose body is not that of the first message to have it.
+
+    The first keeps the plain identity, which is all that an older release computes.
+    """
+    longer = {entry.uid: entry.identity + TWIN + entry.body_hash for entry in entries if entry.body_hash}
+    if not longer:
+        return entries
+    stored = known(tx, mailbox_id, {*longer.values(), *(entry.identity for entry in entries)})
+    bodies = {name: each.body_hash for name, each in stored.items() if each.body_hash}
+    told = []
+    for entry in entries:
+        body = entry.body_hash
+        if body and (longer[entry.uid] in stored or bodies.setdefault(entry.identity, body) != body):
+            entry = replace(entry, identity=longer[entry.uid])
+        told.append(entry)
+    if learnt := [
+        (old.id, bodies[name]) for name, old in stored.items() if bodies.get(name) != old.body_hash
+    ]:
+        tx.execute(_UPDATE, [{"message": id, "body_hash": body} for id, body in learnt])
+    return told
+
+
 def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str, int]:
     if not entries:
         return {}
@@ -116,7 +149,7 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
         state = State.of([Placement(0, entry.uid, id, entry.marks)])
         rows.append(
             {"id": id, "handle": handles.mint("msg"), "mailbox_id": mailbox_id, "identity": entry.identity}
-            | {"thread": thread, "date": id >> 30, "size": entry.size}
+            | {"thread": thread, "date": id >> 30, "size": entry.size, "body_hash": entry.body_hash or None}
             | {"unread": state.unread, "flagged": state.flagged, "answered": state.answered}
             | _columns(batch[id])
         )

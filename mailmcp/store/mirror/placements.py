@@ -19,7 +19,7 @@ from mailmcp.store.tables.mirror import folders, labels, messages, placements
 
 
 class Marks(NamedTuple):
-    """As the columns hold them."""
+    """A placement's flags and labels, as the columns hold them."""
 
     flags: str
     labels: str
@@ -43,7 +43,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class State:
-    """All the placements of one message together."""
+    """The flags, labels and folders of one message, from all its placements."""
 
     unread: bool
     flagged: bool
@@ -109,24 +109,31 @@ def window(tx: Tx, folder_id: int, below: int, limit: int) -> dict[int, Marks]:
     }
 
 
-def put(tx: Tx, new: Sequence[Placement], *, shared: bool, born: Collection[int] = ()) -> Edits:
+def newest_dates(tx: Tx, mailbox_id: int) -> dict[int, float]:
+    """The date of the latest message in each folder that has any."""
+    newest = select(func.max(_P.message_id)).where(_P.folder_id == folders.c.id).scalar_subquery()
+    rows = tx.execute(select(folders.c.id, newest).where(folders.c.mailbox_id == mailbox_id))
+    return {folder_id: message_id >> 30 for folder_id, message_id in rows if message_id}
+
+
+def put(tx: Tx, new: Sequence[Placement], *, shared: bool, just_stored: Collection[int] = ()) -> Edits:
     """Adds or replaces placements of one folder.
 
     With `shared`, marks belong to the message, as on Gmail, and reach its other placements too.
-    The `born` messages have just been stored, with the flags of their first placement.
+    The `just_stored` messages have the flags of their first placement.
     """
     if not new:
         return {}
     folder_id = new[0].folder_id
     displaced = of_uids(tx, folder_id, [each.uid for each in new])
     ids = {each.message_id for each in (*new, *displaced.values())}
-    old = of_messages(tx, ids.difference(born))
-    old |= {id: [] for id in born}
+    old = of_messages(tx, ids.difference(just_stored))
+    old |= {id: [] for id in just_stored}
     edited = {id: [p for p in own if p != displaced.get(p.uid)] for id, own in old.items()}
     for each in new:
         kept = [p for p in edited[each.message_id] if p.folder_id != folder_id or p.uid > 0]
         edited[each.message_id] = [*(replace(p, marks=each.marks) if shared else p for p in kept), each]
-    return _rewrite(tx, old, edited, born)
+    return _rewrite(tx, old, edited, just_stored)
 
 
 def mark(tx: Tx, mailbox_id: int, folder_id: int, marks: Mapping[int, Marks], shared: bool) -> set[int]:
@@ -167,14 +174,17 @@ def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> Non
 
 
 def invalidate(tx: Tx, folder_id: int) -> None:
-    """After a new UIDVALIDITY. The placements turn negative: still shown, but never sent to the server."""
+    """Makes a folder's UIDs negative after a new UIDVALIDITY: still shown, but never sent to the server."""
     lowest = tx.scalar(select(func.min(_P.uid)).where(_P.folder_id == folder_id)) or 0
     valid = update(placements).where(_P.folder_id == folder_id, _P.uid > 0)
     tx.execute(valid.values(uid=min(lowest, 0) - _P.uid))
 
 
 def _rewrite(
-    tx: Tx, old: Mapping[int, list[Placement]], new: Mapping[int, list[Placement]], born: Collection[int] = ()
+    tx: Tx,
+    old: Mapping[int, list[Placement]],
+    new: Mapping[int, list[Placement]],
+    just_stored: Collection[int] = (),
 ) -> Edits:
     was = {each for own in old.values() for each in own}
     now = {each for own in new.values() for each in own}
@@ -186,7 +196,7 @@ def _rewrite(
         tx.execute(insert(placements), rows)
     _count(tx, removed, added)
     edits = {id: (State.of(old[id]), State.of(new[id])) for id in old}
-    _summarise(tx, {id: edit for id, edit in edits.items() if id not in born or len(new[id]) > 1})
+    _summarise(tx, {id: edit for id, edit in edits.items() if id not in just_stored or len(new[id]) > 1})
     _label(tx, {id: after.labels for id, (before, after) in edits.items() if before.labels != after.labels})
     return edits
 

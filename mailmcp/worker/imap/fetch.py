@@ -1,17 +1,18 @@
-"""Takes messages into the mirror. One batch downloads while the ones before it are parsed and stored."""
+"""Downloads messages into the mirror. One batch comes while those before it are parsed and stored."""
 
 import asyncio
 import heapq
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mailmcp.errors import MailError
-from mailmcp.remote.imap import Fetched
-from mailmcp.remote.imap.download import LARGE, Download, Downloader, identity
+from mailmcp.remote.imap import Fetched, Rejected
+from mailmcp.remote.imap.download import LARGE, Download, Downloader, Interrupted, identity, is_ambiguous
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints, ingest, maintenance, parsed_message, placements
 from mailmcp.store.mirror.ingest import Entry
@@ -33,39 +34,55 @@ SEARCH_SPAN = 20_000  # UIDs asked about at once
 Downloaders = defaultdict[int, Downloader]
 
 
+@dataclass
+class _Backlog:
+    """How far a folder's backfill has downloaded. Its stored floor follows as the batches are stored."""
+
+    below: int
+    uids: list[int] = field(default_factory=list)  # the next to download, ascending
+
+
 class Intake:
-    def __init__(self, session: Session, downloaders: Downloaders) -> None:
+    """Its downloads raise `Interrupted` when they are long and `give_way()` is true."""
+
+    def __init__(self, session: Session, downloaders: Downloaders, give_way: Callable[[], bool]) -> None:
         self.session = session
-        self.downloaders = downloaders
-        self.gained: set[int] = set()  # messages that have shown up in one more folder, not yet logged
+        self._downloaders = downloaders
+        self._give_way = give_way
+        self._gained: set[int] = set()  # messages that have shown up in one more folder, not yet logged
+        self._backlogs: dict[tuple[int, int], _Backlog] = {}  # by folder and its count of renumberings
         self._batch = FIRST_BATCH
 
-    async def arrivals(self, folder: FolderState) -> None:
-        """Takes in a batch of new mail, oldest first."""
-        if await self.session.stay(folder):
-            uids = heapq.nsmallest(self._batch, folder.arrivals)
-            folder.arrivals.difference_update(await self._take(folder, uids, news=True))
-            await self.session.drain()
+    async def take(self, folder: FolderState, uids: Collection[int], *, news: bool) -> list[int]:
+        """Mirrors a batch of these UIDs, oldest first, and returns it. `news` logs each as an arrival."""
+        if not await self.session.stay(folder):
+            return []
+        taken = await self._take(folder, heapq.nsmallest(self._batch, uids), news=news)
+        await self.session.drain()
+        return taken
 
     async def backfill(self, folder: FolderState) -> None:
-        """Takes in a batch of old mail, newest first. It may still be on its way to the store afterwards."""
+        """Downloads a batch of old mail, newest first. It may still be on its way to the store afterwards."""
         session = self.session
         if not await session.stay(folder):
             return
-        high, span = (folder.reached or folder.floor) - 1, SEARCH_SPAN
-        while not folder.backlog and high > 0:
+        key = folder.id, folder.renumberings
+        backlog = self._backlogs.setdefault(key, _Backlog(folder.floor))
+        high, span = backlog.below - 1, SEARCH_SPAN
+        while not backlog.uids and high > 0:
             low = max(1, high - span + 1)
-            folder.backlog = await session.imap.uids(low, high, since=session.config.since)
+            backlog.uids = await session.imap.uids(low, high, since=session.config.since)
             high, span = low - 1, span * 4  # UIDs can be far apart.
-        if folder.backlog:
-            taken = await self._take(folder, folder.backlog[: -self._batch - 1 : -1], lower_floor=True)
-            del folder.backlog[-len(taken) :]
-            folder.reached = min(taken)
-            await self.session.drain(keep=IN_FLIGHT)
+        if backlog.uids:
+            taken = await self._take(folder, backlog.uids[: -self._batch - 1 : -1], lower_floor=True)
+            del backlog.uids[-len(taken) :]
+            backlog.below = min(taken)
+            await session.drain(keep=IN_FLIGHT)
         else:
-            await self.session.drain()
+            await session.drain()
             await self.clear(folder, below=0)
             await session.save(folder, floor=1)
+            del self._backlogs[key]
 
     async def reread(self, message_ids: Collection[int]) -> None:
         """Downloads messages again if their text is missing, or was read by an older release."""
@@ -76,9 +93,29 @@ class Intake:
                 by_folder[placement.folder_id].append(placement.uid)
         for folder_id, uids in by_folder.items():
             folder = session.folders[folder_id]
-            while uids and not folder.refusal and await session.stay(folder):
-                del uids[: len(await self._take(folder, uids[: self._batch]))]
-                await self.session.drain()
+            with suppress(Rejected):  # The folder has just gone or will not open, as the next poll will see.
+                while uids and await session.stay(folder):
+                    del uids[: len(await self._take(folder, uids[: self._batch]))]
+                    await session.drain()
+                    if self._give_way():
+                        raise Interrupted
+
+    def forget_failures(self) -> None:
+        """Lets messages be asked for again that were passed over for ending the connection."""
+        self._downloaders.clear()
+
+    @property
+    def has_gained(self) -> bool:
+        """Whether messages have shown up in one more folder. The others show if they were moved or copied."""
+        return bool(self._gained)
+
+    def forget_gained(self, message_ids: Collection[int]) -> None:
+        self._gained.difference_update(message_ids)
+
+    async def log_gained(self) -> None:
+        if self._gained:
+            await self.session.leased.write(placements.log_moved, self.session.mailbox_id, self._gained)
+            self._gained = set()
 
     async def clear(self, folder: FolderState, below: int = 2**62, *, erase: bool = False) -> None:
         """Drops the folder's placements. With `erase`, messages that were only here are not kept for long."""
@@ -97,27 +134,33 @@ class Intake:
         self, folder: FolderState, uids: list[int], *, news: bool = False, lower_floor: bool = False
     ) -> list[int]:
         """Downloads as many of `uids` as make a batch, starts storing them, and returns them."""
-        session, downloader = self.session, self.downloaders[folder.id]
+        session, downloader = self.session, self._downloaders[folder.id]
         described = await downloader.describe(session.imap, uids)
         entries = {each.uid: entry for each in described if (entry := self._entry(folder, each))}
         names = [entry.identity for entry in entries.values()]
         known = await session.leased.db.read(ingest.known, session.mailbox_id, names)
 
-        wanted: dict[str, Fetched] = {}
-        room = BATCH_BYTES
+        wanted: list[Fetched] = []
+        current = {name for name, each in known.items() if each.version >= parsed_message.READER_VERSION}
+        room = min(BATCH_BYTES, session.imap.piece_bytes)
         for each in described:
             if room <= 0:
                 uids = uids[: uids.index(each.uid)]
                 break
-            name = entries[each.uid].identity if each.uid in entries else None
-            if name and (name not in known or known[name].version < parsed_message.READER_VERSION):
-                wanted.setdefault(name, each)
+            if (entry := entries.get(each.uid)) and (entry.identity not in current or is_ambiguous(each)):
+                current.add(entry.identity)
+                wanted.append(each)
                 # A large message leaves its attachments behind, but costs a round trip of its own.
                 room -= min(each.size or LARGE, max(LARGE, (each.size or 0) // 16))
+        downloads = await downloader.download(session.imap, wanted, self._give_way)
         self._batch = min(BATCH, len(uids) + 5) if room <= 0 else BATCH
-        downloads = await downloader.download(session.imap, list(wanted.values()))
 
-        sources = {name: self._source(each) for name, each in zip(wanted, downloads, strict=True)}
+        sources = {}
+        for each, download in zip(wanted, downloads, strict=True):
+            sources[each.uid] = self._source(download)
+            if is_ambiguous(each):
+                body_hash = await downloader.body_hash(session.imap, each, download)
+                entries[each.uid] = replace(entries[each.uid], body_hash=body_hash)
         batch = [entries[uid] for uid in uids if uid in entries]
         # Only the step after the last batch sets the floor to 1, once all is stored.
         floor = max(min(uids), 2) if lower_floor else None
@@ -140,14 +183,14 @@ class Intake:
         self,
         folder: FolderState,
         batch: Sequence[Entry],
-        sources: dict[str, Source],
+        sources: dict[int, Source],
         news: bool,
         floor: int | None,
         earlier: asyncio.Task[None] | None,
     ) -> None:
         results = await parsing.parse(list(sources.values()), urgent=news)
         parsed = dict(zip(sources, results, strict=True))
-        entries = [replace(entry, parsed=parsed.get(entry.identity)) for entry in batch]
+        entries = [replace(entry, parsed=parsed.get(entry.uid)) for entry in batch]
         if earlier:
             await earlier  # The checkpoint must never pass a batch that was not stored.
 
@@ -163,7 +206,7 @@ class Intake:
         folder.floor = floor or folder.floor
 
     async def _write_singly(self, folder: FolderState, entries: list[Entry], news: bool) -> None:
-        """A message that the database will not take is stored as unreadable, and holds up no other."""
+        """Stores entries one by one. One that the database will not take is stored as unreadable."""
         for entry in entries:
             try:
                 await self._write(folder, [entry], news, None)
@@ -183,4 +226,4 @@ class Intake:
 
         gained = await session.leased.write(write)
         if news and folder.role != "all":
-            self.gained |= gained
+            self._gained |= gained

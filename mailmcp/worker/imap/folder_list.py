@@ -19,18 +19,20 @@ Listed = dict[str, imap.ListedFolder]  # by name
 
 
 def is_excluded(name: str, separator: str, names: list[str]) -> bool:
-    """A folder takes those inside it along. Not so the inbox, which on some servers holds them all."""
+    """Whether a folder is in `names` or inside one. Inside the inbox does not count: it may hold them all."""
     inside = [each + separator for each in names if separator and each != "INBOX"]
     return name in names or name.startswith(tuple(inside))
 
 
 async def relist(session: Session, intake: Intake) -> None:
+    """Lists the server's folders, and mirrors every difference."""
     leased, mailbox_id = session.leased, session.mailbox_id
     listed = {each.name: each for each in await session.imap.list_folders() if each.role not in VIEWS}
     if not session.folders:
         stored = await leased.db.read(checkpoints.of, mailbox_id)
         session.set_folders([FolderState(**vars(position)) for position in stored])
     folders = {folder.name: folder for folder in session.folders.values()}
+    listed = await _with_omitted(session, folders, listed)
     if {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
         name: (each.role, _is_mirrored(session, each)) for name, each in listed.items()
     }:
@@ -42,19 +44,36 @@ async def relist(session: Session, intake: Intake) -> None:
         mirrored = _is_mirrored(session, each)
         if (folder := folders.get(name)) is None:
             added = await leased.write(checkpoints.add, mailbox_id, name, each.role or None, mirrored)
-            folder = folders[name] = FolderState(**vars(added), newborn=not first_time)
+            folder = folders[name] = FolderState(**vars(added), created=not first_time)
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
             await leased.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
             await intake.clear(folder, erase=True)
             folder.validity = folder.floor = 0
+            folder.renumberings += 1
         if any(getattr(folder, key) != value for key, value in values.items()):
             await leased.write(checkpoints.redefine, mailbox_id, folder.id, **values)
-            vars(folder).update(values, dirty=True)
+            vars(folder).update(values)
     for folder in lost:
         await intake.clear(folder)
         await leased.write(checkpoints.remove, mailbox_id, folder.id)
     session.set_folders(list(folders.values()))
+
+
+async def _with_omitted(session: Session, folders: dict[str, FolderState], listed: Listed) -> Listed:
+    """Adds the known folders that a listing left out, though the server still has them."""
+    # Where names ignore case, a folder still answers to the spelling that it was renamed from.
+    spellings = {name.casefold() for name in listed.keys() - folders.keys()}
+    absent = [name for name in folders.keys() - listed.keys() if name.casefold() not in spellings]
+    for name, status in (await session.imap.statuses(absent) if absent else {}).items():
+        folder = folders[name]
+        if status.validity and (folder.validity in (0, status.validity) or not folder.on_server):
+            role = folder.role or ""
+            listed = {
+                key: replace(each, role="") if each.role == role else each for key, each in listed.items()
+            }
+            listed[name] = replace(listed["INBOX"], name=name, role=role)
+    return listed
 
 
 def _is_mirrored(session: Session, folder: imap.ListedFolder) -> bool:
@@ -67,7 +86,7 @@ def _is_mirrored(session: Session, folder: imap.ListedFolder) -> bool:
 async def _follow_renames(
     session: Session, folders: dict[str, FolderState], listed: Listed
 ) -> list[FolderState]:
-    """Files `folders` under their new names, and takes out and returns those that are gone."""
+    """Renames the keys of `folders` as the server has. Takes out and returns the folders that are gone."""
     lost = [folders.pop(name) for name in folders.keys() - listed.keys()]
     separator, names = listed["INBOX"].separator, session.config.exclude_folders
     private = [folder for folder in lost if is_excluded(folder.name, separator, names)]
@@ -108,6 +127,6 @@ async def _exclude(session: Session, names: list[str]) -> None:
             mailboxes.edit(tx, latest.id, widened(latest).config)
 
     await session.leased.write(save)
-    # The edit starts a new shift, but this one may list the folders again before it ends.
+    # The edit restarts the worker, but this one may list the folders again before it ends.
     session.leased.mailbox = widened(session.leased.mailbox)
     session.config = session.leased.mailbox.config

@@ -1,22 +1,22 @@
-"""A mailbox's IMAP duty. One connection works, jobs first, and one waits in IDLE on the inbox."""
+"""Keeps a mailbox's two IMAP connections. One works, jobs first, and one waits in IDLE on the inbox."""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from mailmcp.errors import MailError, SignInRefused, StorageUnavailable, Unavailable
 from mailmcp.remote.imap import Rejected, Throttled
 from mailmcp.remote.imap.download import Downloader
 from mailmcp.store.accounts import mailboxes
-from mailmcp.store.db.sql import Tx
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import credentials, jobs, originals
-from mailmcp.worker.imap import flag, move
+from mailmcp.worker.imap import flag, move, refused_login
 from mailmcp.worker.imap.fetch import Downloaders
+from mailmcp.worker.imap.follow import InboxRefused
 from mailmcp.worker.imap.job_context import JobContext
 from mailmcp.worker.imap.session import Session
 from mailmcp.worker.imap.sync import Sync
@@ -30,6 +30,8 @@ IDLE_SECONDS = 170.0  # AOL drops an IDLE after five minutes
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 60.0
 IMPATIENT_PAUSE = 4.0  # while a job waits
+REFUSED_PAUSE = 30.0  # after a second connection on which the server logs us in and then refuses
+CLOCK_SECONDS = 2.0  # how soon an idle worker notices that its machine has slept
 STEADY_SECONDS = 30.0  # a connection that still worked after this long was a good one
 
 
@@ -56,10 +58,10 @@ HANDLERS: Handlers = {
 
 
 async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
-    """Returns only once the provider has refused the sign-in; the owner's next edit starts a new shift."""
+    """Connects and works, again after each failure. Returns once only the owner can mend the sign-in."""
     mailbox = await leased.db.read(mailboxes.get, leased.mailbox.id)
     if mailbox is None or mailbox.state == "needs_sign_in":
-        return None
+        return
     downloaders: Downloaders = defaultdict(Downloader)
     failures = 0
     while True:
@@ -69,13 +71,14 @@ async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
         except LeaseLost:
             raise
         except SignInRefused as error:
-            log.warning("%s needs its owner to sign in again", mailbox.handle)
-            return await leased.write(_needs_sign_in, leased.mailbox, str(error))
+            if not await leased.write(refused_login.record, leased.mailbox, error):
+                log.warning("%s needs its owner to sign in again", mailbox.handle)
+                return
         except Exception as error:
             # Whatever went wrong, the provider must not see a login every second.
             failures = 1 if steady.is_set() else failures + 1
             await _note_failure(leased, error, failures)
-            await _pause(leased, error.seconds if isinstance(error, Throttled) else 0, failures)
+            await _pause(leased, error, failures)
 
 
 async def _note_failure(leased: LeasedMailbox, error: Exception, failures: int) -> None:
@@ -83,52 +86,55 @@ async def _note_failure(leased: LeasedMailbox, error: Exception, failures: int) 
     if not isinstance(error, MailError):
         log.exception("the sync of %s failed, and starts again", leased.mailbox.handle)
         problem = "mailmcp met a fault of its own, which is in its log."
-    # One lost connection is routine.
-    if isinstance(error, StorageUnavailable) or (failures == 1 and not isinstance(error, Throttled)):
+    if isinstance(error, StorageUnavailable):
         return
-    if failures <= 2:
-        log.warning("%s is unreachable; `mailmcp mailbox list` says why", leased.mailbox.handle)
     with suppress(StorageUnavailable):
+        await leased.write(mailboxes.set_behind, leased.mailbox.id)
+        if failures == 1 and not isinstance(error, Throttled):
+            return  # One lost connection is routine.
+        if failures <= 2:
+            log.warning("%s is unreachable; `mailmcp mailbox list` says why", leased.mailbox.handle)
         await leased.write(mailboxes.set_state, leased.mailbox.id, "unreachable", problem)
-
-
-def _needs_sign_in(tx: Tx, mailbox: mailboxes.Mailbox, problem: str) -> None:
-    # The owner may have given a new password while the old one was being refused.
-    if (now := mailboxes.get(tx, mailbox.id, lock=True)) and now.revision == mailbox.revision:
-        mailboxes.set_state(tx, mailbox.id, "needs_sign_in", problem)
 
 
 def _backoff(failures: int, longest: float) -> float:
     return float(min(FIRST_PAUSE * 2 ** min(failures - 1, 20), longest))
 
 
-async def _pause(leased: LeasedMailbox, at_least: float, failures: int) -> None:
+async def _pause(leased: LeasedMailbox, error: Exception, failures: int) -> None:
+    """Waits before the next connection. A job cuts a long wait short, unless the server is the reason."""
+    at_least = error.seconds if isinstance(error, Throttled) else 0
+    if isinstance(error, Rejected | InboxRefused) and failures > 1:
+        at_least = REFUSED_PAUSE
     seconds = _backoff(failures, LONGEST_PAUSE)
     await asyncio.sleep(max(at_least, min(seconds, IMPATIENT_PAUSE)))
     leased.due["imap"].clear()
-    await leased.due["imap"].sleep(max(0, seconds - IMPATIENT_PAUSE))
+    await leased.due["imap"].sleep(max(0, seconds - max(at_least, IMPATIENT_PAUSE)))
 
 
 async def _connect_and_work(
     leased: LeasedMailbox, handlers: Handlers, downloaders: Downloaders, steady: asyncio.Event
 ) -> None:
+    was_refused = await refused_login.wait_for_retry(leased)
     session = Session(leased, await credentials.connect_imap(leased))
-    sync = Sync(session, downloaders)
-    alarm = asyncio.Event()
-    watcher = asyncio.create_task(_watch(sync, alarm))
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(session.close)
+        if was_refused:
+            await leased.write(refused_login.forget, leased.mailbox.id)
+        sync = Sync(session, downloaders)
         await sync.start()
-        await _work(sync, handlers, alarm, watcher, steady)
-    finally:
-        watcher.cancel()
-        await session.close()
-        await asyncio.gather(watcher, return_exceptions=True)
+        watcher = asyncio.create_task(_watch(sync))
+        stack.push_async_callback(_end, watcher)
+        await _work(sync, handlers, watcher, steady)
 
 
-async def _work(
-    sync: Sync, handlers: Handlers, alarm: asyncio.Event, watcher: asyncio.Task[None], steady: asyncio.Event
-) -> None:
-    leased = sync.session.leased
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+async def _work(sync: Sync, handlers: Handlers, watcher: asyncio.Task[None], steady: asyncio.Event) -> None:
+    session, leased, due = sync.session, sync.session.leased, sync.session.leased.due["imap"]
     steady_at = time.monotonic() + STEADY_SECONDS
 
     async def handle(job: Job) -> Any:
@@ -136,21 +142,25 @@ async def _work(
             raise jobs.Later(10)  # A newer replica asked, and will hold the lease in time.
         return await handlers[job.kind](JobContext(sync), job)
 
-    leased.due["imap"].set()
+    due.set()
     while True:
         # Not judged by when the failure comes: a server that hangs takes its time too.
         if time.monotonic() > steady_at:
             steady.set()
         if watcher.done():
             watcher.result()
-        if leased.due["imap"].is_set():
-            await sync.session.drain()
+        if due.is_set():
+            # After sleep or a change of network, the job then starts on a new connection.
+            await session.imap.ping()
+            await session.drain()
             await jobs.run_due(leased, "imap", handle)
         if leased.stopping:
             await asyncio.Future()  # until the supervisor cancels this duty
-        alarm.clear()
-        if not await sync.step():
-            await _any_of([alarm, leased.due["imap"]], sync.poll_at - time.monotonic())
+        # A step only reads, so nothing is lost by giving it up for a job.
+        with session.imap.short_timeout(due.is_set):
+            worked = await sync.step()
+        while not (worked or due.is_set() or sync.wakeup.is_set()) and (seconds := sync.seconds_idle()):
+            await _any_of([sync.wakeup, due], min(seconds, CLOCK_SECONDS))
 
 
 async def _any_of(events: list[asyncio.Event], seconds: float) -> None:
@@ -162,8 +172,8 @@ async def _any_of(events: list[asyncio.Event], seconds: float) -> None:
             wait.cancel()
 
 
-async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
-    """Only shortens the wait for the next poll, so its own troubles are not the mailbox's."""
+async def _watch(sync: Sync) -> None:
+    """Keeps a connection in IDLE. It only shortens a wait, so its troubles are not the mailbox's."""
     session = sync.session
     if "IDLE" not in session.imap.capabilities or "INBOX" in session.config.exclude_folders:
         return
@@ -172,7 +182,7 @@ async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
         while True:
             began, pause = time.monotonic(), 0.0
             try:
-                await _idle(sync, alarm)
+                await _idle(sync)
             except Throttled as error:
                 pause = error.seconds
             except SignInRefused:
@@ -180,23 +190,21 @@ async def _watch(sync: Sync, alarm: asyncio.Event) -> None:
                     return  # The login has just worked, so this server allows one connection.
                 raise
             except (Unavailable, Rejected):
-                sync.poll_at = 0  # The working connection may be dead too.
-                alarm.set()
+                sync.poll_now()  # The working connection may be dead too.
             failures = 1 if time.monotonic() - began > STEADY_SECONDS else failures + 1
             await asyncio.sleep(max(pause, _backoff(failures + 2, 10 * LONGEST_PAUSE)))
     finally:
-        alarm.set()
+        sync.wakeup.set()
 
 
-async def _idle(sync: Sync, alarm: asyncio.Event) -> None:
+async def _idle(sync: Sync) -> None:
     connection = await credentials.connect_imap(sync.session.leased)
     try:
         await connection.select("INBOX")
         heard = True  # Something may have come while nobody listened.
         while True:
             if heard:
-                sync.heard_news()
-                alarm.set()
+                sync.inbox_changed()
             heard = await connection.wait_for_news(IDLE_SECONDS)
     finally:
         connection.close()

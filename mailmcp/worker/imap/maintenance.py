@@ -1,31 +1,27 @@
-"""Work that can wait: re-indexing, asking again for missing texts, and purging. And the daily quota."""
+"""Work that can wait: re-indexing, asking again for missing texts, and purging."""
 
-import math
 import time
-from contextlib import suppress
 
-from mailmcp.remote.imap import Rejected
 from mailmcp.store.mirror import ingest, maintenance, parsed_message
 from mailmcp.worker.imap import parsing
+from mailmcp.worker.imap.budget import Budget
 from mailmcp.worker.imap.fetch import BATCH, Intake
 from mailmcp.worker.imap.session import Session
 from mailmcp.worker.imap.sources import Source
 
 ROUND_SECONDS = 3600.0
-QUOTA_SECONDS = 300.0
 NEWEST = 2**63 - 1
 
 
 class Maintenance:
-    def __init__(self, session: Session, intake: Intake) -> None:
+    def __init__(self, session: Session, intake: Intake, budget: Budget) -> None:
         self.session = session
         self.intake = intake
+        self.budget = budget
         self._round_at = time.monotonic() + ROUND_SECONDS
         self._purging = True
         self._version = parsed_message.VERSION  # messages read before this are read again
         self._below: int | None = NEWEST  # how far that has come; None when it is done
-        self._counted = 0
-        self._paused_until = -math.inf
 
     async def step(self) -> bool:
         """Does one batch. False if there is nothing to do."""
@@ -33,30 +29,18 @@ class Maintenance:
         if time.monotonic() >= self._round_at and self._below is None:
             self._round_at = time.monotonic() + ROUND_SECONDS
             self._purging, self._version, self._below = True, 1, NEWEST
-            self.intake.downloaders.clear()
+            self.intake.forget_failures()
         if self._purging:
             await session.drain()
             purged = await session.leased.write(
                 maintenance.purge, session.mailbox_id, session.config.since, BATCH
             )
             self._purging = purged == BATCH
-        elif self._below is not None and await self.may_download():
+        elif self._below is not None and await self.budget.allows():
             await self._reindex(self._below)
         else:
             return False
         return True
-
-    async def may_download(self) -> bool:
-        """Whether there is quota for old mail. New mail and jobs never wait for it."""
-        session = self.session
-        if session.provider.daily_bytes < math.inf and time.monotonic() >= self._paused_until:
-            more, self._counted = session.imap.received - self._counted, session.imap.received
-            if (
-                await session.leased.write(maintenance.count_traffic, session.mailbox_id, more)
-                >= session.provider.daily_bytes
-            ):
-                self._paused_until = time.monotonic() + QUOTA_SECONDS
-        return time.monotonic() >= self._paused_until
 
     async def _reindex(self, below: int) -> None:
         leased = self.session.leased
@@ -67,6 +51,5 @@ class Maintenance:
             stored = await leased.db.read(maintenance.packed, same_text)
             parsed = await parsing.parse([Source(data, {}, packed=True) for data in stored.values()])
             await leased.write(ingest.reindex, list(zip(stored, parsed, strict=True)))
-        with suppress(Rejected):  # The folder has just gone, as the next poll will see.
-            await self.intake.reread(found.keys() - same_text)
+        await self.intake.reread(found.keys() - same_text)
         self._below = min(found) if len(found) == BATCH else None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from mailmcp.remote.imap import Connection, Fetched, Status
 from mailmcp.remote.imap.connection import keyword
@@ -11,6 +12,8 @@ from mailmcp.worker.imap.layout import Layout
 
 SYSTEM_FLAGS = frozenset({"\\Seen", "\\Answered", "\\Flagged", "\\Draft"})
 LONGEST_LABEL = 500  # characters; PostgreSQL indexes no key much longer
+YAHOO_VIEW = 10_000  # the messages of a folder that Yahoo shows
+YAHOO_CAPABILITIES = ("MESSAGELIMIT", "XYMHIGHESTMODSEQ")
 
 
 class Provider:
@@ -34,6 +37,12 @@ class Provider:
         return math.inf
 
     @property
+    def view_limit(self) -> float:
+        """How many of a folder's messages the server shows at most, newest first."""
+        limited = any(name.startswith(YAHOO_CAPABILITIES) for name in self.imap.capabilities)
+        return YAHOO_VIEW if limited else math.inf
+
+    @property
     def hides_labels(self) -> bool:
         """Whether some mail is left out by its labels, which CONDSTORE alone would not reveal."""
         return False
@@ -44,7 +53,8 @@ class Provider:
 
     def counters(self, folder: FolderState, status: Status) -> Status:
         """The part of a STATUS reply that changes only when this folder does."""
-        return status
+        # Courier makes up a new UIDVALIDITY for an empty folder each time.
+        return status if status.messages else replace(status, validity=0)
 
     def unfilled_archive(self) -> FolderState | None:
         """A folder that mail can stay in when it leaves another, and that is not fully mirrored yet."""

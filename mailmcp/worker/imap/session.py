@@ -1,4 +1,4 @@
-"""The working connection of one shift, tied to the folders that it mirrors."""
+"""The working connection, with the folders that it mirrors and the batches that it is storing."""
 
 import asyncio
 from collections import deque
@@ -12,8 +12,8 @@ from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.gmail import provider_of
 from mailmcp.worker.leased_mailbox import LeasedMailbox
 
-# A new folder with no more mail than this is taken in as news; a larger one is backfilled.
-NEWBORN_MESSAGES = 1000
+# A new or emptied folder with no more mail than this is taken in as new mail; a larger one is backfilled.
+NEWS_MESSAGES = 1000
 
 
 class Session:
@@ -54,19 +54,25 @@ class Session:
     async def open(self, folder: FolderState, *, write: bool = False) -> Status:
         """Selects a folder. If its UIDs no longer mean what they did, its sync starts over."""
         status = await self.imap.select(folder.name, write=write)
-        folder.refusal = ""
         if folder.mirrored and (folder.validity, folder.since) != (status.validity or 1, self.config.since):
             await self._start_over(folder, status)
+        if folder.mirrored and not folder.on_server:
+            await self.save(folder, on_server=status.messages)  # for `_was_empty`
         return status
 
     async def stay(self, folder: FolderState) -> bool:
-        """Has the folder open. False if it was renumbered meanwhile."""
-        validity = folder.validity
+        """Opens a folder unless it is open. False if that shows it to have been renumbered."""
+        before = folder.renumberings
         if self.imap.selected != folder.name:
             await self.open(folder)
-        return folder.validity == validity
+        return folder.renumberings == before
+
+    async def first_visible(self) -> int:
+        """The lowest UID of the open folder, if the provider may be hiding older mail. Otherwise 0."""
+        return await self.imap.lowest_uid() if self.imap.messages >= self.provider.view_limit else 0
 
     async def before_writing(self) -> None:
+        """Raises unless this worker may change the server now."""
         if self.config.read_only:
             raise Refused(
                 "This mailbox is connected read-only. The owner can change that with `mailmcp mailbox set`."
@@ -74,17 +80,25 @@ class Session:
         await self.leased.check()
 
     async def save(self, folder: FolderState, **values: int) -> None:
+        """Stores these fields of a folder's checkpoint."""
         if changed := {name: value for name, value in values.items() if getattr(folder, name) != value}:
             await self.leased.write(checkpoints.save, folder.id, **changed)
             vars(folder).update(changed)
 
     async def _start_over(self, folder: FolderState, status: Status) -> None:
+        """Resets the checkpoint of a folder that has a new UIDVALIDITY, or a new cut-off date."""
         await self.drain()
         validity = status.validity or 1
         renumbered = validity != folder.validity
+        # Courier gives an empty folder a new UIDVALIDITY at each EXAMINE.
+        if renumbered and await self._was_empty(folder) and status.messages <= NEWS_MESSAGES:
+            await self.save(folder, validity=validity, next_uid=1, modseq=status.modseq)
+            return
         if not renumbered:
             next_uid = folder.next_uid
-        elif folder.newborn and not folder.validity and status.messages <= NEWBORN_MESSAGES:
+        elif not status.messages or (
+            folder.created and not folder.validity and status.messages <= NEWS_MESSAGES
+        ):
             next_uid = 1
         else:
             next_uid = status.next_uid or max(await self.imap.uids(), default=0) + 1
@@ -101,5 +115,9 @@ class Session:
         await self.leased.write(write)
         vars(folder).update(values)
         folder.renumberings += renumbered
-        folder.forget()
-        folder.dirty = True
+
+    async def _was_empty(self, folder: FolderState) -> bool:
+        """Whether a folder held nothing when last seen, so that nobody can have kept a UID of it."""
+        if folder.on_server or not folder.complete or folder.since != self.config.since:
+            return False
+        return not await self.leased.db.read(placements.window, folder.id, 2**62, 1)
