@@ -1,4 +1,4 @@
-"""News about a mailbox, for hosts that cannot subscribe."""
+"""`wait_for_changes`: long polling of a mailbox's events, for hosts that cannot subscribe."""
 
 import time
 
@@ -19,31 +19,31 @@ POLL_SECONDS = 1.0
 LONGEST_WAIT = 50
 
 
-class ChangeInfo(BaseModel):
+class EventInfo(BaseModel):
     kind: str = Field(description="arrived, flagged, moved, removed, draft or bounced")
     message: str | None
     thread: str | None
     draft: str | None
 
 
-class Changes(Result):
-    changes: list[ChangeInfo]
+class Events(Result):
+    changes: list[EventInfo]
     cursor: str
 
 
-def concerns(view: View, change: Event) -> bool:
-    """Whether a change to a message happened in a folder that the view includes."""
-    return view.folder_ids is None or view.sees_message(change.folder_ids)
+def concerns(view: View, event: Event) -> bool:
+    """Whether an event happened in a folder that the view includes."""
+    return view.folder_ids is None or view.sees_message(event.folder_ids)
 
 
 @needs(READ)
 async def wait_for_changes(
     caller: Caller, mailbox: str | None = None, cursor: str | None = None, seconds: float = 25
-) -> Changes:
+) -> Events:
     own = caller.mailbox(mailbox)
     cursors = caller.cursors("wait_for_changes", own.id)
     if not cursor:
-        return Changes(changes=[], cursor=cursors.write(own.last_change))
+        return Events(changes=[], cursor=cursors.write(own.last_change))
     seen = cursors.read(cursor)
     give_up = time.monotonic() + min(seconds, LONGEST_WAIT)
     with caller.db.signals.watch("changes") as wakeup:
@@ -58,20 +58,20 @@ async def wait_for_changes(
             news = await _news(caller, batch)
             left = give_up - time.monotonic()
             if news or caller.installation.draining.is_set() or (left <= 0 and len(batch) < PAGE):
-                return Changes(changes=news, cursor=cursors.write(seen))
+                return Events(changes=news, cursor=cursors.write(seen))
             if len(batch) < PAGE:
                 await wakeup.sleep(min(left, POLL_SECONDS))
 
 
-async def _news(caller: Caller, batch: list[Event]) -> list[ChangeInfo]:
+async def _news(caller: Caller, batch: list[Event]) -> list[EventInfo]:
     if not batch:
         return []
     await caller.check_unchanged()
     mine = await caller.db.read(
-        drafts.made_by, caller.grant.id, [change.draft for change in batch if change.draft]
+        drafts.made_by, caller.grant.id, [event.draft for event in batch if event.draft]
     )
     return [
-        ChangeInfo(kind=change.kind, message=change.message, thread=change.thread, draft=change.draft)
-        for change in batch
-        if (change.draft in mine if change.draft else change.message and concerns(caller.view, change))
+        EventInfo(kind=event.kind, message=event.message, thread=event.thread, draft=event.draft)
+        for event in batch
+        if (event.draft in mine if event.draft else event.message and concerns(caller.view, event))
     ]

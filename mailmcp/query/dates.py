@@ -72,8 +72,8 @@ def moment(text: str, zone: tzinfo, now: datetime | None = None, *, future: bool
         return now
     if re.fullmatch(r"\d{9,10}", typed):
         return datetime.fromtimestamp(int(typed), zone)
-    if (leased := _shift(typed, future)) is not None:
-        return (now.astimezone(UTC) + leased).astimezone(zone)
+    if (offset := _relative(typed, future)) is not None:
+        return (now.astimezone(UTC) + offset).astimezone(zone)
     try:
         return _on_calendar(typed, now, future)
     except (ValueError, OverflowError):
@@ -86,7 +86,8 @@ def _tidy(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _shift(typed: str, future: bool) -> timedelta | None:
+def _relative(typed: str, future: bool) -> timedelta | None:
+    """How far from now `2h`, `3 days ago` or `in 90 minutes` is; None for any other spelling."""
     if typed.endswith(" ago"):
         return -duration(typed.removesuffix(" ago"))
     if typed.startswith(("in ", "+")):
@@ -131,7 +132,7 @@ def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
 
 
 def _in_figures(typed: str) -> str:
-    """`noon`, `nine am`, `20260131T093000` and `9.30am`, as `_CLOCK` reads them."""
+    """Rewrites `noon`, `nine am`, `20260131T093000` and `9.30am` so that `_CLOCK` reads them."""
     typed = re.sub(r"\bnoon\b", "12:00", typed)
     typed = re.sub(r"[a-z]+(?= [ap]\.?m\b| o.?clock$|$)", lambda word: _HOURS.get(word[0], word[0]), typed)
     typed = re.sub(r"^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3", typed)

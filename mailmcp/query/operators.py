@@ -13,12 +13,12 @@ FIELDS = (*PEOPLE, "subject", "list", "filename")
 DATES = ("after", "before")
 AGES = ("newer_than", "older_than")
 SIZES = ("larger", "smaller")
-OPERATORS = (*FIELDS, "in", "label", "is", "has", *DATES, *AGES, *SIZES)
+OPERATORS = (*FIELDS, "in", "label", "rfc822msgid", "is", "has", *DATES, *AGES, *SIZES)
 
 _SYNONYMS = {"since": "after", "newer": "after", "older": "before", "size": "larger", "folder": "in"}
 _SYNONYMS |= {"newer-than": "newer_than", "older-than": "older_than"}
 # Taken for plain words, these would find nothing and give no sign of why.
-_FOREIGN = {"category", "deliveredto", "rfc822msgid", "body", "text", "content", "attachment", "thread"}
+_FOREIGN = {"category", "deliveredto", "body", "text", "content", "attachment", "thread"}
 _FOREIGN |= {"sender", "recipient", "date", "on", "until", "sent", "received", "mailbox", "account"}
 
 _STATES: dict[str, Node] = {
@@ -29,6 +29,7 @@ _STATES: dict[str, Node] = {
     "answered": Is("answered"),
     "unanswered": Is("unanswered"),
     "awaiting": Is("awaiting"),
+    "bulk": Is("bulk"),
 }
 _ADDRESS = re.compile(r"(?:[^<>]*<)?([^\s<>@*]+@[^\s<>@*.,]+(?:\.[^\s<>@*.,]+)+)>?,?")
 _SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([kmg])i?)?b?")
@@ -40,7 +41,7 @@ def operator_named(name: str) -> str | None:
 
 
 def refuse_near_miss(name: str) -> None:
-    """`form:olena` is more likely a slip than a text."""
+    """Refuses a name that is probably meant as an operator, such as the `form` of `form:olena`."""
     name = name.lower()
     if name in _FOREIGN:
         raise Invalid(f"{name}: is not supported. Use plain words, quotes, or one of {', '.join(OPERATORS)}.")
@@ -59,6 +60,8 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
         return InFolder(value)
     if operator == "label":
         return Label(value)
+    if operator == "rfc822msgid":
+        return Words((tokens.message_id(value),))
     if operator == "is":
         if lower not in _STATES:
             raise Invalid(f"is: takes one of {', '.join(_STATES)}.")
@@ -74,7 +77,7 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
         when -= dates.duration(value, m_is_month=True).total_seconds()
     else:
         when = dates.moment(value, zone, now).timestamp()
-    return Bound("after" if operator in ("after", "newer_than") else "before", int(when))
+    return Bound("after" if operator in ("after", "newer_than") else "before", int(when), operator in AGES)
 
 
 def words(text: str, field: str = "") -> Words | None:

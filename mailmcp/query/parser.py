@@ -40,7 +40,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
-    """Raises only Invalid. An empty query matches everything."""
+    """The tree of a query. An empty one matches everything, and a bad one raises Invalid."""
     if len(query) > MAX_LENGTH:
         raise Invalid(f"The query has {len(query):,} characters, and the limit is {MAX_LENGTH:,}. Split it.")
     query = _CONTROLS.sub(" ", query)
@@ -56,7 +56,10 @@ def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
 
 
 class _Parser:
-    """Methods return None for bare punctuation. `operator` is the one in force, as in from:(a OR b)."""
+    """Recursive descent, with a method for each rule of the grammar.
+
+    Methods return None for bare punctuation. `operator` is the one in force, as in from:(a OR b).
+    """
 
     def __init__(self, text: str, zone: tzinfo, now: datetime) -> None:
         self.text, self.zone, self.now = text, zone, now

@@ -45,7 +45,10 @@ def _pattern(phrase: Words) -> re.Pattern[str]:
 
 
 def _unfolded(text: str, folded: str, at: int) -> int:
-    """Folding changes lengths but keeps each blank, so count those, and estimate within the last word."""
+    """The place in `text` of a place in `folded`.
+
+    Folding changes lengths but keeps each blank, so this counts those, and estimates within the last word.
+    """
     rest = _BLANK.split(text, blanks)[-1] if (blanks := folded.count("\n", 0, at)) else text
     start, end = folded.rfind("\n", 0, at) + 1, folded.find("\n", at)
     word = _BLANK.split(rest, 1)[0]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mailmcp.mime.message.content import Content
-from mailmcp.query import snippets
+from mailmcp.query import domains, snippets
 from mailmcp.query.tokenizer import MAX_TEXT, terms
 
 # Raise this with any change to the document of a message, and the mirror is indexed again.
-VERSION = 1
+VERSION = 2
 
 MAX_FIELD = 20_000  # characters of one kind of header
 MAX_PEOPLE = 1_000  # in one kind of header
@@ -37,14 +37,14 @@ class Document:
 
 
 def document(content: Content) -> Document:
-    """Headers are indexed twice: as plain words, and marked with their field for `from:` and its kind."""
+    """The terms of a message. Headers give two each: a plain word, and one marked with its field."""
     groups = {
         "from": [content.sender] if content.sender else [],
         "to": content.to[:MAX_PEOPLE],
         "cc": content.cc[:MAX_PEOPLE],
         "bcc": content.bcc[:MAX_PEOPLE],
     }
-    fields = {field: [f"{one.name} {one.address}" for one in group] for field, group in groups.items()}
+    fields = {field: [spelled_out(one.name, one.address) for one in group] for field, group in groups.items()}
     fields["subject"] = [content.subject]
     fields["list"] = [content.list_id]
     fields["filename"] = [attachment.name for attachment in content.attachments]
@@ -56,6 +56,7 @@ def document(content: Content) -> Document:
     ]
 
     found = [whole_address(person.field, person.address) for person in people]
+    found += [message_id(content.message_id)] if content.message_id else []
     for field, values in fields.items():
         room = MAX_FIELD
         for value in values:
@@ -77,5 +78,18 @@ def in_field(field: str, term: str) -> str:
 
 def whole_address(field: str, address: str) -> str:
     """One term for all of an address, so that news@a.org is not found in tech-news@a.org."""
-    digest = hashlib.blake2b(address.lower().encode(errors="replace"), digest_size=8)
-    return f"_{field}is_{digest.hexdigest()}"
+    return _hashed(f"{field}is", domains.ascii_address(address))
+
+
+def message_id(written: str) -> str:
+    """The term for a Message-ID, with or without its angle brackets."""
+    return _hashed("msgid", written.strip("<> ").lower())
+
+
+def spelled_out(name: str, address: str) -> str:
+    """A person's name and each spelling of their address, as text to index."""
+    return " ".join([name, *domains.spellings(address)])
+
+
+def _hashed(kind: str, value: str) -> str:
+    return f"_{kind}_{hashlib.blake2b(value.encode(errors='replace'), digest_size=8).hexdigest()}"

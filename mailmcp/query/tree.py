@@ -42,6 +42,7 @@ class Bound:
 
     kind: Literal["after", "before", "larger", "smaller"]
     value: int
+    by_arrival: bool = False  # mail that arrived later than it is dated counts from its arrival
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def word(text, prefix=False):
         ('in:"Two Words" is:read', And((InFolder("Two Words"), Not(Is("unread"))))),
         ("larger:1.5M", Bound("larger", 1_572_864)),
         ("after:2026/01/31", Bound("after", int(datetime(2026, 1, 31, tzinfo=KYIV).timestamp()))),
-        ("older_than:2m", Bound("before", int(NOW.timestamp()) - 60 * 86_400)),
+        ("older_than:2m", Bound("before", int(NOW.timestamp()) - 60 * 86_400, by_arrival=True)),
     ],
 )
 def test_a_query_means_what_it_means_in_gmail(query, tree):

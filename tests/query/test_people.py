@@ -45,15 +45,34 @@ async def test_who_waits_for_my_answer_and_who_owes_me_one(world):
     thread("list", listed, mine)
     thread("junk", ("Junk", {}))
     thread("note", ("Sent", {"to": me}))
+    forward, colleague = ("Sent", {"to": "bo@example.org"}), ("INBOX", {"sender": "bo@example.org"})
+    form = ("INBOX", {"sender": "noreply@site.example", "reply_to": "kim@mail.example"})
+    thread("vacation", mine, ("INBOX", {"x_autorespond": "Away"}))
+    thread("forwarded", theirs, forward)
+    thread("consulted", theirs, forward, colleague, forward)
+    thread("settled", theirs, forward, colleague, mine)
+    thread("group", theirs, colleague)
+    thread("form", form)
+    thread("own-form", ("INBOX", {"sender": me, "reply_to": "kim@mail.example"}))
+    thread("served", form, ("Sent", {"to": "Kim@mail.example"}))
+    thread("gym", ("INBOX", {"sender": "reminders@gym.example"}))
     await world.connect()
     agent = await world.agent()
 
     waiting, owing = await agent.search("is:unanswered"), await agent.search("is:awaiting")
 
-    assert {found["subject"] for found in waiting} == {"asked 0", "nagged 1", "drafted 0", "returned 1"}
-    assert {found["subject"] for found in owing} == {"replied 1", "chased 1", "away 0"}
+    assert {found["subject"] for found in waiting} == {
+        *("asked 0", "nagged 1", "drafted 0", "returned 1", "forwarded 0", "consulted 0", "settled 2"),
+        *("group 1", "form 0", "own-form 0"),
+    }
+    assert {found["subject"] for found in owing} == {
+        *("replied 1", "chased 1", "away 0", "vacation 0"),
+        *("forwarded 1", "consulted 3", "settled 3", "served 1"),
+    }
     assert agent.calls == 2
-    assert (await agent.count_messages(query="is:unanswered OR is:awaiting"))["total"] == 7
+    assert (await agent.count_messages(query="is:unanswered OR is:awaiting"))["total"] == 18
+    bulk = {found["subject"] for found in await agent.search("is:bulk")}
+    assert bulk == {"away 1", "vacation 1", "receipt 0", "list 0", "gym 0"}
     # A reply in a folder that the grant does not see stays unseen.
     inbox_only = await world.agent(folders=["inbox"])
     assert len(await inbox_only.search("is:unanswered subject:replied")) == 1

@@ -302,3 +302,34 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
 
 def _explained(tx, sql, values):
     return tx.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).all()
+
+
+@pytest.mark.both_databases
+async def test_mail_is_found_by_its_id_its_domain_in_either_spelling_and_its_arrival(world):
+    account = world.account
+    picture = mails.part(b"PNG", "image/png", content_id="<logo>")
+    signed = mails.multipart(mails.html('Hi <img src="cid:logo">'), picture, kind="related", subject="logo")
+    coded = letter("coded", sender="post@xn--grtnerei-0za.example", date=JANUARY, message_id="<A.1@x>")
+    account.fill([signed, coded, letter("plain", sender="info@gärtnerei.example", date=JANUARY - DAY)])
+    await world.connect()
+    agent = await world.agent()
+    account.append(letter("late", date=JANUARY - 2 * DAY))
+    await agent.find("subject:late")
+
+    expected = {
+        "has:attachment": "",
+        "from:post@gärtnerei.example": "coded",
+        "from:info@xn--grtnerei-0za.example": "plain",
+        "from:GÄRTNEREI.example": "coded plain",
+        "from:xn--grtnerei-0za.example": "coded plain",
+        "rfc822msgid:<A.1@x>": "coded",
+        "rfc822msgid:A.1@x": "coded",
+        "rfc822msgid:1@x": "",
+        "newer_than:1d": "logo late",
+        "newer_than:1d words": "late",
+        "older_than:1d": "coded plain",
+        "after:2025": "logo",
+    }
+    assert {query: " ".join(await subjects(agent, query)) for query in expected} == expected
+    assert (await agent.count_messages(query="newer_than:1d"))["total"] == 2
+    assert len((await agent.find_contacts(query="gärtnerei"))["contacts"]) == 2

@@ -1,4 +1,4 @@
-"""Each mailbox's numbered log. The number comes from the mailbox's row, so its order is commit order."""
+"""Each mailbox's log of events. Their numbers come from the mailbox's row, so they are in commit order."""
 
 import time
 from collections.abc import Sequence
@@ -36,6 +36,7 @@ class Event:
 
 
 def log(tx: Tx, mailbox_id: int, entries: Sequence[Event]) -> None:
+    """Numbers and stores events, and wakes those who wait for them."""
     if not entries:
         return
     last = tx.execute(_ADVANCE, {"mailbox": mailbox_id, "count": len(entries)}).scalar_one()

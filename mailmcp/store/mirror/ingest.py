@@ -14,6 +14,7 @@ from mailmcp.store.history.events import Kind
 from mailmcp.store.mirror import checkpoints, placements, threads
 from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
+from mailmcp.store.mirror.thread_links import links
 from mailmcp.store.outbox import drafts
 from mailmcp.store.search import index
 from mailmcp.store.tables.core import mailboxes
@@ -143,7 +144,7 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
     # In ascending order, rows fill SQLite's pages and FTS5 writes one segment.
     by_id = dict(sorted(zip(_new_ids(tx, mailbox_id, entries, news), entries, strict=True)))
     batch = {id: entry.parsed for id, entry in by_id.items() if entry.parsed}
-    keys = [(threads.keys(batch[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
+    keys = [(links(batch[id].content, entry.provider_thread), None) for id, entry in by_id.items()]
     rows = []
     for (id, entry), thread in zip(by_id.items(), threads.assign(tx, mailbox_id, keys), strict=True):
         state = State.of([Placement(0, entry.uid, id, entry.marks)])
@@ -151,6 +152,8 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
             {"id": id, "handle": handles.mint("msg"), "mailbox_id": mailbox_id, "identity": entry.identity}
             | {"thread": thread, "date": id >> 30, "size": entry.size, "body_hash": entry.body_hash or None}
             | {"unread": state.unread, "flagged": state.flagged, "answered": state.answered}
+            # Old mail may have been imported, and its INTERNALDATE then says when.
+            | {"arrived": entry.arrived if news and (entry.arrived or 0) > id >> 30 else None}
             | _columns(batch[id])
         )
     tx.execute(insert(messages), rows)
@@ -169,7 +172,7 @@ def _refresh(tx: Tx, mailbox_id: int, pairs: list[tuple[Known, Entry]]) -> None:
     threads.assign(
         tx,
         mailbox_id,
-        [(threads.keys(parsed.content, new.provider_thread), old.thread) for old, new, parsed in better],
+        [(links(parsed.content, new.provider_thread), old.thread) for old, new, parsed in better],
     )
     batch = {old.id: parsed for old, _, parsed in better}
     tx.execute(_UPDATE, [{"message": id, **_columns(parsed)} for id, parsed in batch.items()])
@@ -201,7 +204,8 @@ def _columns(parsed: ParsedMessage) -> dict[str, Any]:
         "sender_address": content.sender.address.lower() if content.sender else "",
         "subject": content.subject,
         "list_id": content.list_id,
-        "has_attachments": bool(content.attachments),
+        "reply_address": content.reply_to[0].address.lower() if content.reply_to else None,
+        "has_attachments": any(not file.incidental for file in content.attachments),
         "automatic": content.automatic,
         "version": parsed.version,
     }

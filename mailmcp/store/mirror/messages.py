@@ -85,7 +85,7 @@ def former_threads(tx: Tx, threads: Sequence[str]) -> dict[str, list[str]]:
 
 
 def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
-    """Newest first. Unsent drafts are no part of a conversation, unless they are all there is."""
+    """The ids of a thread's messages, newest first. Drafts are left out, unless they are all there is."""
     members = _members(tx, view, thread)
     ids = list(dict.fromkeys(member.id for member in members))
     drafts = {member.id for member in members if member.role == "drafts"}

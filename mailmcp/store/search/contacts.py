@@ -15,7 +15,7 @@ from mailmcp.store.db.sql import Tx
 from mailmcp.store.history.guards import agent_moved
 from mailmcp.store.mirror import folders, views
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search.conditions import kept_in, own_addresses, placed_in
+from mailmcp.store.search.reach import kept_in, own_addresses, placed_in
 from mailmcp.store.tables.index import appearances, people
 from mailmcp.store.tables.mirror import messages
 

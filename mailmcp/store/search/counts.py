@@ -53,7 +53,10 @@ def count(tx: Tx, view: View, query: Node, by: By | None, zone: tzinfo) -> Count
 
 
 def _grouping(by: By, zone: tzinfo) -> tuple[ColumnElement[Any], Callable[[Any], str]]:
-    """SQL groups finely and Python finishes, as the databases differ on case and know no common zones."""
+    """The column to group by, and the function that names a value's group.
+
+    Python finishes the grouping, as the databases differ on case and know no common zones.
+    """
     if by == "month":
         quarter = messages.c.date.op("/")(literal_column(str(QUARTER)))
         return quarter, lambda number: datetime.fromtimestamp(number * QUARTER, zone).isoformat()[:7]
@@ -65,7 +68,7 @@ def _grouping(by: By, zone: tzinfo) -> tuple[ColumnElement[Any], Callable[[Any],
 
 
 def _by_folder(conditions: Conditions, counts: Counts) -> None:
-    """A message counts once in each folder that holds it."""
+    """Fills in the groups by folder. A message counts once in each folder that holds it."""
     names = {folder.id: folder.name for folder in conditions.searched}
     placed = (
         newest_first.matched(conditions, placements.c.folder_id, messages.c.id, messages.c.unread)

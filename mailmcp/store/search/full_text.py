@@ -73,7 +73,7 @@ def _tsquery(node: Node) -> str:
 
 
 def _expression(node: Node, quoted: str, star: str, both: str, either: str) -> str:
-    """No term holds a quote, a backslash or a space, so quoting needs no escapes."""
+    """The words in one database's syntax. No term holds a quote, backslash or space, so none is escaped."""
     if isinstance(node, And | Or):
         parts = [_expression(part, quoted, star, both, either) for part in node.parts]
         return f"({(both if isinstance(node, And) else either).join(parts)})"

@@ -33,7 +33,7 @@ def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
 
 
 def remove(tx: Tx, message_ids: Iterable[int]) -> None:
-    """Call this before deleting messages: no foreign key reaches into FTS5."""
+    """Takes messages out of the index. Call it before deleting them: no foreign key reaches into FTS5."""
     for batch in in_batches(sorted(message_ids), 1000):
         gone = delete(documents).where(documents.c.message_id.in_(batch))
         rows = tx.execute(gone.returning(documents.c.message_id, documents.c.terms)).all()
@@ -64,7 +64,7 @@ def erase_mailbox(tx: Tx, mailbox_id: int) -> None:
 
 
 def drift(tx: Tx) -> list[str]:
-    """For the audit: where the index and the mirror disagree."""
+    """Where the index and the mirror disagree, in words."""
     faults: dict[str, ColumnElement[bool]] = {
         "messages are not indexed": ~messages.c.id.in_(select(documents.c.message_id)),
         "people appear in no message": ~people.c.id.in_(select(appearances.c.person_id)),
@@ -77,7 +77,7 @@ def drift(tx: Tx) -> list[str]:
 
 
 def _keep_statistics(tx: Tx) -> None:
-    """Autovacuum comes once a minute. A first sync outgrows its figures sooner, and reads get bad plans."""
+    """Analyses the tables each time they double, since a first sync outgrows autovacuum's figures."""
     if tx.scalar(_DOUBLED):
         tx.execute(
             text("ANALYZE (SKIP_LOCKED) messages, placements, people, appearances, documents (message_id)")
@@ -115,5 +115,5 @@ def _add_people(tx: Tx, by_id: dict[int, Document]) -> None:
 
 
 def _person(mailbox_id: int, address: str, name: str) -> dict[str, object]:
-    spelled = " ".join(["", *tokenizer.terms(f"{name} {address}")])
+    spelled = " ".join(["", *tokenizer.terms(tokens.spelled_out(name, address))])
     return {"mailbox_id": mailbox_id, "address": address, "name": name, "words": spelled}

@@ -4,6 +4,7 @@ Ids are in date order, so a page is a scan that stops early. The work here is ch
 neither database's planner can do without knowing how common a word is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,12 @@ from sqlalchemy import (
 
 from mailmcp.query import tree
 from mailmcp.query.tree import And, Bound, Is, Node
-from mailmcp.store.db.sql import Tx, is_sqlite
+from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import full_text
-from mailmcp.store.search.conditions import Conditions, any_row, first_id
+from mailmcp.store.search.conditions import Conditions
+from mailmcp.store.search.reach import any_row, first_id
 from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import contents, messages, placements
 
@@ -101,12 +103,41 @@ def matched(conditions: Conditions, *columns: ColumnElement[Any]) -> Select[*tup
     return select(*columns).select_from(messages).where(conditions.in_reach(), *map(conditions.of, parts))
 
 
+def passing(conditions: Conditions, among: Sequence[int]) -> dict[int, str]:
+    """The thread of each of these messages that matches."""
+    found = matched(conditions, messages.c.id, messages.c.thread).where(messages.c.id.in_(among))
+    return dict(conditions.tx.execute(found).all())
+
+
 def _split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
     words = tuple(filter(full_text.only_words, parts))
     return And(words) if words else None, [part for part in parts if not full_text.only_words(part)]
 
 
 def _newest(conditions: Conditions, limit: int, before: int) -> list[int]:
+    found = _by_date(conditions, limit, before)
+    bounds = [part for part in conditions.parts if isinstance(part, Bound) and part.by_arrival]
+    recent = [bound.value for bound in bounds if bound.kind == "after"]
+    if recent and len(found) < limit:
+        found += _arrived_late(conditions, max(recent), limit - len(found), before)
+    return found
+
+
+def _arrived_late(conditions: Conditions, since: int, limit: int, before: int) -> list[int]:
+    """The matches that arrived after `since` and are dated before it, where `_by_date` does not look."""
+    # The sum keeps the planners off the primary key: few rows have arrived lately.
+    late = select(messages.c.id).where(
+        messages.c.arrived >= since, messages.c.id + 0 < min(before, first_id(since))
+    )
+    found: list[int] = []
+    for batch in in_batches(sorted(conditions.tx.scalars(late), reverse=True)):
+        if len(found) < limit:
+            found += sorted(passing(conditions, batch), reverse=True)
+    return found[:limit]
+
+
+def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
+    """The newest matches below the id `before`, among the mail that is dated within the query's bounds."""
     tx = conditions.tx
     words, others = _split(conditions.parts)
     bounds = [part for part in others if isinstance(part, Bound)]

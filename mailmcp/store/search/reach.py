@@ -1,0 +1,64 @@
+"""SQL conditions on where a message is, which every kind of search shares."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, Integer, and_, false, literal_column, or_, select
+
+from mailmcp.query import domains
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.tables.mirror import messages, placements
+
+# Searched only when the query names them.
+SET_ASIDE = ("junk", "trash", "drafts")
+
+Condition = ColumnElement[bool]
+
+_PLACED = placements.alias("placed")
+ONE = literal_column("1", Integer)
+
+
+def any_row(column: Any, *where: Condition) -> Condition:
+    """Whether a row meets the conditions, as a subquery that runs once for each outer row.
+
+    A planner may turn a real EXISTS into a join, and read whole folders before the first result.
+    """
+    found = select(column).where(*where).correlate_except(column.table).limit(ONE)
+    return found.scalar_subquery().is_not(None)
+
+
+def placed_in(among: Collection[Folder], message: Any = messages) -> Condition:
+    """Whether the message is in one of these folders."""
+    if not among:
+        return false()
+    placed = _PLACED.c
+    return any_row(placed.uid, placed.message_id == message.c.id, placed.folder_id.in_([f.id for f in among]))
+
+
+def kept_in(chosen: list[Folder], every: list[Folder], message: Any = messages) -> Condition:
+    """Whether the message is in a chosen folder, where All Mail counts only for mail in no other folder.
+
+    All Mail shows drafts too, and on Proton junk and trash.
+    """
+    merged = [folder for folder in chosen if folder.role == "all"]
+    plainly = placed_in([folder for folder in chosen if folder.role != "all"], message)
+    if not merged:
+        return plainly
+    others = [folder for folder in every if folder not in chosen]
+    return or_(plainly, and_(placed_in(merged, message), ~placed_in(others, message)))
+
+
+def first_id(seconds: int) -> int:
+    """The lowest id that a message of this date can have."""
+    return min(max(seconds, 0), 2**33 - 1) << 30
+
+
+def own_addresses(view: View) -> list[tuple[int, str]]:
+    """Each mailbox's id with each address that it sends from, in each spelling."""
+    return [
+        (mailbox.id, address)
+        for mailbox in view.mailboxes
+        for written in sorted({mailbox.address, *(one.address.lower() for one in mailbox.config.identities)})
+        for address in domains.spellings(written)
+    ]

@@ -1,0 +1,122 @@
+"""`is:unanswered` and `is:awaiting` as SQL: who waits for whom in a thread.
+
+A message looks along its thread only as far as the next one that could be a result itself, so the work is
+linear in the thread's length.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Boolean, and_, case, false, func, or_, select, true, tuple_, type_coerce
+
+from mailmcp.store.mirror import views
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search.reach import ONE, SET_ASIDE, Condition, any_row, kept_in, own_addresses, placed_in
+from mailmcp.store.tables.index import appearances, people
+from mailmcp.store.tables.mirror import messages
+
+
+class Waiting:
+    def __init__(self, view: View, folders: list[Folder]) -> None:
+        self.view, self.folders = view, folders
+
+    def unanswered(self) -> Condition:
+        """The last mail that a person wrote to me in a conversation, unless I have written to them since.
+
+        My mail to someone else, such as a forward, starts a conversation of its own in the thread.
+        """
+        later = messages.alias()
+        personal = and_(~later.c.automatic, or_(self._mine(later), self._names_me(later, "to")))
+        following = self._later(later, self._mine(later), personal)
+        answer = self._later(later, later.c.id, personal, self._names_correspondent(later))
+        return _in_order(
+            ~messages.c.automatic,
+            ~messages.c.answered,
+            self._names_me(messages, "to"),
+            ~self._mine(messages),
+            self._seen(messages),
+            func.coalesce(following, true(), type_=Boolean),
+            answer.is_(None),
+        )
+
+    def awaiting(self) -> Condition:
+        """My mail to someone else that ends its thread. An out-of-office reply is no answer."""
+        other, recipient = messages.alias(), appearances.alias()
+        to_another = any_row(
+            recipient.c.field,
+            recipient.c.message_id == messages.c.id,
+            recipient.c.field != "from",
+            recipient.c.person_id.not_in(self._me),
+        )
+        listed = any_row(
+            other.c.id, other.c.thread == messages.c.thread, other.c.list_id != "", self._kept(other)
+        )
+        return _in_order(
+            ~messages.c.automatic,
+            self._mine(messages),
+            to_another,
+            self._seen(messages),
+            self._later(other, other.c.id, ~other.c.automatic).is_(None),
+            ~listed,
+        )
+
+    def _later(self, other: Any, value: Any, *conditions: Condition) -> Any:
+        """`value` for the thread's next message that meets the conditions, or NULL.
+
+        Junk, trash and drafts count only for a message that is there itself.
+        """
+        counts = case((self._kept(messages), self._kept(other)), else_=self._seen(other))
+        following = select(value).where(
+            other.c.thread == messages.c.thread, other.c.id > messages.c.id, *conditions, counts
+        )
+        return following.correlate_except(other).order_by(other.c.id).limit(ONE).scalar_subquery()
+
+    def _kept(self, message: Any) -> Condition:
+        kept = [folder for folder in self.folders if folder.role not in SET_ASIDE]
+        return and_(kept_in(kept, self.folders, message), views.not_only_in_all_mail(self.view, message))
+
+    def _seen(self, message: Any) -> Condition:
+        return and_(placed_in(self.folders, message), views.not_only_in_all_mail(self.view, message))
+
+    def _mine(self, message: Any) -> Condition:
+        """In Sent, or from my address. A contact form also writes from it, but to me and for someone else."""
+        own = {address for _, address in own_addresses(self.view)}
+        reply = message.c.reply_address
+        relayed = and_(reply.is_not(None), reply.not_in(own), self._names_me(message, "to"))
+        sent = [folder for folder in self.folders if folder.role == "sent"]
+        return or_(placed_in(sent, message), and_(self._names_me(message, "from"), ~relayed))
+
+    def _names_me(self, message: Any, field: str) -> Condition:
+        named = appearances.alias()
+        where = (named.c.message_id == message.c.id, named.c.field == field, named.c.person_id.in_(self._me))
+        return any_row(named.c.field, *where)
+
+    def _names_correspondent(self, later: Any) -> Condition:
+        """Whether `later` is from or to the sender of the message at hand, or its Reply-To."""
+        named, person = appearances.alias(), people.alias()
+        address = select(person.c.address).where(person.c.id == named.c.person_id).correlate(named)
+        return any_row(
+            named.c.field,
+            named.c.message_id == later.c.id,
+            named.c.person_id.not_in(self._me),
+            address.scalar_subquery().in_([messages.c.sender_address, messages.c.reply_address]),
+        )
+
+    @cached_property
+    def _me(self) -> Any:
+        """The ids in `people` of the mailboxes' own addresses."""
+        me = people.alias()
+        own = own_addresses(self.view)
+        # SQLite uses no index for a list of pairs, so the plain lists narrow it first.
+        found = select(me.c.id).where(
+            me.c.mailbox_id.in_(self.view.mailbox_ids),
+            me.c.address.in_({address for _, address in own}),
+            tuple_(me.c.mailbox_id, me.c.address).in_(own),
+        )
+        return select(found.cte().c.id)
+
+
+def _in_order(*conditions: Condition) -> Condition:
+    """AND that tests each condition only where those before it hold. A planner may reorder a plain AND."""
+    return type_coerce(case(*((~each, false()) for each in conditions), else_=true()), Boolean)
