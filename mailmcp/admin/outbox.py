@@ -1,6 +1,5 @@
 """What the owner sees of outgoing mail, and decides about it. The state changes are in outbox/."""
 
-import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from mailmcp.mime.message.content import Address, Attachment, File
 from mailmcp.mime.preview import message, pages
 from mailmcp.mime.preview.message import Preview
 from mailmcp.outbox import approval, policy
+from mailmcp.parsers import runner
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
@@ -107,11 +107,11 @@ async def entries(installation: Installation, found: list[Draft]) -> list[Entry]
 async def show(installation: Installation, handle: str) -> Shown:
     """Exactly what will go, read from the frozen bytes. Where there are none, what the draft says."""
     draft, raw = await _frozen(installation, handle)
-    seen = (
-        await asyncio.to_thread(message.preview, raw, _picture_url(draft))
-        if raw
-        else _unfrozen(draft.content)
-    )
+    seen = _unfrozen(draft.content)
+    try:
+        seen = await runner.messages.run(message.preview, raw, _picture_url(draft)) if raw else seen
+    except runner.Stopped:
+        seen = replace(seen, incomplete=True)
 
     def complete(tx: Tx) -> Shown:
         view = View(mailboxes.every(tx))
@@ -136,22 +136,22 @@ async def show(installation: Installation, handle: str) -> Shown:
 async def file(installation: Installation, handle: str, part: str) -> File:
     """One of `Shown.files`, or a picture in the body, from the frozen bytes."""
     _, raw = await _with_bytes(installation, handle)
-    return await asyncio.to_thread(message.file, raw, part)
+    return await runner.messages.run(message.file, raw, part)
 
 
 async def count_pages(attached: File) -> int:
     """How many pages `draw_page` can give of a PDF or a picture."""
-    return await asyncio.to_thread(pages.count_pages, attached.data)
+    return await runner.files.run(pages.count_pages, attached.data)
 
 
 async def draw_page(attached: File, number: int) -> Picture:
-    return await asyncio.to_thread(pages.draw_page, attached.data, number)
+    return await runner.files.run(pages.draw_page, attached.data, number)
 
 
 async def styled_html(installation: Installation, handle: str) -> str:
     """The HTML part in its own colours and fonts, for a sandboxed frame."""
     draft, raw = await _with_bytes(installation, handle)
-    return await asyncio.to_thread(message.styled_html, raw, _picture_url(draft))
+    return await runner.messages.run(message.styled_html, raw, _picture_url(draft))
 
 
 async def approve(installation: Installation, handle: str, code: str, *, for_later: bool = False) -> State:
