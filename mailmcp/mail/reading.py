@@ -1,77 +1,42 @@
 """Reading messages and conversations. Nothing here marks mail as read."""
 
+import asyncio
 import contextlib
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from mailmcp.errors import MailError, NotFound
+from mailmcp.errors import Invalid, MailError, NotFound
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.folding import Folding
-from mailmcp.mail.results import PAGE_BYTES, Outside, Result, cut, fitting, json_size
-from mailmcp.mime.message.content import Address, Invite, Notice
+from mailmcp.mail.message_page import MessagePage, page_of
+from mailmcp.mail.results import PAGE_BYTES, Outside, fitting, json_size
+from mailmcp.mime.message.content import Notice
 from mailmcp.store.auth.grants import READ
-from mailmcp.store.mirror import messages
+from mailmcp.store.mirror import messages as mirrored
 from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import jobs
 
-P = TypeVar("P", bound="MessagePage")
-
-ADDRESS_BYTES = 4000
-ATTACHMENT_BYTES = 8000
-WARNING_BYTES = 2000
 # One long message must not crowd the rest of its thread off the page.
 BYTES_IN_THREAD = 16_000
 THREAD_PAGE = 100
+MAX_MESSAGES = 50
+# Rather than shorten a message below this, read_messages leaves it for the next page.
+FEWEST_CHARS = 100
 
-
-class AttachmentInfo(BaseModel):
-    attachment: str
-    name: str
-    type: str
-    size: int
-
-
-class Invitation(BaseModel):
-    method: str
-    title: str
-    start: str
-    end: str | None
-    zone: str | None
-    place: str | None
-    organizer: Address | None
-    repeats: str | None
-    occurrence: str | None
-
-
-class MessagePage(Result):
-    message: str
-    thread: str
-    mailbox: str
-    sender: Address = Field(serialization_alias="from")
-    to: list[Address]
-    cc: list[Address]
-    reply_to: list[Address]
-    subject: str
-    date: str
-    folders: list[str]
-    unread: bool
-    flagged: bool
-    warnings: list[Notice]
-    invite: Invitation | None
-    can_unsubscribe: bool | None
-    attachments: list[AttachmentInfo]
-    text: str
-    history_folded: bool | None = Field(
-        description="Quoted history follows; read_message with full shows it."
-    )
-    next_cursor: str | None = Field(description="For read_message.")
+_NO_MESSAGE = "There is no such message. Call search_messages, and pass a `message` from its results."
 
 
 class ReadMessage(MessagePage, Outside):
     pass
+
+
+class Messages(Outside):
+    messages: list[MessagePage]
+    not_found: list[str] | None = None
+    next_cursor: str | None = Field(None, description="For the messages that did not fit.")
 
 
 class Thread(Outside):
@@ -82,17 +47,15 @@ class Thread(Outside):
 
 
 async def find_message(caller: Caller, handle: str) -> Message:
-    message = await caller.db.look_up(messages.get, caller.view, handle)
+    message = await caller.db.look_up(mirrored.get, caller.view, handle)
     if message is None:
-        raise NotFound(
-            "There is no such message. Call search_messages, and pass a `message` from its results."
-        )
+        raise NotFound(_NO_MESSAGE)
     return message
 
 
 async def find_thread(caller: Caller, handle: str) -> tuple[str, int]:
     """Its handle after any merges, and its mailbox's id."""
-    found = await caller.db.read(messages.current_thread, caller.view, handle)
+    found = await caller.db.read(mirrored.current_thread, caller.view, handle)
     if found is None:
         raise NotFound("There is no such thread. Call search_messages, and pass a `thread` from its results.")
     return found
@@ -105,7 +68,55 @@ async def read_message(
     found = await _with_text(caller, await find_message(caller, message))
     start = caller.cursors("read_message", found.handle, full).read(cursor, [0, 0])
     text = found.content.text if full else await Folding(caller).shown_text(found)
-    return _page(ReadMessage, caller, found, text, PAGE_BYTES, start, full)
+    return page_of(ReadMessage, caller, found, text, PAGE_BYTES, start, full)
+
+
+@needs(READ)
+async def read_messages(
+    caller: Caller, messages: Sequence[str] | None, chars: int | None = None, cursor: str | None = None
+) -> Messages:
+    """The messages in the order asked, each cut to `chars`, or else to an even share of the page."""
+    wanted = list(dict.fromkeys(handle.strip().lower()[:40] for handle in messages or ()))
+    if not 0 < len(wanted) <= MAX_MESSAGES:
+        raise Invalid(f"Pass 1 to {MAX_MESSAGES} handles in `messages`. Call again for any more.")
+    cursors = caller.cursors("read_messages", wanted)
+    left = wanted[cursors.read(cursor, 0) :]
+    found = await caller.db.read(mirrored.by_handles, caller.view, left)
+    if not found and not cursor:
+        raise NotFound(_NO_MESSAGE)
+    read = await asyncio.gather(*(_with_text(caller, found[handle]) for handle in left if handle in found))
+    folding = Folding(caller)
+    texts = [await folding.shown_text(message) for message in read]
+    missing = [handle for handle in left if handle not in found]
+    pages = await asyncio.to_thread(_shortened, caller, read, texts, chars, PAGE_BYTES - json_size(missing))
+    result = Messages(messages=pages)
+    if len(pages) < len(read):
+        following = read[len(pages)].handle
+        result.next_cursor, left = cursors.write(wanted.index(following)), left[: left.index(following)]
+    result.not_found = [handle for handle in left if handle not in found] or None
+    return result
+
+
+def _shortened(
+    caller: Caller, read: Sequence[Message], texts: Sequence[str], chars: int | None, room: int
+) -> list[MessagePage]:
+    """As many of the messages as fit in `room` bytes. Without `chars`, the longest are cut until all do."""
+
+    def pages_at(length: int, count: int) -> list[MessagePage]:
+        pairs = zip(read[:count], texts, strict=False)
+        return [page_of(MessagePage, caller, message, text, room, chars=length) for message, text in pairs]
+
+    pages = fitting(pages_at(chars or FEWEST_CHARS, len(read)), room)
+    if chars or len(pages) < len(read):
+        return pages
+    # Each text is longer by the same number of characters, or whole.
+    spare = room - sum(json_size(page) + 1 for page in pages)
+
+    def too_long(length: int) -> bool:
+        return sum(json_size(text[FEWEST_CHARS:length]) - 2 for text in texts) > spare
+
+    length = bisect_left(range(room), True, lo=FEWEST_CHARS, key=too_long) - 1
+    return fitting(pages_at(max(length, FEWEST_CHARS), len(read)), room)
 
 
 @needs(READ)
@@ -113,16 +124,16 @@ async def read_thread(caller: Caller, thread: str, cursor: str | None = None) ->
     current, _ = await find_thread(caller, thread)
     cursors = caller.cursors("read_thread", thread.strip().lower())
     below = cursors.read(cursor)
-    ids = await caller.db.read(messages.thread_ids, caller.view, current)
+    ids = await caller.db.read(mirrored.thread_ids, caller.view, current)
     left = [number for number in ids if below is None or number < below]
 
     shown: list[Message] = []
     pages: list[MessagePage] = []
     room, folding = PAGE_BYTES, Folding(caller)
-    for message in await caller.db.read(messages.by_ids, caller.view, left[:THREAD_PAGE]):
+    for message in await caller.db.read(mirrored.by_ids, caller.view, left[:THREAD_PAGE]):
         if not any(_adds_nothing(message, other) for other in shown):
             whole = await _with_text(caller, message)
-            page = _page(MessagePage, caller, whole, await folding.shown_text(whole), BYTES_IN_THREAD)
+            page = page_of(MessagePage, caller, whole, await folding.shown_text(whole), BYTES_IN_THREAD)
             room -= json_size(page) + 1
             if room < 0 and pages:
                 break
@@ -162,69 +173,3 @@ async def _with_text(caller: Caller, message: Message) -> Message:
         return message
     notice = Notice("no_text", "The mail server did not give this message's text. Try again later.")
     return replace(message, content=replace(message.content, warnings=[notice, *message.content.warnings]))
-
-
-def _page(
-    shape: type[P],
-    caller: Caller,
-    message: Message,
-    text: str,
-    room: int,
-    start: Sequence[int] = (0, 0),
-    full: bool = False,
-) -> P:
-    """What fits in `room` bytes. `start` is where it begins in `text`, and in the list of attachments."""
-    content = message.content
-    warnings = fitting(content.warnings, WARNING_BYTES)
-    to, cc, reply_to = (fitting(some, ADDRESS_BYTES) for some in (content.to, content.cc, content.reply_to))
-    if unlisted := len(content.to + content.cc + content.reply_to) - len(to + cc + reply_to):
-        warnings.append(Notice("many_recipients", f"{unlisted} more addresses are not listed."))
-    every_file = [
-        AttachmentInfo(
-            attachment=message.attachments[file.part], name=file.name, type=file.type, size=file.size
-        )
-        for file in content.attachments
-        if file.part in message.attachments
-    ]
-    files = fitting(every_file[start[1] :], ATTACHMENT_BYTES)
-    page = shape(
-        message=message.handle,
-        thread=message.thread,
-        mailbox=caller.mailbox_by_id(message.mailbox_id).handle,
-        sender=content.sender or Address("", ""),
-        to=to,
-        cc=cc,
-        reply_to=reply_to,
-        subject=content.subject,
-        date=caller.time(message.date),
-        folders=fitting(message.folders, WARNING_BYTES),
-        unread=message.unread,
-        flagged=message.flagged,
-        warnings=warnings,
-        invite=_invitation(content.invite) if content.invite else None,
-        can_unsubscribe=bool(content.unsubscribe) or None,
-        attachments=files,
-        text="",
-        history_folded=len(text) < len(content.text) or None,
-        next_cursor=None,
-    )
-    page.text, more_text = cut(text, start[0], max(room - json_size(page), 1000))
-    files_done = start[1] + len(files)
-    if more_text is not None or files_done < len(every_file):
-        position = [start[0] + len(page.text), files_done]
-        page.next_cursor = caller.cursors("read_message", message.handle, full).write(position)
-    return page
-
-
-def _invitation(invite: Invite) -> Invitation:
-    return Invitation(
-        method=invite.method,
-        title=invite.title,
-        start=invite.start,
-        end=invite.end or None,
-        zone=invite.zone or None,
-        place=invite.place or None,
-        organizer=invite.organizer,
-        repeats=invite.repeats or None,
-        occurrence=invite.occurrence or None,
-    )

@@ -29,6 +29,7 @@ CALLS = {
     "count_messages": [{"query": "in:anywhere", "by": by} for by in ("sender", "domain", "list", "folder")],
     "find_contacts": [{"query": SECRET[:3]}, {"query": SECRET[:3], "mailbox": "{mailbox}"}],
     "read_message": [{"message": "{message}"}],
+    "read_messages": [{"messages": ["{message}"]}],
     "read_thread": [{"thread": "{thread}"}],
     "read_attachment": [{"attachment": "{attachment}"}],
     "wait_for_changes": [{"mailbox": "{mailbox}"}],

@@ -76,7 +76,9 @@ async def test_a_write_shows_on_the_server_and_in_the_next_read(world):
         assert await agent.create_folder(name=" Проєкти/R&D ") == {"name": "Проєкти/R&D"}
     await agent.move_messages(messages=[handles["two"]], to="проєкти/r&d")
     assert subjects(world.account, "Проєкти/R&D") == ["two"]
-    assert (await agent.read_message(message=handles["two"]))["folders"] == ["Проєкти/R&D"]
+    read = await agent.read_message(message=handles["two"])
+    assert (read["folders"], read["labels"]) == (["Проєкти/R&D"], ["Work"])
+    assert (await agent.read_thread(thread=read["thread"]))["messages"][0]["labels"] == ["Work"]
 
 
 async def test_undo_returns_each_message_to_its_own_folder_and_leaves_what_moved_since(world):

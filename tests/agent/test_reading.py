@@ -199,3 +199,31 @@ async def test_a_missing_text_is_not_waited_for_while_the_provider_is_down(world
     down = caller.limited_to(replace(caller.mailbox(None), state="unreachable"))
     thread = await reading.read_thread(down, hit["thread"])
     assert [warning.code for warning in thread.messages[0].warnings] == ["no_text"]
+
+
+async def test_fifty_messages_are_read_in_one_call_each_shortened_to_fit(world):
+    bodies = [f"Mail {n}. " + ("Коротко." if n % 2 else 'Довгий "рядок" ' * 400).strip() for n in range(50)]
+    world.account.fill(letter(f"Triage {n}", body, date=1000 + n) for n, body in enumerate(bodies))
+    await world.connect()
+    agent = await world.agent()
+    hits = [hit["message"] for hit in await agent.search("", limit=50)][::-1]
+
+    (page,) = await pages(agent, "read_messages", messages=hits)
+    assert 33_000 < len(json.dumps(page, ensure_ascii=False, separators=(",", ":")).encode()) < LIMIT
+    assert [each["message"] for each in page["messages"]] == hits
+    long, short = page["messages"][:2]
+    assert short | {"notice": page["notice"]} == await agent.read_message(message=hits[1])
+    rest = await agent.read_message(message=hits[0], cursor=long["next_cursor"])
+    assert len(long["text"]) > 200 and long["text"] + rest["text"] == bodies[0]
+
+    asked = [hits[0], "msg_aaaaaaaaaaaa", *hits[1:49], hits[0].upper()]
+    read = await pages(agent, "read_messages", messages=asked, chars=3000)
+    assert [each["text"] for page in read for each in page["messages"]] == [
+        body[:3000] for body in bodies[:49]
+    ]
+    assert len(read) > 1 and [each for page in read for each in page.get("not_found", [])] == asked[1:2]
+    with pytest.raises(ToolError, match="1 to 50"):
+        await agent.read_messages(messages=[*hits, "msg_aaaaaaaaaaaa"])
+    with pytest.raises(ToolError, match="no such message"):
+        await (await world.agent(folders=["sent"])).read_messages(messages=hits)
+    assert set(map(frozenset, world.account.flags().values())) == {frozenset()}

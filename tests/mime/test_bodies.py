@@ -5,9 +5,11 @@ import struct
 import pytest
 
 from mailmcp.errors import NotFound
+from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message import reader
 from mailmcp.mime.message.content import Attachment, File
 from mailmcp.mime.message.reader import extract, read_message
+from tests.documents import pdf
 from tests.mails import codes, file, html, multipart, part
 
 
@@ -207,7 +209,7 @@ def test_signed_mail_is_read():
     assert (content.text, listed(content), content.warnings) == ("Signed", [("2", "signature.asc")], [])
 
 
-def test_mail_inside_an_smime_signature_is_read():
+def signed(data):
     import trustme
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
@@ -216,9 +218,44 @@ def test_mail_inside_an_smime_signature_is_read():
     signer = trustme.CA()
     certificate = x509.load_pem_x509_certificate(signer.cert_pem.bytes())
     key = serialization.load_pem_private_key(signer.private_key_pem.bytes(), None)
-    signed = pkcs7.PKCS7SignatureBuilder().set_data(FORWARDED).add_signer(certificate, key, hashes.SHA256())
-    der = signed.sign(serialization.Encoding.DER, [pkcs7.PKCS7Options.Binary])
-    raw = file(der, "smime.p7m", "application/pkcs7-mime; smime-type=signed-data")
+    builder = pkcs7.PKCS7SignatureBuilder().set_data(data).add_signer(certificate, key, hashes.SHA256())
+    return builder.sign(serialization.Encoding.DER, [pkcs7.PKCS7Options.Binary])
+
+
+@pytest.mark.parametrize("kind", ["pkcs7-mime", "x-pkcs7-mime; smime-type=signed-data", "octet-stream"])
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("lease.pdf.p7m", pdf("Rent")),
+        ("smime.p7m", pdf("Rent")),
+        ("invoice.xml.p7m", b"<a>Rent</a>"),
+        ("mail.eml.p7m", part("Rent")),
+    ],
+    ids=["pdf", "unnamed pdf", "xml", "mail"],
+)
+def test_a_signed_file_is_listed_whole_and_read_from_inside_its_signature(name, data, kind):
+    der = signed(data)
+    raw = multipart(part("Attached"), file(der, name, f"application/{kind}"))
+    content = read_message(raw)
+    assert (content.text, listed(content), content.warnings) == ("Attached", [("2", name)], [])
+    document = read_document(extract(raw, "2"))
+    assert extract(raw, "2").data == der and "Rent" in document.text and codes(document) == ["signed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.xml", '<?xml version="1.0" encoding="ISO-8859-2"?><a>Łódź</a>'),
+        ("a.html", '<?xml version="1.0" encoding="ISO-8859-2"?><p>Łódź'),
+        ("a.vcf", "BEGIN:VCARD\nN;CHARSET=ISO-8859-2:Łódź\nEND:VCARD"),
+    ],
+)
+def test_a_file_is_read_in_the_charset_that_it_names(name, text):
+    assert "Łódź" in read_document(extract(file(text.encode("iso-8859-2"), name), "1")).text
+
+
+def test_mail_inside_an_smime_signature_is_read():
+    raw = file(signed(FORWARDED), "smime.p7m", "application/pkcs7-mime; smime-type=signed-data")
     content = read_message(raw)
     assert (content.text, content.warnings, extract(raw, "1/2").data) == ("Inner text", [], b"data")
 

@@ -8,18 +8,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailmcp.errors import Invalid
+from mailmcp.mime.calendar import invitations
 from mailmcp.mime.calendar.invitations import (
     MAX_INVITE_BYTES,
     MAX_INVITE_LINES,
     describe,
     invited,
-    read_invite,
     reply,
 )
+from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message.content import Address
+from mailmcp.mime.message.reader import extract, read_message
+from tests.mails import file, multipart, part
 
 ME = Address("Ölena, K.", "olena@example.com")
 START = "DTSTART;TZID=Europe/Kyiv:20270705T100000"
+
+
+def read_invite(data, part):
+    return invitations.read_invite([(part, data)])
 
 
 def event(*lines, start=START):
@@ -253,5 +260,52 @@ def test_no_calendar_makes_the_reader_raise(extra, rule, tail):
 
 
 def test_importing_the_readers_does_not_load_the_calendar_library():
-    code = "import sys, mailmcp.mime.calendar, mailmcp.mime.bounces; sys.exit('icalendar' in sys.modules)"
+    code = "import sys, mailmcp.mime.message.reader; sys.exit('icalendar' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "offset"),
+    [
+        ("GMT", True, "+01:00"),
+        ("GMT", False, "+00:00"),
+        ("Etc/GMT", True, "+01:00"),
+        ("EST", True, "+01:00"),
+        ("Europe/Istanbul", True, "+03:00"),
+        ("Singapore", True, "+08:00"),
+    ],
+)
+def test_a_files_own_rules_beat_an_abbreviation_but_not_the_name_of_a_place(name, rules, offset):
+    data = calendar(zone("+0000", "+0100") * rules, custom("20270705T100000"))
+    invite = read_invite(data.replace(b"Customized Time Zone", name.encode()), "1")
+    assert (invite.start, invite.zone) == (f"2027-07-05T10:00:00{offset}", name)
+
+
+def test_further_events_in_a_file_or_beside_it_are_mentioned_once():
+    def flight(day):
+        return ["BEGIN:VEVENT", f"UID:{day}", f"SUMMARY:Flight {day}", f"DTSTART:202707{day}", "END:VEVENT"]
+
+    both = calendar(flight(10), flight(11))
+    again = calendar(flight(11), *map(flight, range(12, 23)), method="PUBLISH")
+    content = read_message(multipart(part("Booked"), file(both, "a.ics"), file(again, "b.ics")))
+    others = [(each.part, each.title, each.start) for each in content.invite.other_events]
+    assert others[:2] == [("2", "Flight 11", "2027-07-11"), ("3", "Flight 12", "2027-07-12")]
+    assert (content.invite.title, len(others), content.invite.unlisted_events) == ("Flight 10", 10, 2)
+    assert content.text.startswith("Flight 10\nFlight 11\n")
+
+
+@pytest.mark.parametrize(
+    ("title", "charset", "label", "parameter"),
+    [
+        ("Gemüse", "latin-1", "; charset=iso-8859-1", ""),
+        ("Gemüse", "latin-1", "", ""),
+        ("Овочі", "koi8-u", "; charset=koi8-u", ""),
+        ("Овочі", "cp1251", "", ";CHARSET=windows-1251"),
+        ("野菜", "utf-16", "; charset=utf-16", ""),
+    ],
+)
+def test_an_invitation_is_read_in_the_charset_that_its_part_or_file_names(title, charset, label, parameter):
+    data = calendar(event(f"SUMMARY{parameter}:{title}")).decode().encode(charset)
+    raw = file(data, "invite.ics", f"text/calendar{label}")
+    assert read_message(raw).invite.title == title
+    assert read_document(extract(raw, "1")).text.startswith(f"## {title}")

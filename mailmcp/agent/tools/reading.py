@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mailmcp.agent.tool import Arguments, Tool
+from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail import events, mailboxes, reading
 
 
@@ -28,6 +28,14 @@ class ReadMessage(Arguments):
     cursor: str | None = Field(None, description="next_cursor of the page before")
 
 
+class ReadMessages(Arguments):
+    """Read up to 50 messages in one call, shortened to fit. Use it to triage."""
+
+    messages: Strings = Field(description="msg_ handles")
+    chars: int | None = Field(None, ge=1, description="Most text for each")
+    cursor: str | None = None
+
+
 class ReadThread(Arguments):
     """Read a whole conversation across folders, own replies included, oldest first and without repeated
     quotes. A long one starts with its newest messages, and next_cursor goes back."""
@@ -49,6 +57,7 @@ TOOLS = [
     Tool(mailboxes.list_mailboxes, ListMailboxes, read_only=True),
     Tool(mailboxes.list_folders, ListFolders, read_only=True),
     Tool(reading.read_message, ReadMessage, read_only=True),
+    Tool(reading.read_messages, ReadMessages, read_only=True),
     Tool(reading.read_thread, ReadThread, read_only=True),
     Tool(events.wait_for_changes, WaitForChanges, read_only=True),
 ]

@@ -12,7 +12,8 @@ from mailmcp.mail.drafts import editing, replies
 from mailmcp.mail.drafts.attaching import FileCollector
 from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
-from mailmcp.mime.calendar import invitations
+from mailmcp.mime.calendar import ical, invitations
+from mailmcp.mime.message import charsets
 from mailmcp.mime.message.content import Address, Invite
 from mailmcp.mime.message.reader import read_message
 from mailmcp.store.accounts.mailboxes import Mailbox
@@ -47,7 +48,8 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     invite = content.invite
     if invite is None:
         raise Invalid("This message holds no invitation. To answer it, call create_draft with mode reply.")
-    data = (await file_of(caller, found, invite.part)).data
+    file = await file_of(caller, found, invite.part)
+    data = await asyncio.to_thread(ical.as_utf8, file.data, charsets.declared_by(file.type))
 
     # The organiser's calendar knows me by the address that it invited, which need not be in the headers.
     identities = own.config.identities

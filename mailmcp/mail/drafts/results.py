@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.reading import AttachmentInfo
+from mailmcp.mail.message_page import AttachmentInfo
 from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
 from mailmcp.mime.message.content import Address
 from mailmcp.outbox import policy

@@ -11,7 +11,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
+from mailmcp.mime.message import charsets
+
 WEEKDAYS = ("MO", "TU", "WE", "TH", "FR", "SA", "SU")
+
+# Names such as "GMT" and "EST". A program that uses one may mean the local time of London or New York.
+_NO_PLACE = re.compile(r"[A-Z0-9+-]+|Etc/.*|Greenwich|Universal|Zulu")
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,20 @@ class Component:
         return [child for child in self.children if child.name == name]
 
 
+def as_utf8(data: bytes, charset: str = "") -> bytes:
+    """The file's lines, unfolded and in UTF-8. `charset` is the one that its MIME part names."""
+    if charsets.is_wide(data, charset):
+        data, charset = charsets.decode(data, charset).encode("utf-8", "replace"), "utf-8"
+    # Unfolded before decoding, as some writers fold in the middle of a character.
+    data = re.sub(rb"\r?\n[ \t]", b"", data)
+    return charsets.decode(data, charset or charsets.declared_in(data)).encode("utf-8", "replace")
+
+
 def parse(data: bytes) -> Component:
     """The file's calendars as one. A line that cannot be read costs only itself."""
     from icalendar.parser import Contentline
 
-    # Unfolded before decoding, as some writers fold in the middle of a character.
-    text = re.sub(rb"\r?\n[ \t]", b"", data).decode("utf-8-sig", "replace")
+    text = as_utf8(data).decode()
     calendar = Component("VCALENDAR")
     inside = [calendar]
     for source in re.findall(r"[^\r\n]+", text):
@@ -96,9 +109,13 @@ def time_of(line: Line, calendar: Component) -> tuple[date | None, str]:
     if time.tzinfo:
         return time, "UTC" if time.tzinfo is UTC else ""
     name = line.params.get("TZID", "")
-    if zone := _known_zone(name):
-        return time.replace(tzinfo=zone), zone.key
-    return time.replace(tzinfo=_defined_offset(name, time, calendar)), name
+    known = _known_zone(name)
+    # A place's rules in the IANA database beat the file's own, which may be stale.
+    if known and not _NO_PLACE.fullmatch(known.key):
+        return time.replace(tzinfo=known), known.key
+    if defined := _defined_offset(name, time, calendar):
+        return time.replace(tzinfo=defined), name
+    return time.replace(tzinfo=known), known.key if known else name
 
 
 def _known_zone(name: str) -> ZoneInfo | None:

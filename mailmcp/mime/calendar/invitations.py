@@ -2,19 +2,23 @@
 
 import re
 from calendar import day_name, month_name
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from urllib.parse import unquote
 
 from mailmcp.errors import Invalid
 from mailmcp.mime.calendar import ical
 from mailmcp.mime.calendar.ical import Component, Line
-from mailmcp.mime.message.content import Address, File, Invite
+from mailmcp.mime.message.content import Address, File, Invite, OtherEvent
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
 
 # An invitation to 2,000 people is about 300 KB. A larger file is an export, and stays an attachment.
 MAX_INVITE_BYTES = 1_000_000
 MAX_INVITE_LINES = 20_000
 MAX_FIELD = 500
+MAX_OTHER_EVENTS = 10
+MAX_OTHER_TITLE = 100
 
 ANSWERS = {"accept": "ACCEPTED", "tentative": "TENTATIVE", "decline": "DECLINED"}
 
@@ -36,13 +40,26 @@ _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth", 
 _MONTHS = dict(enumerate(month_name[1:], 1))
 
 
-def read_invite(data: bytes, part: str) -> Invite | None:
-    """The event in a calendar part, or None if it holds none. Never raises."""
-    if len(data) > MAX_INVITE_BYTES or len(data.splitlines()) > MAX_INVITE_LINES:
-        return None
-    calendar = ical.parse(data)
-    series = _series(calendar)
-    return _invite(series[0], calendar, part) if series else None
+def read_invite(files: Iterable[tuple[str, bytes]]) -> Invite | None:
+    """The first event in a mail's calendar parts, with a mention of each other one. Never raises."""
+    first: Invite | None = None
+    others: list[OtherEvent] = []
+    seen: set[tuple[str, ...]] = set()
+    room = MAX_INVITE_LINES
+    for part, data in files:
+        if len(data) > MAX_INVITE_BYTES or (lines := len(data.splitlines())) > room:
+            continue
+        room -= lines
+        calendar = ical.parse(data)
+        for event in _series(calendar)[:1] + calendar.named("VEVENT"):
+            key = tuple(event.first(name).value for name in ("UID", "RECURRENCE-ID", "DTSTART", "SUMMARY"))
+            if first is None:
+                first = _invite(event, calendar, part)
+            elif key not in seen and len(others) < MAX_OTHER_EVENTS:
+                other = _invite(event, calendar, part)
+                others.append(OtherEvent(part, other.title[:MAX_OTHER_TITLE], other.start))
+            seen.add(key)
+    return first and replace(first, other_events=others, unlisted_events=len(seen) - len(others) - 1)
 
 
 def invited(data: bytes) -> list[str]:

@@ -1,6 +1,5 @@
 """Picks the reader for a file. Its first bytes count for more than its label, which is often wrong."""
 
-import codecs
 import re
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from mailmcp.mime.documents.document import (
     Document,
     unreadable,
 )
-from mailmcp.mime.message import charsets
+from mailmcp.mime.message import charsets, containers
 from mailmcp.mime.message.content import Address, File, Notice
 from mailmcp.mime.outlook import rtf
 from mailmcp.mime.safety.invisible_characters import clean, smuggles
@@ -29,8 +28,8 @@ _IMAGE = re.compile(
     re.DOTALL,
 )
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LONGEST_LINE = 10_000
+_SIGNED = Notice("signed", "The file is inside a digital signature, which was not checked.")
 _TRUNCATED = Notice("truncated", f"Of a file inside this mail, only {MAX_TEXT:,} characters are given.")
 _UNKNOWN = unreadable(
     "unknown_type",
@@ -74,6 +73,9 @@ def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Docume
     """A reader may stop once it has more than `needed` characters."""
     # Each file gets a new process, so each reader is imported only when it is needed.
     data, kind, name = file.data, file.type.partition(";")[0].strip().lower(), file.name.lower()
+    if depth < MAX_MAIL_DEPTH and (signed := containers.signed_content(data)):
+        inner = _read(File(name.removesuffix(".p7m"), "", signed), first_scan, needed, depth + 1)
+        return replace(inner, warnings=[*inner.warnings, _SIGNED])
     if data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and "pdf" in kind + name[-3:]):
         from mailmcp.mime.documents.pdf import read_pdf
 
@@ -98,6 +100,7 @@ def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Docume
     if (
         data.startswith(b"-----BEGIN PGP MESSAGE")
         or name.endswith((".gpg", ".pgp"))
+        or (name.endswith(".p7m") and data.startswith(b"\x30") and not containers.is_signed(data))
         or "pgp-encrypted" in kind
     ):
         return ENCRYPTED
@@ -107,36 +110,32 @@ def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Docume
 
 
 def _read_text(file: File, kind: str, name: str) -> Document:
-    label = re.search(r'charset="?([\w.:-]+)', file.type, re.IGNORECASE)
-    charset, head = label[1].lower() if label else "", file.data[:4096]
-    wide = head.startswith(_UTF16) or charset.startswith(("utf-16", "utf-32"))
+    charset, head = charsets.declared_by(file.type) or charsets.declared_in(file.data), file.data[:4096]
     if head.startswith(rtf.SIGNATURE):
-        return _read_html(rtf.to_html(file.data).encode(), "utf-8")
-    if not wide and len(re.findall(rb"[\0-\x08\x0e-\x19]", head)) > len(head) / 50:
+        return _read_html(rtf.to_html(file.data))
+    if not charsets.is_wide(head, charset) and len(re.findall(rb"[\0-\x08\x0e-\x19]", head)) > len(head) / 50:
         return _UNKNOWN
     text = charsets.decode(file.data, charset)
     start = text[:200].lstrip().lower()
     if start.startswith("begin:vcalendar"):
+        from mailmcp.mime.calendar.ical import as_utf8
         from mailmcp.mime.calendar.invitations import describe
 
-        # As sent where it can be: a line may be folded in the middle of a character.
-        return Document(describe(file.data if charset in ("", "utf-8") and not wide else text.encode()))
+        return Document(describe(as_utf8(file.data, charset)))
     if (
         kind == "text/html"
         or name.endswith((".html", ".htm"))
         or start.startswith(("<!doctype html", "<html"))
     ):
-        return _read_html(file.data, charset)
+        return _read_html(text)
     return Document(text)
 
 
-def _read_html(data: bytes, charset: str) -> Document:
+def _read_html(html: str) -> Document:
     """Read as the body of a mail, so that hidden text is dropped and reported in the same way."""
     from mailmcp.mime.message.reader import read_message
 
-    if not charset and (meta := re.search(rb"charset=[\"']?([\w-]{1,40})", data[:2048], re.IGNORECASE)):
-        charset = meta[1].decode()
-    page = charsets.decode(data, charset).encode("utf-8", "replace")
+    page = html.encode("utf-8", "replace")
     content = read_message(b"Content-Type: text/html; charset=utf-8\r\n\r\n" + page)
     return Document(content.text, warnings=content.warnings)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from mailmcp.mime.calendar import ical
 from mailmcp.mime.html.to_markdown import Page, read_html
 from mailmcp.mime.message import charsets, containers, plain_text
 from mailmcp.mime.message.addresses import read_addresses
@@ -16,12 +17,11 @@ from mailmcp.mime.safety.invisible_characters import clean, clean_line, smuggles
 
 MAX_TEXT = 1_000_000  # characters of text that are kept
 MAX_SOURCE = 8 * 1024 * 1024  # encoded bytes of text parts that are read
-MAX_CALENDARS = 3
+MAX_CALENDARS = 10
 
 _TAG_COST = 40  # a tag takes as long to read as so many bytes of text
 _REPORTS = ("message/delivery-status", "message/disposition-notification", "message/feedback-report")
 _NOT_PROSE = re.compile(r"calendar|vcard|directory|csv|css|xml|rtf|script|headers|-html")
-_META_CHARSET = re.compile(rb"<meta[^<>]{0,200}?charset\s*+=[\s\"']*+([\w-]+)", re.I)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Body:
         self.pages: list[Page] = []
         self.sources: list[tuple[str, bool]] = []  # each shown part, and whether it is HTML
         self.attachments: list[Attachment] = []
-        self.calendars: list[tuple[str, bytes]] = []
+        self.calendars: list[tuple[str, bytes]] = []  # each one's section, and its lines in UTF-8
         self.damaged: list[str] = []
         self.exceeded = set(tree.exceeded)
         self.encrypted = False
@@ -125,9 +125,7 @@ class Body:
                 return
         elif part.type == "text/html":
             self._budget -= _TAG_COST * data.count(b"<")
-            if not charset and (meta := _META_CHARSET.search(data, 0, 4096)) and b"16" not in meta[1]:
-                charset = meta[1].decode()
-            text = self._html(charsets.decode(data, charset))
+            text = self._html(charsets.decode(data, charset or charsets.declared_in(data)))
         else:
             text = self._plain(part, charsets.decode(data, charset))
         if text:
@@ -185,12 +183,14 @@ class Body:
                 return  # Google sends an invitation twice
             self._calendars_seen.add(lines)
             if len(self.calendars) < MAX_CALENDARS:
-                self.calendars.append((section, data))
+                self.calendars.append((section, ical.as_utf8(data, part.parameters.get("charset", ""))))
         if inside is None or inside.damaged or part.type in MESSAGE_TYPES:
             self.attachments.append(Attachment(section, name, kind, len(data)))
         if inside is None:
             declared = part.parameters.get("smime-type", "enveloped").lower()
-            self.encrypted |= containers.is_smime(part) and "enveloped" in declared
+            self.encrypted |= (
+                containers.is_smime(part) and "enveloped" in declared and not containers.is_signed(data)
+            )
         else:
             self._unpacked(part, inside, replace(place, prefix=f"{section}/"))
 

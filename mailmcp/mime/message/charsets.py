@@ -1,6 +1,7 @@
 """Bytes to text, under the label that the sender gave them."""
 
 import codecs
+import re
 from functools import lru_cache
 
 import webencodings
@@ -21,6 +22,30 @@ _SUPERSETS = {
 _TWO_BYTE = {"gb18030", "cp932", "big5hkscs", "cp949", "euc_jis_2004"}
 # Python knows these as codecs, but they are not charsets, and some take quadratic time.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "charmap"}
+_IN_MARKUP = re.compile(
+    rb"(?:<\?xml[^<>]{0,100}?encoding|<meta[^<>]{0,200}?charset)\s*+=[\s\"']*+([\w-]+)", re.I
+)
+_IN_CARD = re.compile(rb";charset=\"?([\w-]+)", re.I)  # vCard 2.1 and vCalendar name it on each line
+
+
+def declared_in(data: bytes) -> str:
+    """The charset that an HTML, XML, vCard or calendar file names in its own text, or nothing."""
+    is_card = data[:20].lstrip().upper().startswith(b"BEGIN:V")
+    found = _IN_CARD.search(data) if is_card else _IN_MARKUP.search(data, 0, 4096)
+    # A name that could be read as ASCII is not in UTF-16, whatever it says.
+    return found[1].decode() if found and not found[1].lower().startswith((b"utf-16", b"unicode")) else ""
+
+
+def declared_by(content_type: str) -> str:
+    """The charset parameter of a type such as "text/plain; charset=koi8-r", or nothing."""
+    found = re.search(r'charset="?([\w.:-]+)', content_type, re.IGNORECASE)
+    return found[1].lower() if found else ""
+
+
+def is_wide(data: bytes, label: str) -> bool:
+    """Whether it is in UTF-16 or UTF-32, where even a line break is not one byte."""
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return marked or _codec(label).startswith(("utf-16", "utf-32"))
 
 
 def decode(data: bytes, label: str = "") -> str:

@@ -3,6 +3,7 @@
 import re
 
 from mailmcp.mime.message import charsets, parts
+from mailmcp.mime.message.file_names import declared_name
 from mailmcp.mime.message.headers import Headers
 from mailmcp.mime.message.parts import Part, Tree
 from mailmcp.mime.outlook import tnef
@@ -25,9 +26,18 @@ def unpack(part: Part, data: bytes) -> Tree | None:
         return _winmail(data)
     if part.type in parts.MESSAGE_TYPES and not part.children and part.is_encoded:
         return parts.parse(data)
-    if is_smime(part) and (content := _signed_content(data)):
-        return parts.parse(content)
+    if is_smime(part) and (content := signed_content(data)):
+        # "lease.pdf.p7m" is a signed file. It stays whole, since its signature is what makes it a lease.
+        name, inside = declared_name(part).lower(), parts.parse(content)
+        if "content-type" in inside.root.headers:
+            return inside if name.count(".") < 2 else None
+        is_text = b"\0" not in content and not content.startswith(b"%PDF-")
+        return inside if is_text and name in ("", "smime.p7m") else None
     return None
+
+
+def is_signed(der: bytes) -> bool:
+    return der.startswith(b"\x30") and _SIGNED_DATA in der[:32]
 
 
 def uuencoded(part: Part, data: bytes) -> Tree | None:
@@ -63,10 +73,10 @@ def _winmail(data: bytes) -> Tree | None:
     return Tree(root, set(), damaged=not winmail.whole) if root.children or not winmail.whole else None
 
 
-def _signed_content(der: bytes) -> bytes:
-    """The message inside a CMS SignedData (RFC 5652 5.2). The signature is not checked."""
+def signed_content(der: bytes) -> bytes:
+    """What is inside a CMS SignedData (RFC 5652 5.2). The signature is not checked."""
     at = der.find(_DATA, 0, 1_000)
-    if _SIGNED_DATA not in der[:32] or at < 0:
+    if not is_signed(der) or at < 0:
         return b""
     at += len(_DATA)
     content = bytearray()

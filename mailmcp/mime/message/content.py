@@ -35,6 +35,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class OtherEvent:
+    part: str
+    title: str
+    start: str
+
+
+@dataclass(frozen=True)
 class Invite:
     part: str
     method: str
@@ -48,6 +55,8 @@ class Invite:
     uid: str = ""
     sequence: int = 0  # the organiser raises it with each change of time or place
     occurrence: str = ""  # the original start, where only one occurrence of a series is meant
+    other_events: list[OtherEvent] = field(default_factory=list)  # the first few that came with it
+    unlisted_events: int = 0
 
 
 @dataclass(frozen=True)

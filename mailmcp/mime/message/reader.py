@@ -11,7 +11,7 @@ from mailmcp.errors import NotFound
 from mailmcp.mime.calendar.invitations import read_invite
 from mailmcp.mime.html.to_markdown import MAX_URL
 from mailmcp.mime.html.visible import visible_html
-from mailmcp.mime.message import bulk, containers, incidental, parts
+from mailmcp.mime.message import bulk, charsets, containers, incidental, parts
 from mailmcp.mime.message.addresses import MAX_ADDRESSES, read_addresses
 from mailmcp.mime.message.body import Body
 from mailmcp.mime.message.bounces import read_bounces
@@ -24,7 +24,7 @@ from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.mime.safety.warnings import find_warnings
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
-VERSION = 2
+VERSION = 3
 
 MAX_SUBJECT = 2_000
 MAX_THREAD_INDEX = 896  # whole groups of base64, and whole steps of five bytes after the first 22
@@ -129,9 +129,11 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
     headers, sender = tree.root.headers, content.sender
     body = Body(tree, omitted)
     verdicts = read_verdicts(headers, authserv)
-    invite = next(filter(None, (read_invite(data, section) for section, data in body.calendars)), None)
+    invite = read_invite(body.calendars)
     # Mail programs show an invitation as a card above the text, so senders leave its title out of the text.
-    text = f"{invite.title}\n\n{body.text}".strip() if invite and invite.title not in body.text else body.text
+    titles = [invite.title, *(event.title for event in invite.other_events)] if invite else []
+    missing = "\n".join(title for title in dict.fromkeys(titles) if title not in body.text)
+    text = f"{missing}\n\n{body.text}".strip() if missing else body.text
     history = history_at(text, content.subject, bool(content.references), sender.name if sender else "")
     return replace(
         content,
@@ -177,5 +179,6 @@ def _as_message(part: parts.Part) -> Message:
     if part.type.startswith("multipart/"):
         message.set_payload([_as_message(child) for child in part.children[:_MAX_REPORT_PARTS]])
     else:
-        message.set_payload(part.decoded(at_most=_MAX_REPORT)[0].decode("ascii", "surrogateescape"))
+        text = charsets.decode(part.decoded(at_most=_MAX_REPORT)[0], part.parameters.get("charset", ""))
+        message.set_payload(text.encode("utf-8", "replace").decode("ascii", "surrogateescape"))
     return message

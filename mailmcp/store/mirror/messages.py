@@ -28,6 +28,7 @@ class Message:
     content: Content
     folders: list[str]  # the names of those that the view includes
     attachments: dict[str, str]  # part to handle
+    labels: list[str]
 
 
 _m = messages.c
@@ -45,7 +46,7 @@ _MEMBERS = (
     .order_by(_m.id.desc())
 )
 _PLACES = (
-    select(placements.c.message_id, folders.c.id, folders.c.name)
+    select(placements.c.message_id, folders.c.id, folders.c.name, placements.c.labels)
     .join_from(placements, folders)
     .where(placements.c.message_id.in_(_IDS))
     .order_by(folders.c.id)
@@ -56,6 +57,11 @@ _PARTS = select(attachments).where(attachments.c.message_id.in_(_IDS))
 def get(tx: Tx, view: View, handle: str) -> Message | None:
     found = _load(tx, view, _BY_HANDLE, handle=handles.tidy(handle))
     return found[0] if found else None
+
+
+def by_handles(tx: Tx, view: View, wanted: Sequence[str]) -> dict[str, Message]:
+    found = _load(tx, view, _MESSAGES.where(_m.handle.in_([handles.tidy(each) for each in wanted])))
+    return {message.handle: message for message in found}
 
 
 def with_attachment(tx: Tx, view: View, handle: str) -> tuple[Message, str] | None:
@@ -112,15 +118,23 @@ def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:
 def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:
     allowed = view.mailbox_ids
     rows = [row for row in tx.execute(query, parameters) if row.mailbox_id in allowed]
-    loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}) for row in rows}  # type: ignore[call-arg]
+    loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}, []) for row in rows}  # type: ignore[call-arg]
     if not loaded:
         return []
     places = tx.execute(_PLACES, {"ids": list(loaded)}).all()
-    for message_id, folder_id, name in places:
-        if view.sees_folder(folder_id) and name not in loaded[message_id].folders:
-            loaded[message_id].folders.append(name)
+    # On Gmail a label is a folder too, and the names of folders outside the view stay unknown.
+    unseen = {
+        (message_id, name) for message_id, folder_id, name, _ in places if not view.sees_folder(folder_id)
+    }
+    for message_id, folder_id, name, labels in places:
+        message = loaded[message_id]
+        if view.sees_folder(folder_id) and name not in message.folders:
+            message.folders.append(name)
+        for label in labels.splitlines():
+            if label not in message.labels and (message_id, label) not in unseen:
+                message.labels.append(label)
     if with_files := [message.id for message in loaded.values() if message.content.attachments]:
         for row in tx.execute(_PARTS, {"ids": with_files}):
             loaded[row.message_id].attachments[row.part] = row.handle
-    seen = view.seen_among((message_id, folder_id) for message_id, folder_id, _ in places)
+    seen = view.seen_among((message_id, folder_id) for message_id, folder_id, _, _ in places)
     return [message for message in loaded.values() if message.id in seen]
