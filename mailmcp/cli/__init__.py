@@ -22,6 +22,8 @@ COMMANDS = {
     "password": "Set the password of the owner's pages.",
     "connect": "Print the set-up for an MCP host.",
     "audit": "Show who read, moved, drafted, approved or sent what.",
+    "changes": "List what agents moved and flagged.",
+    "undo": "Take back one change, or all of an agent's since some time.",
     "doctor": "Check the database, the key, each mailbox and the public URL.",
     "migrate": "Bring the database up to this release.",
     "backup": "Write a copy of the database to a file.",

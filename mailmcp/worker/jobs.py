@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from mailmcp import errors
 from mailmcp.errors import MailError, NotFound, SignInRefused, StorageUnavailable, Unavailable
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.database import Database
-from mailmcp.store.db.sql import Tx
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job, Json, Lane
 from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
@@ -22,11 +22,22 @@ START_SECONDS = 20.0
 FINISH_SECONDS = 240.0
 POLL_SECONDS = 0.5
 LONGEST_BACKOFF = 900
+QUICK_RETRIES = 5
+# After this long at its jobs, a lane returns to its loop, so that a large move does not stop the sync.
+TURN_SECONDS = 5.0
 ERRORS = {cls.__name__: cls for cls in (errors.Invalid, NotFound, errors.Conflict, errors.Refused)}
 
 
 class NotStarted(Unavailable):
-    """The job was withdrawn before the provider heard of it."""
+    """The job was withdrawn, and will not run."""
+
+    def __init__(self, text: str, attempts: int = 0) -> None:
+        super().__init__(text)
+        self.attempts = attempts
+
+
+class Unfinished(Exception):
+    """The wait is over, and the job goes on."""
 
 
 class Later(Exception):
@@ -37,61 +48,83 @@ class Later(Exception):
 
 
 def backoff(attempts: int) -> float:
+    """The seconds to wait before the next attempt."""
     return float(min(2 ** min(attempts - 1, 20), LONGEST_BACKOFF))
 
 
-async def ask(
-    db: Database, mailbox: Mailbox, kind: str, args: Json, also: Callable[[Tx, int], None] | None = None
-) -> Any:
-    """Have the worker do something at the provider, and return its result or raise its error.
-
-    `also` gets the job's id, in the transaction that stores it.
-    """
-
-    def store(tx: Tx) -> int:
-        job_id = jobs.add(tx, mailbox.id, kind, args, start_within=START_SECONDS)
-        if also:
-            also(tx, job_id)
-        return job_id
-
+def check_signed_in(mailbox: Mailbox) -> None:
     if mailbox.state == "needs_sign_in":
         raise NotStarted(f"Nothing was changed. {mailbox.problem}")
-    with db.signals.watch("results") as wakeup:
-        job_id = await db.write(store)
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < FINISH_SECONDS:
-            await wakeup.sleep(POLL_SECONDS)
-            job = await db.look_up(jobs.get, job_id)
-            if job is None:
-                raise NotFound("The mailbox was removed. Call list_mailboxes.")
-            if job.state == "done":
-                return job.result
-            if job.state == "failed":
-                raise ERRORS.get(job.result["error"], Unavailable)(job.result["text"])
-            if waited > START_SECONDS and (withdrawn := await db.write(jobs.cancel, job_id)):
-                if withdrawn.attempts:
-                    break
-                raise NotStarted(
-                    f"The mail server of {mailbox.address} did not answer in time, and nothing was changed. "
-                    "Call list_mailboxes to see its state, then try again."
-                )
+
+
+async def ask(db: Database, mailbox: Mailbox, kind: str, args: Json) -> Any:
+    """Has the worker do something at the provider, and returns its result or raises its error."""
+    check_signed_in(mailbox)
+    job_id = await db.write(jobs.add, mailbox.id, kind, args, start_within=START_SECONDS)
+    try:
+        return await result_of(db, mailbox, job_id, [job_id])
+    except NotStarted as error:
+        if not error.attempts:
+            raise
+    except Unfinished:
+        pass
     raise Unavailable(
         f"The mail server of {mailbox.address} stopped answering, and may have done part of the work. "
         "It is safe to repeat the call."
     )
 
 
+async def result_of(db: Database, mailbox: Mailbox, job_id: int, together: Collection[int]) -> Any:
+    """Waits for a job, and returns its result or raises its error.
+
+    The jobs of `together`, this one among them, are withdrawn as one if none has started in time.
+    """
+    began = time.monotonic()
+    with db.signals.watch("results") as wakeup:
+        while True:
+            state, attempts = await db.look_up(jobs.progress, job_id)
+            if state in ("done", "failed") and (job := await db.look_up(jobs.get, job_id)):
+                if state == "failed":
+                    raise ERRORS.get(job.result["error"], Unavailable)(job.result["text"])
+                return job.result
+            waited = time.monotonic() - began
+            if state == "withdrawn" or (state == "waiting" and waited > START_SECONDS):
+                await _give_up_if_stuck(db, mailbox, together, attempts)
+            if waited > FINISH_SECONDS:
+                raise Unfinished
+            await wakeup.sleep(POLL_SECONDS)
+
+
+async def _give_up_if_stuck(db: Database, mailbox: Mailbox, together: Collection[int], attempts: int) -> None:
+    """Returns only if the jobs have started and their mailbox is being worked on."""
+    now = await db.look_up(mailboxes.get, mailbox.id)
+    if now is None:
+        raise NotFound("The mailbox was removed. Call list_mailboxes.")
+    if await db.write(jobs.withdraw, together):
+        raise NotStarted(
+            f"The mail server of {mailbox.address} did not answer in time, and nothing was changed. "
+            "Call list_mailboxes to see its state, then try again.",
+            attempts,
+        )
+    if now.state in ("unreachable", "needs_sign_in"):
+        raise Unfinished
+
+
 async def run_due(leased: LeasedMailbox, lane: Lane, handle: Callable[[Job], Awaitable[Any]]) -> None:
-    """Run the lane's due jobs, if it was woken for any.
+    """Runs the lane's due jobs, if it was woken for any.
 
     A job can be interrupted at any point and started again, so `handle` must be safe to repeat.
     When it raises Unavailable or SignInRefused, the job is put back and the error is passed on.
     """
+    turn_ends = time.monotonic() + TURN_SECONDS
     while leased.due[lane].is_set() and not leased.stopping:
         leased.due[lane].clear()
         async with leased.busy[lane]:
             while not leased.stopping and (job := await _claim(leased, lane)):
                 await _run(leased, job, handle)
+                if time.monotonic() > turn_ends:
+                    leased.due[lane].set()
+                    return
 
 
 async def _claim(leased: LeasedMailbox, lane: Lane) -> Job | None:
@@ -111,7 +144,9 @@ async def _run(leased: LeasedMailbox, job: Job, handle: Callable[[Job], Awaitabl
     except Later as later:
         await record(leased, jobs.postpone, job.id, later.seconds)
     except (Unavailable, SignInRefused):
-        await record(leased, jobs.postpone, job.id, backoff(job.attempts))
+        # Reconnecting has its own pauses. Only a job that breaks every connection must let others go first.
+        at_once = job.deadline is not None and job.attempts <= QUICK_RETRIES
+        await record(leased, jobs.postpone, job.id, 0 if at_once else backoff(job.attempts))
         raise
     except MailError as error:
         kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "")
@@ -128,7 +163,7 @@ async def _run(leased: LeasedMailbox, job: Job, handle: Callable[[Job], Awaitabl
 
 
 async def record(leased: LeasedMailbox, function: Callable[..., None], *args: Any) -> None:
-    """Outlast a database restart: a job left running would wait for the next shift."""
+    """Writes, trying again while the database is down. A job left running would wait for the next lease."""
     while True:
         try:
             return await leased.write(function, *args)

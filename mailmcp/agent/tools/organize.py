@@ -3,17 +3,17 @@
 from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
-from mailmcp.mail.organize import actions, undo
+from mailmcp.mail.organize import actions, history, selection, undo
 
 
 class Selection(Arguments):
-    messages: Strings = Field(None, max_length=actions.MOST_HANDLES, description="msg_ handles")
+    messages: Strings = Field(None, max_length=selection.MOST_HANDLES, description="msg_ handles")
     mailbox: str | None = None
     query: str | None = Field(None, description="Instead of messages: all that match")
     expect: int | None = Field(
         None,
         ge=0,
-        le=actions.MOST_MATCHES,
+        le=selection.MOST_MATCHES,
         description="Required with query: the count you saw. If more match, nothing changes",
     )
 
@@ -45,6 +45,13 @@ class UndoChange(Arguments):
     change: str = Field(description="A chg_ handle")
 
 
+class ListChanges(Arguments):
+    """Your moves and flag changes of the last 30 days, newest first."""
+
+    mailbox: str | None = None
+    cursor: str | None = None
+
+
 class CreateFolder(Arguments):
     """Create a folder, unless it exists. Write a subfolder as Parent/Child."""
 
@@ -56,5 +63,6 @@ TOOLS = [
     Tool(actions.flag_messages, FlagMessages),
     Tool(actions.move_messages, MoveMessages, destructive=True),
     Tool(undo.undo_change, UndoChange),
+    Tool(history.list_changes, ListChanges, read_only=True),
     Tool(actions.create_folder, CreateFolder),
 ]

@@ -2,21 +2,19 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from mailmcp.admin.mailboxes import status
 from mailmcp.admin.mailboxes.status import Status
+from mailmcp.cli.local_worker import local_worker
 from mailmcp.cli.terminal import say
 from mailmcp.errors import NotFound, Unavailable
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
 from mailmcp.store.worker import replicas
-from mailmcp.worker.supervisor import Supervisor
 
 POLL_SECONDS = 0.5
 
@@ -29,7 +27,7 @@ async def show_first_sync(installation: Installation, mailbox: Mailbox, *, wait:
         return
     say(f"Mirroring, newest mail first. You can leave with Ctrl-C: {goes_on.lower()} does the rest.")
     try:
-        async with _in_background(_mirror_until_served(installation)):
+        async with local_worker(installation):
             final = await _follow(installation, mailbox)
     except asyncio.CancelledError:  # Ctrl-C
         return
@@ -37,33 +35,6 @@ async def show_first_sync(installation: Installation, mailbox: Mailbox, *, wait:
         raise Unavailable(f"The mailbox is saved, but its first sync stopped. {final.problem}")
     say(f"Mirrored {final.messages:,} messages. {final.problem}".strip())
     say(f"Next: {'' if served else 'start `mailmcp serve`, and '}set up an agent with `mailmcp connect`.")
-
-
-async def _mirror_until_served(installation: Installation) -> None:
-    """Run the sync here while no server does. It delivers no mail, so it gives way to one that starts."""
-    from mailmcp.worker.imap.main_loop import run
-
-    while True:
-        while await installation.db.read(replicas.running):
-            await asyncio.sleep(1)
-        supervisor = Supervisor(installation, [run])
-        async with _in_background(supervisor.run()):
-            try:
-                while await installation.db.read(replicas.running) <= 1:
-                    await asyncio.sleep(1)
-            finally:
-                await supervisor.hand_over()
-
-
-@asynccontextmanager
-async def _in_background(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    task = asyncio.create_task(work)
-    try:
-        yield
-    finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
 
 
 async def _follow(installation: Installation, mailbox: Mailbox) -> Status:

@@ -1,1 +1,1 @@
-"""Flagging and moving mail, making folders, and undoing."""
+"""Flagging and moving mail, making folders, and listing and undoing those changes."""

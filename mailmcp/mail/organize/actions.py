@@ -1,68 +1,24 @@
 """Flagging and moving mail, and making folders. Nothing here deletes mail for good."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from mailmcp import handles
-from mailmcp.errors import Conflict, Invalid, NotFound, Refused
-from mailmcp.mail import search
+from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.mail.caller import Caller, check_writable, needs
-from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out, digest_of
+from mailmcp.mail.organize.batches import BATCH, Batch, Changed, Plan, carry_out, digest_of, expected
+from mailmcp.mail.organize.selection import Selection
 from mailmcp.mail.results import Result
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import in_batches
-from mailmcp.store.history import changes
-from mailmcp.store.mirror.folders import ROLE_WORDS, Folder
+from mailmcp.store.history.guards import TRUSTED_ROLES
+from mailmcp.store.mirror import folders
+from mailmcp.store.mirror.folders import EMPTIED, ROLE_WORDS, Folder
+from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
-
-MOST_HANDLES = 5000
-MOST_MATCHES = 100_000
-NO_SUCH_MESSAGE = "There is no such message. Call search_messages, and pass a `message` from its results."
 
 
 class Created(Result):
     name: str
-
-
-@dataclass(frozen=True)
-class Selection:
-    """`messages`, or `query` with `expect`."""
-
-    messages: Sequence[str] | None
-    mailbox: str | None
-    query: str | None
-    expect: int | None
-
-    async def resolve(self, caller: Caller, plan: Plan) -> list[tuple[Mailbox, list[int]]]:
-        if bool(self.messages) == bool(self.query):
-            raise Invalid("Pass either `messages`, or `query` with `expect`: the total from count_messages.")
-        plan.expect = self.expect if self.query else None
-        return await (self._by_handle(caller, plan) if self.messages else self._by_query(caller))
-
-    async def _by_handle(self, caller: Caller, plan: Plan) -> list[tuple[Mailbox, list[int]]]:
-        view = caller.within(self.mailbox)
-        typed = {handle: handles.tidy(handle) for handle in self.messages or ()}
-        found = await caller.db.read(changes.locate, view, list(typed.values()))
-        if not found:
-            raise NotFound(NO_SUCH_MESSAGE)
-        plan.failed |= {handle[:40]: NO_SUCH_MESSAGE for handle, tidy in typed.items() if tidy not in found}
-        groups = [
-            (box, [each for each, owner in found.values() if owner == box.id]) for box in view.mailboxes
-        ]
-        return [(mailbox, ids) for mailbox, ids in groups if ids]
-
-    async def _by_query(self, caller: Caller) -> list[tuple[Mailbox, list[int]]]:
-        if self.expect is None:
-            raise Invalid("With `query`, pass `expect`: the total that count_messages gives for it.")
-        mailbox = caller.mailbox(self.mailbox)
-        ids = await search.matching(caller, mailbox, self.query or "", self.expect + 1)
-        if len(ids) > self.expect:
-            raise Conflict(
-                f"More than {self.expect} messages match, so nothing was changed. "
-                "Call count_messages with this query, and pass its total as `expect`."
-            )
-        return [(mailbox, ids)]
 
 
 @needs(ORGANIZE)
@@ -81,12 +37,18 @@ async def flag_messages(
     args = {name: value for name, value in given.items() if value not in (None, [])}
     if not args:
         raise Invalid("Say what to change: `read`, `flagged`, `add_labels` or `remove_labels`.")
-    selection, plan = Selection(messages, mailbox, query, expect), Plan()
-    for own, ids in await selection.resolve(caller, plan):
-        plan.batches += [
-            Batch(own, some, "flag", {"messages": some, **args}) for some in in_batches(ids, BATCH)
+    selection = Selection(messages, mailbox, query, expect)
+
+    async def make_plan() -> Plan:
+        selected = await selection.resolve(caller)
+        batches = [
+            Batch(own, some, "flag", {"messages": some, **args, **expected(some, now, selected.depends_on)})
+            for own, now in selected.by_mailbox
+            for some in in_batches(now, BATCH)
         ]
-    return await carry_out(caller, digest_of("flag", vars(selection), args), plan)
+        return Plan(batches, selected.unknown, expect if query else None)
+
+    return (await carry_out(caller, digest_of("flag", vars(selection), args), make_plan)).as_result()
 
 
 @needs(ORGANIZE)
@@ -99,23 +61,45 @@ async def move_messages(
     expect: int | None = None,
     from_folder: str | None = None,
 ) -> Changed:
-    selection, plan = Selection(messages, mailbox, query, expect), Plan()
-    for own, ids in await selection.resolve(caller, plan):
-        target = await _target(caller, own, to)
-        args: dict[str, object] = {"to": target.id}
-        if from_folder:
-            args["from_folder"] = (await caller.folder(own, from_folder)).id
-        if caller.view.folder_ids is not None:
-            args["within"] = sorted(caller.view.folder_ids)
-        now = await caller.db.read(changes.states, caller.view, ids) if target.role in EMPTIED else {}
-        for some in in_batches(ids, BATCH):
-            trashed = sum(each in now and set(now[each]["folders"]) != {target.id} for each in some)
-            plan.batches.append(Batch(own, some, "move", {"messages": some, **args}, trashed))
-    return await carry_out(caller, digest_of("move", vars(selection), to, from_folder), plan)
+    selection = Selection(messages, mailbox, query, expect)
+
+    async def make_plan() -> Plan:
+        selected = await selection.resolve(caller)
+        plan = Plan([], selected.unknown, expect if query else None)
+        for own, now in selected.by_mailbox:
+            target = await _target(caller, own, to)
+            args = {"to": target.id, **await _sources(caller, own, from_folder)}
+            emptied = target.id in folders.emptied(await caller.db.look_up(folders.of, [own.id]))
+            for number, some in enumerate(in_batches(now, BATCH)):
+                # Mail that is named and moved at once is followed to wherever it is. Other mail stays
+                # where the owner files it while the call is on its way.
+                fields = {*selected.depends_on, "folders"} if query or number else ()
+                batch = Batch(own, some, "move", {"messages": some, **args, **expected(some, now, fields)})
+                if emptied:
+                    batch.trashed = sum(set(now[id].folders) != {target.id} for id in some)
+                if target.role in TRUSTED_ROLES:
+                    batch.into_trusted = {
+                        target.role: [id for id in some if target.id not in now[id].folders]
+                    }
+                plan.batches.append(batch)
+        return plan
+
+    digest = digest_of("move", vars(selection), to, from_folder)
+    return (await carry_out(caller, digest, make_plan)).as_result()
+
+
+async def _sources(caller: Caller, own: Mailbox, from_folder: str | None) -> Json:
+    """The arguments of a move job that limit which folders mail may leave."""
+    args: Json = {}
+    if from_folder:
+        args["from_folder"] = (await caller.folder(own, from_folder)).id
+    if caller.view.folder_ids is not None:
+        args["within"] = sorted(caller.view.folder_ids)
+    return args
 
 
 async def _target(caller: Caller, own: Mailbox, typed: str) -> Folder:
-    """Many servers start without these folders, and mail programs make them on first use."""
+    """The folder to move to. Archive, Junk and Trash are made on first use, as mail programs do."""
     try:
         return await caller.folder(own, typed)
     except NotFound:

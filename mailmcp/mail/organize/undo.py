@@ -1,79 +1,124 @@
-"""Takes back a flag or a move: each message returns to its own earlier state, unless it changed since."""
+"""Takes back flags and moves: each message returns to its own earlier state, unless it changed since.
+
+The plan comes from the record and the mirror alone. The jobs then ask the server about these messages only.
+"""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from mailmcp import handles
-from mailmcp.errors import NotFound
+from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.organize.batches import BATCH, EMPTIED, Batch, Changed, Plan, carry_out
+from mailmcp.mail.organize import batches, steps
+from mailmcp.mail.organize.batches import BATCH, Batch, Changed, Outcome, Plan
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import ORGANIZE
-from mailmcp.store.db.sql import in_batches
+from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.history import changes
-from mailmcp.store.history.changes import State, Step
-from mailmcp.store.mirror import folders
-from mailmcp.store.worker.jobs import Json
+from mailmcp.store.history.changes import Change, Entry, Step
+from mailmcp.store.mirror import folders, states
+from mailmcp.store.mirror.placements import State
+from mailmcp.store.mirror.views import View
+from mailmcp.store.worker import jobs as queue
 from mailmcp.worker import jobs
+
+NOT_MIRRORED = "It went to a folder that is not mirrored. Only a mail program can move it back."
+MOVED_SINCE = "It was moved again since, and stays where it is."
+BROKE_OFF = "The change broke off with an error, so it is not known what became of this message."
+CALLED_OFF = {"error": Conflict.__name__, "text": "The change was undone before this message's turn."}
+
+Histories = dict[int, list[Step]]  # each message's steps, oldest first
 
 
 @needs(ORGANIZE)
 async def undo_change(caller: Caller, change: str) -> Changed:
-    steps = await caller.db.read(changes.steps, caller.grant.id, change)
-    if steps is None:
+    entries = await caller.db.read(changes.entries, change)
+    if not entries or entries[0].grant_id != caller.grant.id:
         raise NotFound(
-            "There is no such change. Pass the `change` that flag_messages or move_messages returned "
-            "in the last 30 days."
+            "There is no such change. Pass a `change` of the last 30 days; call list_changes to find one."
         )
+    return (await undo(caller, entries)).as_result()
+
+
+async def undo(caller: Caller, entries: list[Entry]) -> Outcome:
+    """Undoes the change that has these rows, whoever made it."""
+    handle = handles.tidy(entries[0].handle)
+
+    def plan(tx: Tx) -> Plan:
+        now = changes.entries(tx, handle)
+        return plan_undo(tx, caller.view, now, (step for _, step in changes.steps(tx, now)))
+
+    async def make_plan() -> Plan:
+        await stop(caller, entries)
+        return await caller.db.read(plan)
+
+    return await batches.carry_out(caller, changes.UNDO + handle, make_plan)
+
+
+async def stop(caller: Caller, entries: Collection[Entry]) -> None:
+    """Calls off the rows' jobs that have not begun, and waits for the others, so that the record is whole."""
+    pending = batches.unfinished(caller, entries)
+    if not pending:
+        return
+    await caller.db.write(queue.fail_untried, [id for own in pending.values() for id in own], CALLED_OFF)
+    for handle in dict.fromkeys(each.handle for each in entries if each.unfinished):
+        own = batches.unfinished(caller, [each for each in entries if each.handle == handle])
+        with suppress(Conflict, Invalid, NotFound, Refused, jobs.NotStarted):  # the change's own failure
+            await batches.wait_for(caller, Change(handle, "", "", repeated=True), own)
+
+
+def plan_undo(tx: Tx, view: View, entries: Collection[Entry], taken: Iterable[Step]) -> Plan:
+    """The jobs that take back the steps, which are given oldest first and come from these rows."""
+    by_mailbox: dict[int, Histories] = defaultdict(lambda: defaultdict(list))
+    for step in taken:
+        by_mailbox[step.mailbox_id][step.message_id].append(step)
     plan = Plan()
-    for mailbox in caller.view.mailboxes:
-        if own := {key: step for key, step in steps.items() if step.mailbox_id == mailbox.id}:
-            # The owner may have changed some a moment ago, in a folder that is only polled.
-            await jobs.ask(caller.db, mailbox, "refresh", {})
-            await _plan(caller, mailbox, own, plan)
-    return await carry_out(caller, changes.UNDO + handles.tidy(change), plan)
+    for mailbox in view.mailboxes:
+        if histories := by_mailbox.get(mailbox.id):
+            now = states.of(tx, view, histories)
+            # Moves first: on Gmail, taking a label off changes a message's folders too.
+            _plan_moves(mailbox, histories, now, folders.emptied(folders.of(tx, [mailbox.id])), plan)
+            _plan_flags(mailbox, histories, now, plan)
+    for entry in entries:
+        broke_off = entry.job_id and entry.state in ("failed", "waiting") and not entry.unfinished
+        job = queue.get(tx, entry.job_id or 0) if broke_off and entry.mailbox_id in view.mailbox_ids else None
+        if job and job.started:
+            known = by_mailbox[entry.mailbox_id or 0]
+            plan.failed |= {id: BROKE_OFF for id in job.message_ids if id not in known}
+    return plan
 
 
-async def _plan(caller: Caller, mailbox: Mailbox, steps: dict[int, Step], plan: Plan) -> None:
-    states = await caller.db.read(changes.states, caller.view, list(steps))
-    moves: list[int] = []
-    flags: dict[str, list[int]] = defaultdict(list)
-    for key, step in steps.items():
-        now = states.get(key)
-        if now is None and not step.after["folders"]:
-            plan.failed[key] = "It went to a folder that is not mirrored. Only the owner can move it back."
-        elif now is None:
-            plan.failed[key] = "It is no longer in the mailbox."
-        elif not step.moved:
-            if args := flags_to_restore(step, now):
-                flags[json.dumps(args)].append(key)
-        elif set(now["folders"]) == set(step.after["folders"]):
-            moves.append(key)
-        elif set(now["folders"]) != set(step.before["folders"]):
-            plan.failed[key] = "It was moved again since, and stays where it is."
+def _plan_moves(
+    mailbox: Mailbox, histories: Histories, now: dict[int, State], emptied: set[int], plan: Plan
+) -> None:
+    places: dict[int, list[int]] = {}
+    for id, history in histories.items():
+        if (move := steps.net_move(history)) is None:
+            continue
+        if id not in now:
+            plan.failed[id] = "It is no longer in the mailbox." if move.after else NOT_MIRRORED
+        elif back := move.back_from(Counter(now[id].folders)):
+            places[id] = sorted(back.elements())
+        elif not move.before.keys() <= set(now[id].folders):
+            plan.failed[id] = MOVED_SINCE
+    for some in in_batches(places, BATCH):
+        args = {"places": [[id, places[id]] for id in some], **batches.expected(some, now, ["folders"])}
+        trashed = sum(not emptied.isdisjoint(set(places[id]) - set(now[id].folders)) for id in some)
+        plan.batches.append(Batch(mailbox, some, "restore", args, trashed))
 
-    for same, ids in flags.items():
+
+def _plan_flags(mailbox: Mailbox, histories: Histories, now: dict[int, State], plan: Plan) -> None:
+    """A flag that was changed again since already has its earlier value, so setting it does no harm."""
+    alike: dict[str, list[int]] = defaultdict(list)
+    for id, history in histories.items():
+        if not (marks := steps.net_marks(history)):
+            continue
+        if id not in now:
+            plan.failed.setdefault(id, "It is no longer in the mailbox.")
+        elif steps.differs(now[id], marks):
+            alike[json.dumps(steps.as_arguments(marks))].append(id)
+    for same, ids in alike.items():
         for some in in_batches(ids, BATCH):
             plan.batches.append(Batch(mailbox, some, "flag", {"messages": some, **json.loads(same)}))
-    emptied = {
-        folder.id for folder in await caller.db.read(folders.of, [mailbox.id]) if folder.role in EMPTIED
-    }
-    for some in in_batches(moves, BATCH):
-        places = {key: steps[key].before["folders"] for key in some}
-        trashed = sum(emptied.issuperset(before) for before in places.values())
-        plan.batches.append(Batch(mailbox, some, "restore", {"places": list(places.items())}, trashed))
-
-
-def flags_to_restore(step: Step, now: State) -> Json:
-    """Only what the step changed, and only where it still stands as the step left it."""
-    before, after = step.before, step.after
-    args: Json = {}
-    if before["unread"] != after["unread"] == now["unread"]:
-        args["read"] = not before["unread"]
-    if before["flagged"] != after["flagged"] == now["flagged"]:
-        args["flagged"] = before["flagged"]
-    if removed := set(before["labels"]) - set(after["labels"]) - set(now["labels"]):
-        args["add_labels"] = sorted(removed)
-    if added := (set(after["labels"]) - set(before["labels"])) & set(now["labels"]):
-        args["remove_labels"] = sorted(added)
-    return args

@@ -1,135 +1,158 @@
-"""Edits: the flag and move calls behind `chg_` handles."""
+"""The record of changes: the flag, move and undo calls behind `chg_` handles.
+
+A change is a row for each of its jobs. What it did to each message is in those jobs' results.
+"""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TypedDict
 
 from sqlalchemy import bindparam, delete, exists, func, insert, select
 
 from mailmcp import handles
-from mailmcp.store.db.sql import Tx, in_batches
-from mailmcp.store.mirror.views import View, visible
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror.placements import State
+from mailmcp.store.tables.auth import grants
 from mailmcp.store.tables.changes import changes
 from mailmcp.store.tables.core import jobs
-from mailmcp.store.tables.mirror import labels, messages, placements
+from mailmcp.store.worker.jobs import UNFINISHED
 
 KEPT_SECONDS = 30 * 86400
 # The same call within this time is a repeat, and goes on under the same handle.
 REPEAT_SECONDS = 3600
+# An undo's digest is this and the handle of what it undoes.
 UNDO = "undo "
-
-
-class State(TypedDict):
-    unread: bool
-    flagged: bool
-    labels: list[str]
-    folders: list[int]
 
 
 @dataclass(frozen=True)
 class Change:
     handle: str
     grant_id: str
-    digest: str
+    digest: str  # of the call
     repeated: bool
 
 
 @dataclass(frozen=True)
-class Step:
-    """What an edit did to one message."""
+class Entry:
+    """One row of a change, with its job if it had anything to do."""
 
+    id: int
+    handle: str
+    grant_id: str
+    at: float
+    job_id: int | None
+    mailbox_id: int | None
+    kind: str | None
+    state: str | None
+    ran_at: float | None
+    unfinished: bool | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a change did to one message."""
+
+    message_id: int
     mailbox_id: int
     moved: bool  # else flagged
     before: State
     after: State
 
 
+_c = changes.c
 _undoing = changes.alias()
 _EARLIER = (
-    select(changes.c.handle)
-    .where(changes.c.digest == bindparam("digest"), changes.c.grant_id == bindparam("grant"))
-    .where(changes.c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + changes.c.handle))
-    .order_by(changes.c.at.desc())
+    select(_c.handle)
+    .where(_c.digest == bindparam("digest"), _c.grant_id == bindparam("grant"))
+    .where(_c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + _c.handle))
+    .order_by(_c.at.desc())
     .limit(1)
 )
-_PLACED = (
-    select(messages.c.handle, messages.c.id, messages.c.mailbox_id, placements.c.folder_id)
-    .join_from(messages, placements)
-    .where(messages.c.handle.in_(bindparam("handles", expanding=True)))
+_ENTRIES = (
+    select(_c.id, _c.handle, _c.grant_id, _c.at, _c.job_id)
+    .add_columns(jobs.c.mailbox_id, jobs.c.kind, jobs.c.state, jobs.c.run_at, UNFINISHED)
+    .select_from(changes.outerjoin(jobs))
+    .order_by(_c.id)
 )
+_RESULT = select(jobs.c.result).where(jobs.c.id == bindparam("job"))
 
 
 def begin(tx: Tx, grant_id: str, digest: str) -> Change:
-    earlier = tx.scalar(
-        _EARLIER, {"digest": digest, "grant": grant_id, "since": time.time() - REPEAT_SECONDS}
-    )
+    """The change for a call: the earlier one if the call is a repeat, else a new one. Stores nothing."""
+    since = time.time() - REPEAT_SECONDS
+    earlier = tx.scalar(_EARLIER, {"digest": digest, "grant": grant_id, "since": since})
     return Change(earlier or handles.mint("chg"), grant_id, digest, repeated=bool(earlier))
 
 
-def note(tx: Tx, edit: Change, job_id: int | None, trashed: int = 0) -> None:
-    row = {"handle": edit.handle, "grant_id": edit.grant_id, "digest": edit.digest, "at": time.time()}
+def note(tx: Tx, change: Change, job_id: int | None, trashed: int = 0) -> None:
+    """Adds a job to a change. Without a job, the row only says that the call was made."""
+    row = {"handle": change.handle, "grant_id": change.grant_id, "digest": change.digest, "at": time.time()}
     tx.execute(insert(changes), {**row, "job_id": job_id, "trashed": trashed})
 
 
-def steps(tx: Tx, grant_id: str, handle: str) -> dict[int, Step] | None:
-    """By message id; None if this grant made no such edit."""
-    query = select(jobs.c.mailbox_id, jobs.c.kind, jobs.c.state, jobs.c.result).select_from(
-        changes.outerjoin(jobs)
-    )
-    mine = query.where(changes.c.handle == handles.tidy(handle), changes.c.grant_id == grant_id)
-    rows = tx.execute(mine.order_by(changes.c.id)).all()
-    if not rows:
-        return None
-    return {
-        each["id"]: Step(row.mailbox_id, row.kind != "flag", each["before"], each["after"])
-        for row in rows
-        if row.state == "done"
-        for each in row.result["changed"]
-    }
+def entries(tx: Tx, handle: str) -> list[Entry]:
+    """A change's rows, oldest first; none if there is no such change."""
+    return [Entry(*row) for row in tx.execute(_ENTRIES.where(_c.handle == handles.tidy(handle)))]
 
 
-def trashed_today(tx: Tx, mailbox_id: int) -> int:
-    query = (
-        select(func.sum(changes.c.trashed)).join_from(changes, jobs).where(jobs.c.mailbox_id == mailbox_id)
-    )
-    return tx.scalar(query.where(changes.c.at > time.time() - 86400)) or 0
+def entries_since(tx: Tx, grant_ids: Collection[str], since: float, until: int | None = None) -> list[Entry]:
+    """The rows of these grants' changes from a time on, oldest first. `until` is the id of the last."""
+    query = _ENTRIES.where(_c.grant_id.in_(grant_ids), _c.at >= since)
+    return [Entry(*row) for row in tx.execute(query if until is None else query.where(_c.id <= until))]
 
 
-def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
-    """The id and the mailbox of each message that the view includes."""
-    allowed = view.mailbox_ids
-    rows = [
-        row for row in tx.execute(_PLACED, {"handles": list(message_handles)}) if row.mailbox_id in allowed
-    ]
-    seen = view.seen_among((row.id, row.folder_id) for row in rows)
-    return {row.handle: (row.id, row.mailbox_id) for row in rows if row.id in seen}
+def newest(
+    tx: Tx, grant_ids: Collection[str] | None, since: float | None, before: int | None, limit: int
+) -> list[tuple[int, str]]:
+    """The positions and handles of changes, newest first, below the position `before`."""
+    earlier = changes.alias()
+    is_first = ~exists().where(earlier.c.handle == _c.handle, earlier.c.id < _c.id)
+    query = select(_c.id, _c.handle).where(is_first).order_by(_c.id.desc()).limit(limit)
+    if grant_ids is not None:
+        query = query.where(_c.grant_id.in_(grant_ids))
+    if since is not None:
+        query = query.where(_c.at >= since)
+    if before is not None:
+        query = query.where(_c.id < before)
+    return [(id, handle) for id, handle in tx.execute(query)]
 
 
-def handles_of(tx: Tx, ids: Collection[int]) -> dict[int, str]:
-    query = select(messages.c.id, messages.c.handle)
-    return {
-        row.id: row.handle
-        for some in in_batches(ids)
-        for row in tx.execute(query.where(messages.c.id.in_(some)))
-    }
+def steps(tx: Tx, of: Collection[Entry]) -> Iterator[tuple[Entry, Step]]:
+    """What the rows' jobs did, in the order that they did it. Reads one job at a time."""
+    done = [each for each in of if each.state == "done"]
+    # Older versions did not note when a job ended, and ran a change's jobs one at a time.
+    for entry in sorted(done, key=lambda each: (max(each.at, each.ran_at or 0), each.id)):
+        for each in tx.execute(_RESULT, {"job": entry.job_id}).scalar_one()["changed"]:
+            before, after = State(**each["before"]), State(**each["after"])
+            yield entry, Step(each["id"], entry.mailbox_id or 0, entry.kind != "flag", before, after)
 
 
-def states(tx: Tx, view: View, ids: Collection[int]) -> dict[int, State]:
-    """How the messages stand now, leaving out those that the view does not include."""
-    found: dict[int, State] = {}
-    for some in in_batches(ids):
-        flags = select(messages.c.id, messages.c.unread, messages.c.flagged)
-        for row in tx.execute(flags.where(messages.c.id.in_(some), visible(view))):
-            found[row.id] = State(unread=row.unread, flagged=row.flagged, labels=[], folders=[])
-        for row in tx.execute(select(placements).where(placements.c.message_id.in_(some))):
-            if row.message_id in found:
-                found[row.message_id]["folders"].append(row.folder_id)
-        for row in tx.execute(select(labels).where(labels.c.message_id.in_(some))):
-            if row.message_id in found:
-                found[row.message_id]["labels"].append(row.label)
-    return found
+def undone_by(tx: Tx, handle: str) -> list[list[Entry]]:
+    """The rows of each undo of a change that took anything back, and was not itself undone."""
+    undos = {handle: _undos(tx, handle)}
+    order = [handle]
+    for current in order:  # It grows: an undo can be undone in turn, any number of times.
+        for own in undos[current]:
+            if own[0].handle not in undos:
+                undos[own[0].handle] = _undos(tx, own[0].handle)
+                order.append(own[0].handle)
+    standing: dict[str, list[list[Entry]]] = {}
+    for current in reversed(order):
+        standing[current] = [own for own in undos[current] if not standing.get(own[0].handle)]
+    return standing[handle]
+
+
+def _undos(tx: Tx, handle: str) -> list[list[Entry]]:
+    query = select(_c.handle).where(_c.digest == UNDO + handle).group_by(_c.handle).order_by(func.min(_c.id))
+    found = [entries(tx, each) for each in tx.scalars(query).all()]
+    return [own for own in found if any(steps(tx, own))]
+
+
+def agent_names(tx: Tx) -> dict[str, str]:
+    """The name of every grant by its id, the revoked ones too."""
+    return dict(tx.execute(select(grants.c.id, grants.c.name)).all())
 
 
 def prune(tx: Tx) -> None:
-    tx.execute(delete(changes).where(changes.c.at < time.time() - KEPT_SECONDS))
+    """Deletes the changes that are too old to undo."""
+    tx.execute(delete(changes).where(_c.at < time.time() - KEPT_SECONDS))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from mailmcp.errors import Conflict, Invalid
@@ -44,6 +43,7 @@ class JobContext:
         return self.session.with_role(role)
 
     async def create(self, typed: str) -> str:
+        """Makes a folder unless it exists, and returns the server's name for it."""
         await self.session.before_writing()
         name = await self.imap.create(typed)
         await self.list_folders()
@@ -74,11 +74,11 @@ class JobContext:
     async def find(self, folder: FolderState, message_id: str) -> list[int]:
         """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
         self._writing = None
-        self._note(folder, await self.session.open(folder))
+        self._check_numbering(folder, await self.session.open(folder))
         return await self.imap.find(message_id)
 
     async def append(self, folder: FolderState, raw: bytes, flags: Iterable[str] = ()) -> int | None:
-        """Returns the UID, where the server tells it."""
+        """Adds a message to a folder, and returns its UID where the server tells it."""
         if folder.mirrored and not folder.validity:
             await self.sync(folder)
         await self.session.before_writing()
@@ -109,7 +109,7 @@ class JobContext:
             if folder.mirrored and folder.validity:
                 self._numbering.setdefault(folder.id, folder.renumberings)
             status = await self.session.open(folder, write=not self.session.config.read_only)
-            self._note(folder, status)
+            self._check_numbering(folder, status)
             self._writing = folder.id, status
         return self._writing[1]
 
@@ -126,28 +126,40 @@ class JobContext:
         return {id: [p for p in own if p.folder_id in self.session.folders] for id, own in found.items()}
 
     async def locate(self, message_ids: Collection[int]) -> Placed:
-        """Where these messages are now, and how they are flagged, as the server confirms it."""
+        """Like `confirm`, but looks in every folder for messages that left theirs since the last poll."""
+        return await self.confirm(message_ids, follow=True)
+
+    async def confirm(self, message_ids: Collection[int], *, follow: bool = False) -> Placed:
+        """Those of the messages' mirrored placements that the server still has, with their marks of now."""
         if len(message_ids) > MAX_MESSAGES:
             raise Invalid(f"One job takes at most {MAX_MESSAGES:,} messages. Send them in batches.")
-        placed = await self.placed(message_ids)
-        mirrored = {p for own in placed.values() for p in own if p.uid > 0}
-        found: set[Placement] = set()
-        with suppress(Rejected, Renumbered):
-            for folder, group in self.by_folder(mirrored):
+        placed = await self.placed(message_ids) if message_ids else {}
+        numbered = [each for own in placed.values() for each in own if each.uid > 0]
+        found: dict[Placement, Placement] = {}
+        try:
+            for folder, group in self.by_folder(numbered):
                 await self.open(folder)
                 marks = await self.check(folder, group)
-                found |= {replace(each, marks=marks[each.uid]) for each in group if each.uid in marks}
-        if len(found) < len(mirrored):  # Another mail program was quicker than the last poll.
+                found |= {each: replace(each, marks=marks[each.uid]) for each in group if each.uid in marks}
+        except (Rejected, Renumbered):
+            follow = True  # The folder itself has changed.
+        if follow and len(found) < len(numbered):
             await self.catch_up()
-        return placed if found == mirrored else await self.placed(message_ids)
+            return await self.placed(message_ids)
+        return {
+            id: [found.get(each, each) for each in own if each in found or each.uid < 0]
+            for id, own in placed.items()
+        }
 
     def by_folder(self, placed: Iterable[Placement]) -> list[tuple[FolderState, list[Placement]]]:
+        """Groups placements by their folder."""
         groups = defaultdict(list)
         for each in placed:
             groups[each.folder_id].append(each)
         return [(self.session.folders[id], group) for id, group in groups.items()]
 
-    def _note(self, folder: FolderState, status: Status) -> None:
+    def _check_numbering(self, folder: FolderState, status: Status) -> None:
+        """Raises `Renumbered` if the folder's UIDs have changed their meaning since this job first saw it."""
         if not (folder.mirrored or status.messages):
             return  # Courier gives an empty folder a new UIDVALIDITY at each EXAMINE.
         numbering = folder.renumberings if folder.mirrored else status.validity

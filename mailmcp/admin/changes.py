@@ -1,0 +1,241 @@
+"""What agents moved and flagged, as the owner sees it, and taking it back."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from mailmcp.admin.owner_text import for_owner
+from mailmcp.errors import NotFound
+from mailmcp.mail.caller import Caller
+from mailmcp.mail.organize import batches, history
+from mailmcp.mail.organize import undo as undoing
+from mailmcp.mail.organize.batches import Plan
+from mailmcp.mail.organize.history import Described, Names
+from mailmcp.store.auth.grants import ORGANIZE, Grant
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit, changes
+from mailmcp.store.history.changes import Change, Entry, Step
+from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import states, views
+from mailmcp.store.mirror.states import Heading
+
+# The owner's undo is a change like any other, made under this grant, which no token has.
+OWNER = Grant(audit.OWNER, audit.OWNER, frozenset({ORGANIZE}))
+MOST_LISTED = 200  # changes in a preview, and messages that were left alone
+NO_SUCH_CHANGE = "There is no such change. Changes are kept for 30 days."
+
+
+@dataclass(frozen=True)
+class Summary:
+    change: str
+    time: float
+    agent: str  # its name, or "owner"
+    agent_id: str
+    summary: str  # "moved 30 messages from Inbox to Trash"
+    messages: int
+    undone: bool
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Page:
+    changes: list[Summary]
+    next: int | None  # the `before` of the next page
+
+
+@dataclass(frozen=True)
+class Mail:
+    """`message` is empty for one that has since been erased from the mirror."""
+
+    message: str
+    sender: str
+    subject: str
+    date: int
+    note: str  # what was done to it, or why it was left alone
+
+
+@dataclass(frozen=True)
+class Undone:
+    change: str  # the undo's own handle
+    changed: int
+    left: list[Mail]
+    more_left: int
+
+
+@dataclass(frozen=True)
+class Preview:
+    changes: list[Summary]  # newest first
+    more_changes: bool
+    messages: int  # how many would change
+    left: list[Mail]
+    more_left: int
+    until: int  # for `undo_since`, so that it takes back only what was shown
+
+
+async def agents_named(installation: Installation, name: str) -> list[str]:
+    """The ids of the grants that have or had this name, revoked ones too."""
+    names = await installation.db.read(changes.agent_names)
+    if found := [id for id, own in names.items() if own.casefold() == name.strip().casefold()]:
+        return found
+    raise NotFound(f"No agent is or was called {name!r}. Run `mailmcp changes list` to see who changed what.")
+
+
+async def newest(
+    installation: Installation,
+    agents: Collection[str] | None = None,
+    since: float | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> Page:
+    """A page of the changes that changed something, newest first."""
+
+    def read(tx: Tx) -> Page:
+        found, position = history.page(tx, views.of(tx, OWNER), agents, since, before, limit)
+        return Page(_summaries(tx, found), position)
+
+    return await installation.db.read(read)
+
+
+async def summaries(installation: Installation, handles: Collection[str]) -> dict[str, Summary]:
+    """Those of these changes that are still on record, by handle."""
+
+    def read(tx: Tx) -> list[Summary]:
+        names = Names(tx, views.of(tx, OWNER))
+        found = (changes.entries(tx, handle) for handle in set(handles))
+        return _summaries(tx, [history.describe(tx, names, entries) for entries in found if entries])
+
+    return {each.change: each for each in await installation.db.read(read)}
+
+
+async def get(installation: Installation, handle: str) -> Summary:
+    for found in (await summaries(installation, [handle])).values():
+        return found
+    raise NotFound(NO_SUCH_CHANGE)
+
+
+async def mail(installation: Installation, handle: str, start: int = 0, limit: int = 100) -> list[Mail]:
+    """A page of the messages that a change changed, newest first."""
+
+    def read(tx: Tx) -> list[Mail]:
+        names, histories = Names(tx, views.of(tx, OWNER)), defaultdict(list)
+        for _, step in changes.steps(tx, changes.entries(tx, handle)):
+            histories[step.message_id].append(step)
+        ids = sorted(histories, reverse=True)[start : start + limit]
+        headings = states.headings(tx, ids)
+        return [_mail(headings.get(id), history.describe_steps(names, histories[id])) for id in ids]
+
+    return await installation.db.read(read)
+
+
+async def undo(installation: Installation, handle: str) -> Undone:
+    """Takes back one change, whoever made it. The daily cap on trash is for agents, and does not apply."""
+    entries = await installation.db.read(changes.entries, handle)
+    if not entries:
+        raise NotFound(NO_SUCH_CHANGE)
+    outcome = await undoing.undo(await Caller.of(installation, OWNER), entries)
+    await installation.db.write(audit.write, audit.OWNER, "undo", target=outcome.change.handle)
+    return await _undone(installation, outcome)
+
+
+async def preview(installation: Installation, agents: Collection[str], since: float) -> Preview:
+    """What `undo_since` would do, as far as the mirror can tell. Changes nothing."""
+
+    def read(tx: Tx) -> Preview:
+        view, entries = views.of(tx, OWNER), changes.entries_since(tx, agents, since)
+        plan = undoing.plan_undo(tx, view, entries, (step for _, step in _standing(tx, entries)))
+        found, position = history.page(tx, view, agents, since, None, MOST_LISTED)
+        shown = _summaries(tx, [each for each in found if not each.undone])
+        until = entries[-1].id if entries else 0
+        return Preview(shown, position is not None, len(plan.ids), *_left(tx, plan.failed), until)
+
+    return await installation.db.read(read)
+
+
+async def undo_since(
+    installation: Installation, agents: Collection[str], since: float, until: int | None = None
+) -> Undone:
+    """Takes back all that these agents changed from a time on, newest first, as one change."""
+    db, caller = installation.db, await Caller.of(installation, OWNER)
+    entries = await db.read(changes.entries_since, agents, since, until)
+    last = entries[-1].id if entries else 0
+    taken_back: set[str] = set()
+
+    def plan(tx: Tx) -> Plan:
+        now = changes.entries_since(tx, agents, since, last)
+        standing = _standing(tx, now)
+        made = undoing.plan_undo(tx, caller.view, now, (step for _, step in standing))
+        taken_back.update(entry.handle for entry, step in standing if step.message_id not in made.failed)
+        return made
+
+    async def make_plan() -> Plan:
+        await undoing.stop(caller, entries)
+        return await db.read(plan)
+
+    def conclude(tx: Tx, handle: str) -> None:
+        for each in taken_back:
+            changes.note(tx, Change(handle, OWNER.id, changes.UNDO + each, repeated=False), None)
+        audit.write(tx, audit.OWNER, "undo", target=handle)
+
+    digest = batches.digest_of("undo all", sorted(agents), entries[0].id if entries else 0, last)
+    outcome = await batches.carry_out(caller, digest, make_plan)
+    await db.write(conclude, outcome.change.handle)
+    return await _undone(installation, outcome)
+
+
+def _standing(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, Step]]:
+    """The rows' steps, oldest first, without those that the owner has taken back already.
+
+    An agent's own undo is among the rows, and cancels out with what it undid.
+    """
+    restored: dict[str, set[int]] = {}  # the messages of each of the owner's undos
+    undos_of: dict[str, list[str]] = defaultdict(list)
+    for handle in {each.handle for each in entries}:
+        for own in changes.undone_by(tx, handle):
+            if own[0].grant_id == OWNER.id:
+                undos_of[handle].append(undo := own[0].handle)
+                if undo not in restored:
+                    restored[undo] = {step.message_id for _, step in changes.steps(tx, own)}
+    return [
+        (entry, step)
+        for entry, step in changes.steps(tx, entries)
+        if not any(step.message_id in restored[undo] for undo in undos_of[entry.handle])
+    ]
+
+
+def _summaries(tx: Tx, found: Iterable[Described]) -> list[Summary]:
+    names = changes.agent_names(tx) | {OWNER.id: OWNER.name}
+    return [
+        Summary(
+            each.handle,
+            each.time,
+            names.get(each.grant_id, "an agent"),
+            each.grant_id,
+            each.summary,
+            each.messages,
+            each.undone,
+            each.finished,
+        )
+        for each in found
+    ]
+
+
+async def _undone(installation: Installation, outcome: batches.Outcome) -> Undone:
+    left = await installation.db.read(_left, outcome.failed)
+    return Undone(outcome.change.handle, len(outcome.changed), *left)
+
+
+def _left(tx: Tx, failed: dict[int | str, str]) -> tuple[list[Mail], int]:
+    """The first of the messages that stay as they are, and how many more there are."""
+    ids = list(itertools.islice((key for key in failed if isinstance(key, int)), MOST_LISTED))
+    headings = states.headings(tx, ids)
+    return [_mail(headings.get(id), for_owner(failed[id])) for id in ids], len(failed) - len(ids)
+
+
+def _mail(heading: Heading | None, note: str) -> Mail:
+    if heading is None:
+        return Mail("", "", "(no longer in the mirror)", 0, note)
+    name, address = heading.sender_name, heading.sender_address
+    return Mail(
+        heading.handle, f"{name} <{address}>" if name else address, heading.subject, heading.date, note
+    )

@@ -1,0 +1,74 @@
+"""`mailmcp undo`: take back one change, or all that an agent changed since some time."""
+
+from typing import Annotated
+
+import typer
+
+from mailmcp.admin import changes
+from mailmcp.admin.changes import Mail, Undone
+from mailmcp.admin.owner_text import for_owner
+from mailmcp.cli.changes import Agent, Since, print_changes, print_mail
+from mailmcp.cli.installation import with_installation
+from mailmcp.cli.local_worker import local_worker
+from mailmcp.cli.terminal import can_ask, confirm, say
+from mailmcp.errors import Invalid, Unavailable
+from mailmcp.query import dates
+from mailmcp.store.installation import Installation
+
+
+@with_installation
+async def command(
+    installation: Installation,
+    change: Annotated[str, typer.Argument(help="A chg_ handle from `mailmcp changes list`.")] = "",
+    agent: Agent = "",
+    since: Since = "",
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    preview: Annotated[bool, typer.Option("--preview", help="Only show what would be undone.")] = False,
+) -> None:
+    """Undo one change, or with --agent and --since all that an agent moved and flagged since then.
+
+    Mail that was moved again since stays where it is.
+    """
+    if (agent or since) if change else not (agent and since):
+        raise Invalid("Give either a change, or both --agent and --since. `mailmcp changes list` shows them.")
+    if change:
+        found = await changes.get(installation, change)
+        print_changes(installation, [found])
+        if preview:
+            return None
+        undoing = changes.undo(installation, found.change)
+    else:
+        agents = await changes.agents_named(installation, agent)
+        start = dates.moment(since, installation.settings.zone).timestamp()
+        planned = await changes.preview(installation, agents, start)
+        if planned.changes:
+            print_changes(installation, planned.changes)
+            say("There are older changes too.\n" if planned.more_changes else "")
+        nothing = not planned.messages and all(each.finished for each in planned.changes)
+        say("There is nothing to undo." if nothing else f"Undoing would put back {_count(planned.messages)}.")
+        if preview or nothing:
+            return _print_left(installation, planned.left, planned.more_left)
+        if can_ask() and not yes:
+            confirm("Undo it all?")
+        undoing = changes.undo_since(installation, agents, start, planned.until)
+    try:
+        async with local_worker(installation):
+            _print_undone(installation, await undoing)
+    except Unavailable as error:
+        raise Unavailable(for_owner(str(error))) from None
+
+
+def _print_undone(installation: Installation, undone: Undone) -> None:
+    redo = f" `mailmcp undo {undone.change}` reverses that." if undone.changed else ""
+    say(f"Put back {_count(undone.changed)}.{redo}")
+    _print_left(installation, undone.left, undone.more_left)
+
+
+def _print_left(installation: Installation, left: list[Mail], more: int) -> None:
+    if left:
+        say(f"\nLeft alone: {_count(len(left) + more)}.")
+        print_mail(installation, left, "Why")
+
+
+def _count(messages: int) -> str:
+    return f"{messages:,} message{'s' * (messages != 1)}"

@@ -1,0 +1,52 @@
+"""Reads what flagging and moving need to know of many messages at once, without their contents."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, select
+
+from mailmcp.store.db.sql import Tx, in_batches
+from mailmcp.store.mirror.placements import State, of_messages
+from mailmcp.store.mirror.views import View
+from mailmcp.store.tables.mirror import messages, placements
+
+
+@dataclass(frozen=True)
+class Heading:
+    id: int
+    handle: str
+    sender_name: str
+    sender_address: str
+    subject: str
+    date: int
+
+
+_PLACED = (
+    select(messages.c.handle, messages.c.id, messages.c.mailbox_id, placements.c.folder_id)
+    .join_from(messages, placements)
+    .where(messages.c.handle.in_(bindparam("handles", expanding=True)))
+)
+_HEADINGS = select(*[messages.c[name] for name in Heading.__dataclass_fields__]).where(
+    messages.c.id.in_(bindparam("ids", expanding=True))
+)
+
+
+def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
+    """The id and the mailbox of each message that the view includes, by handle."""
+    allowed = view.mailbox_ids
+    rows = [
+        row for row in tx.execute(_PLACED, {"handles": list(message_handles)}) if row.mailbox_id in allowed
+    ]
+    seen = view.seen_among((row.id, row.folder_id) for row in rows)
+    return {row.handle: (row.id, row.mailbox_id) for row in rows if row.id in seen}
+
+
+def of(tx: Tx, view: View, ids: Collection[int]) -> dict[int, State]:
+    """The flags and folders of messages in the view's mailboxes, leaving out those that it does not see."""
+    found = ((id, State.of(own)) for some in in_batches(ids) for id, own in of_messages(tx, some).items())
+    return {id: state for id, state in found if view.sees_message(state.folders)}
+
+
+def headings(tx: Tx, ids: Collection[int]) -> dict[int, Heading]:
+    """What names these messages, whoever may see them. Those that were erased are left out."""
+    return {row.id: Heading(*row) for some in in_batches(ids) for row in tx.execute(_HEADINGS, {"ids": some})}
