@@ -284,3 +284,13 @@ async def test_job_context_appends_finds_and_removes(mirror_of, bare_dovecot, mo
     for subject in ("first", "second"):
         await mirror.ask("replace_draft", subject=subject)
     assert await mirror.placements() == mirror.on_server() == {("INBOX.Drafts", 2): ("second", {"\\Draft"})}
+
+
+@pytest.mark.parametrize("times", [1, 99])
+async def test_move_into_a_folder_that_will_not_open_is_on_record(mirror_of, account, faulty, times):
+    account.fill([letter("a")])
+    mirror = await mirror_of(account, faulty.server)
+    archive = (await mirror.folders())["Archive"].id
+    faulty.answer('(EXAMINE|SELECT) "Archive"', "TAG NO [INUSE] Try again", times=times)
+    result = await mirror.ask("move", messages=await mirror.ids("a"), to=archive)
+    assert ([each["after"]["folders"] for each in result["changed"]], result["failed"]) == ([[archive]], [])

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from mailmcp.errors import Invalid, NotFound
+from mailmcp.remote.imap import Rejected
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job, Json
-from mailmcp.worker.imap.job_context import JobContext, Placed
+from mailmcp.worker.imap.job_context import JobContext, Placed, Renumbered
 from mailmcp.worker.imap.job_record import MEANWHILE, Record
 
 NOT_CARRIED_OUT = "The server accepted the move but did not carry it out. Try again."
@@ -116,24 +117,37 @@ async def _carry_out(
     if moves := [step for own, _ in plans.values() for step in own]:
         await _transfer(context, record, moves, copy=False)
         now = await context.placed({each.message_id for each, _ in moves})
-        # If such a message has left its folder, the sync finds out for where. Dropping it would hide it.
+        # If such a message has left its folder, the sync finds out where to. Dropping it would hide it.
         missing = {id for id, own in now.items() if routes[id].entering and not routes[id].has_arrived(own)}
         arrived = [each for each, _ in moves if each.message_id not in missing]
         for folder, group in context.by_folder(layout.may_vanish(arrived, placed)):
             with record.blaming(group):
                 await context.settle(folder, group)
+    unreadable = await _read_again(context, {to for id in missing for to in routes[id].entering})
     placed = placed | await context.placed(going) | await context.confirm(missing)
     if copies := [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]:
         await _transfer(context, record, copies, copy=True)
         placed |= await context.placed({each.message_id for each, _ in copies})
-    return _result(record, _routes(context, record, wanted), placed)
+    # What has left for a folder that cannot be read now is taken to be there, so that it can be undone.
+    presumed = {id: wanted[id] for id in missing if not placed[id] and routes[id].entering & unreadable}
+    return _result(record, routes, placed, presumed)
+
+
+async def _read_again(context: JobContext, folder_ids: set[int]) -> set[int]:
+    """Gives folders in which moved mail has not shown a second look. Returns those that will not open."""
+    unreadable = set()
+    for id in folder_ids:
+        try:
+            await context.open(folder := context.session.folders[id])
+            await context.sync(folder)
+        except (Rejected, Renumbered):
+            unreadable.add(id)
+    return unreadable
 
 
 def _routes(context: JobContext, record: Record, wanted: dict[int, list[int]]) -> dict[int, Route]:
     automatic = context.provider.layout().automatic
-    watched = frozenset(
-        each.id for each in context.session.mirrored if each.role not in automatic and not each.refusal
-    )
+    watched = frozenset(each.id for each in context.session.mirrored if each.role not in automatic)
 
     def counts(folder_ids: Iterable[int]) -> Counter[int]:
         return Counter(id for id in folder_ids if id in watched)
@@ -182,10 +196,12 @@ async def _transfer(
         await context.sync(context.session.folders[id])
 
 
-def _result(record: Record, routes: dict[int, Route], placed: Placed) -> Json:
-    """Leaves out what someone else did meanwhile, which an undo must not reverse."""
-    after = {}
+def _result(record: Record, routes: dict[int, Route], placed: Placed, presumed: dict[int, list[int]]) -> Json:
+    """The job's result, without what someone else did meanwhile, which an undo must not reverse."""
+    after = {id: replace(record.before[id], folders=sorted(folders)) for id, folders in presumed.items()}
     for id, route in routes.items():
+        if id in presumed:
+            continue
         own = placed[id]
         complete, disturbed = route.is_complete(own), route.is_disturbed(own)
         if not complete:
