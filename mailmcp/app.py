@@ -106,6 +106,7 @@ class Replica:
                 Route("/mcp", gate),
                 Route("/mcp/", gate),
                 Route("/healthz", self._health),
+                *self._metrics(gate),
                 *routes(self.installation, self.audit, self.limits),
             ],
             middleware=[Middleware(KnownHosts, self.installation.settings)],
@@ -125,6 +126,15 @@ class Replica:
         )
         async with self.working(), sdk.run():
             await _Http(config, self).serve([listener])
+
+    def _metrics(self, gate: Gate) -> list[Route]:
+        if not self.installation.settings.metrics:
+            return []
+        from mailmcp.web.metrics import Metrics  # Most replicas need not load it.
+
+        metrics = Metrics(self.installation.db)
+        gate.observers.append(metrics.observe)
+        return [Route("/metrics", metrics.show)]
 
     async def _health(self, request: Request) -> Response:
         if self.installation.draining.is_set():

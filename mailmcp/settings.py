@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     private_networks: str = ""
     trusted_proxies: str = "127.0.0.1,::1"
     calls_per_minute: int = Field(default=CALLS_PER_MINUTE, gt=0)
+    metrics: bool = False
     oauth_issuer: str = ""
     oauth_audience: str = ""
     client_documents: bool = True

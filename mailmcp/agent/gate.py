@@ -7,7 +7,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from mcp_types import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
@@ -71,6 +71,8 @@ class Gate:
         self._sdk = sdk
         self._audit = audit
         self._rates = rates
+        # Told of each call that has ended, with its seconds.
+        self.observers: list[Callable[[Call, float], None]] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = scope["call"] = Call()
@@ -97,8 +99,10 @@ class Gate:
         finally:
             await call.held.aclose()
             who = json.dumps(call.caller.grant.name) if call.caller else "-"
-            took = (time.perf_counter() - began) * 1000
-            log.info("%s %s %d%s %.1fms", who, call.name, call.status, call.outcome, took)
+            took = time.perf_counter() - began
+            log.info("%s %s %d%s %.1fms", who, call.name, call.status, call.outcome, took * 1000)
+            for observe in self.observers:
+                observe(call, took)
 
     async def _pass(self, request: Request, call: Call, send: Send) -> None:
         if request.method != "POST":
