@@ -25,8 +25,8 @@ class KnownHosts:
         await self._app_for(Headers(scope=scope), scope["path"])(scope, receive, send)
 
     def _app_for(self, headers: Headers, path: str) -> ASGIApp:
-        # A proxy's health check names the replica, by whatever address the proxy knows it.
-        if _host(f"//{headers.get('host', '')}") not in self._names and path != "/healthz":
+        # A health check or a scrape names the replica, by whatever address its sender knows it.
+        if _host(f"//{headers.get('host', '')}") not in self._names and path not in ("/healthz", "/metrics"):
             return PlainTextResponse(
                 "This server is not known by that name. Set MAILMCP_PUBLIC_URL to it.", 421
             )
