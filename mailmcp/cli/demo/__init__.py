@@ -19,9 +19,9 @@ from mailmcp.admin.mcp_request import mcp_request
 from mailmcp.app import Replica
 from mailmcp.auth import owner, tokens
 from mailmcp.cli import running
-from mailmcp.cli.demo import sample_mail
+from mailmcp.cli.demo import sample_activity, sample_mail
 from mailmcp.cli.terminal import say
-from mailmcp.errors import Invalid
+from mailmcp.errors import Invalid, MailError
 from mailmcp.settings import Settings, load_settings
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
@@ -46,10 +46,11 @@ Or give this configuration to an MCP host, and ask it "Who is waiting for my ans
 For Claude Code: claude mcp add --transport http mail {url}/mcp --header 'Authorization: Bearer {token}'
 
 Mail that the agent sends waits for you. Approve it at {url}/ with the password {password}
-or in a terminal:
+An earlier agent has left mail to approve there, a bounce, a stuck mail and a change to undo. In a terminal:
 
 {mailmcp} outbox list
 {mailmcp} outbox approve DRAFT
+{mailmcp} changes list
 """
 
 
@@ -113,10 +114,17 @@ async def _connect(installation: Installation, provider: "Provider") -> Mailbox:
 
 
 async def _greet(installation: Installation, mailbox: Mailbox, guide: str) -> None:
-    """Only once the mirror is full, so that the first call already finds everything."""
+    """Print the guide once the mirror is full, so that the first call already finds everything."""
     while (now := await installation.db.read(mailboxes.get, mailbox.id)) and not (now.synced or now.problem):
         await asyncio.sleep(0.05)
-    say(now.problem if now and now.problem else guide)
+    if now and now.problem:
+        say(now.problem)
+        return
+    try:
+        await sample_activity.play(installation)
+    except MailError as error:
+        say(str(error))
+    say(guide)
 
 
 def _guide(settings: Settings, token: str, password: str, variables: dict[str, str]) -> str:

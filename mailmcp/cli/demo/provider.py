@@ -52,13 +52,22 @@ class Provider:
         await connection.logout()
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
-        """aiosmtpd's hook. Mail to the demo's own address arrives, so that there is news to wait for."""
-        if sample_mail.ADDRESS in map(str.lower, envelope.rcpt_tos):
-            connection = await imap.connect(self.imap, self.login)
-            await connection.append("INBOX", envelope.original_content or b"")
-            await connection.logout()
-        self._on_mail(envelope.rcpt_tos)
+        """Take a mail from aiosmtpd. One to the demo's own address arrives, so there is news to wait for."""
+        recipients, raw = [each.lower() for each in envelope.rcpt_tos], envelope.original_content or b""
+        if sample_mail.BUSY in recipients:
+            return "451 4.2.1 The mailbox is busy, try again later"
+        if sample_mail.ADDRESS in recipients:
+            await self._receive(raw)
+        if sample_mail.GONE in recipients:
+            await self._receive(sample_mail.bounce(raw, datetime.now(UTC)))
+        else:
+            self._on_mail(envelope.rcpt_tos)
         return "250 OK"
+
+    async def _receive(self, raw: bytes) -> None:
+        connection = await imap.connect(self.imap, self.login)
+        await connection.append("INBOX", raw)
+        await connection.logout()
 
     async def _listen_for_imap(self) -> asyncio.Server:
         unused = dict.fromkeys(["host", "port", "debug", "cert", "key", "tls", "proxy_protocol", "demo_data"])

@@ -1,11 +1,15 @@
 """The demo's mail. Everyone in it is made up, and its dates are counted back from now."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from email import message_from_bytes
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime, parseaddr
+
+from PIL import Image, ImageDraw
 
 NAME, ADDRESS = "Sam Rivera", "sam@example.com"
 FOLDERS = ("Sent", "Drafts", "Archive", "Junk", "Trash")
@@ -14,6 +18,40 @@ ME = f"{NAME} <{ADDRESS}>"
 OLENA = "Olena Kovalenko <olena@example.org>"
 PRIYA = "Priya Nair <priya@example.com>"
 TOMAS = "Tomás Ferreira <tomas@example.net>"
+# The demo's server bounces mail to the first, and puts off mail to the second.
+GONE, BUSY = "catering@gone.example", "office@busy.example"
+
+OFFERS = ["Boots at half price", "Last chance: tents", "Your basket misses you", "Ten gifts under 20 EUR"]
+
+TICKET = """<h2 style="color:#0a5c8a">Coast Rail</h2><p>{booking}</p>
+<table border="1" cellpadding="6"><tr><th>Seat</th><th>Price</th></tr><tr><td>61</td><td>31.90 EUR</td></tr>
+</table><p><a href="https://rail.example/bookings/K7Q2PD">Change this booking</a></p>
+<img src="https://rail.example/open.gif" alt="">"""
+
+BOUNCE = """From: Mail Delivery System <mailer-daemon@example.com>
+To: {to}
+Date: {date}
+Subject: Undelivered mail
+Content-Type: multipart/report; report-type=delivery-status; boundary=b
+
+--b
+
+Your mail could not be delivered.
+--b
+Content-Type: message/delivery-status
+
+Reporting-MTA: dns; example.com
+
+Final-Recipient: rfc822; {gone}
+Action: failed
+Status: 5.1.1
+Diagnostic-Code: smtp; 550 5.1.1 No such user
+--b
+Content-Type: text/rfc822-headers
+
+Message-ID: {message_id}
+--b--
+"""
 
 NEWSLETTER = """<html><body><div style="display:none">This week in the garden</div>
 <table width="600"><tr><td><h1>{title}</h1><p>{text}</p>
@@ -64,8 +102,15 @@ def mailbox(now: datetime) -> list[Filed]:
     return sorted(mail, key=lambda filed: filed.message["Date"].datetime)
 
 
+def bounce(raw: bytes, now: datetime) -> bytes:
+    """The report that returns a mail to GONE."""
+    message_id = message_from_bytes(raw)["Message-ID"]
+    report = BOUNCE.format(to=ADDRESS, date=format_datetime(now), gone=GONE, message_id=message_id)
+    return report.replace("\n", "\r\n").encode()
+
+
 def _thread(now: datetime) -> Iterator[Filed]:
-    first = _letter(
+    first = _mail(
         now - timedelta(days=3, minutes=95),
         OLENA,
         "Venue for the team workshop",
@@ -89,7 +134,7 @@ def _newsletters(now: datetime) -> Iterator[Filed]:
     for number, (title, text) in enumerate(ISSUES, 41):
         sent = now - timedelta(weeks=43 - number, hours=27)
         sender = "Allotment Weekly <news@allotment.example>"
-        message = _letter(sent, sender, f"Issue {number}: {title}", "View this mail in your browser.")
+        message = _mail(sent, sender, f"Issue {number}: {title}", "View this mail in your browser.")
         message["List-Id"] = "Allotment Weekly <weekly.allotment.example>"
         message["List-Unsubscribe"] = "<mailto:leave@allotment.example?subject=unsubscribe>"
         message.add_alternative(NEWSLETTER.format(title=title, text=text, number=number), subtype="html")
@@ -97,7 +142,7 @@ def _newsletters(now: datetime) -> Iterator[Filed]:
 
 
 def _others(now: datetime) -> Iterator[Filed]:
-    invoice = _letter(
+    invoice = _mail(
         now - timedelta(days=6, minutes=200),
         "Harbour Print <billing@print.example>",
         "Invoice 1042 for your workshop order",
@@ -107,22 +152,38 @@ def _others(now: datetime) -> Iterator[Filed]:
     yield Filed(invoice, flags=("\\Seen", "\\Flagged"))
 
     sent, day = now - timedelta(minutes=310), now + timedelta(days=8 - now.weekday())  # next week's Tuesday
-    meeting = _letter(sent, PRIYA, "Invitation: Budget review", "Please bring the workshop's costs.")
+    meeting = _mail(sent, PRIYA, "Invitation: Budget review", "Please bring the workshop's costs.")
     meeting.add_alternative(
         INVITATION.format(sent=sent, day=day), subtype="calendar", params={"method": "REQUEST"}
     )
     yield Filed(meeting)
 
     question = "Hi Tomás,\n\nCould you send me your slides for the handbook this week?\n\nSam"
-    slides = _letter(now - timedelta(days=5, minutes=40), ME, "Your slides", question, to=TOMAS)
+    slides = _mail(now - timedelta(days=5, minutes=40), ME, "Your slides", question, to=TOMAS)
     yield Filed(slides, "Sent", ("\\Seen",))
 
     booking = "Booking K7Q2PD: Porto to Lisbon, leaving at 08:32, coach 4, seat 61."
-    ticket = _letter(now - timedelta(days=24), "Coast Rail <tickets@rail.example>", "Your ticket", booking)
+    ticket = _mail(now - timedelta(days=24), "Coast Rail <tickets@rail.example>", "Your ticket", booking)
+    ticket.add_alternative(TICKET.format(booking=booking), subtype="html")
+    ticket.add_attachment(_pdf(booking), "application", "pdf", filename="ticket.pdf")
     yield Filed(ticket, "Archive", ("\\Seen",))
 
+    for days, offer in enumerate(OFFERS, 8):
+        advert = _mail(
+            now - timedelta(days=days), "Hill Outlet <offers@outlet.example>", offer, "This week only."
+        )
+        advert["Precedence"] = "bulk"
+        yield Filed(advert)
 
-def _letter(sent: datetime, sender: str, subject: str, text: str, to: str = ME) -> EmailMessage:
+
+def _pdf(text: str) -> bytes:
+    page, out = Image.new("L", (1000, 300), "white"), io.BytesIO()
+    ImageDraw.Draw(page).text((40, 130), text, font_size=28)
+    page.save(out, "PDF")
+    return out.getvalue()
+
+
+def _mail(sent: datetime, sender: str, subject: str, text: str, to: str = ME) -> EmailMessage:
     message = EmailMessage(SMTP)
     message["From"], message["To"], message["Subject"] = sender, to, subject
     message["Date"] = format_datetime(sent)
@@ -133,7 +194,7 @@ def _letter(sent: datetime, sender: str, subject: str, text: str, to: str = ME) 
 
 def _reply(parent: EmailMessage, hours_later: int, sender: str, text: str) -> EmailMessage:
     quoted = "\n".join(f"> {line}".rstrip() for line in parent.get_content().splitlines())
-    message = _letter(
+    message = _mail(
         parent["Date"].datetime + timedelta(hours=hours_later),
         sender,
         f"Re: {parent['Subject'].removeprefix('Re: ')}",
