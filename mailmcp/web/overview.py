@@ -2,17 +2,15 @@
 
 from starlette.responses import Response
 
-from mailmcp.admin import attention, webhook
+from mailmcp.admin import activity, attention, webhook
 from mailmcp.auth import tokens
 from mailmcp.errors import NotFound
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
-from mailmcp.store.history import audit
 from mailmcp.store.mirror import folders
 from mailmcp.web.page_request import PageRequest
 
-RECENT = 10
-PAGE = 200
+RECENT = 8
 
 
 async def show(page: PageRequest) -> Response:
@@ -25,15 +23,9 @@ async def show(page: PageRequest) -> Response:
         mailboxes=every,
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
         agents=await db.read(grants.agents),
-        entries=await db.read(audit.newest, RECENT),
+        recent=await activity.newest(page.installation, RECENT),
         resource=tokens.resource(page.installation),
     )
-
-
-async def activity(page: PageRequest) -> Response:
-    failed = "failed" in page.request.query_params
-    entries = await page.installation.db.read(audit.newest, PAGE, audit.Filter(failed=failed))
-    return page.render("activity", entries=entries, failed=failed)
 
 
 async def revoke(page: PageRequest) -> Response:

@@ -9,7 +9,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
-from mailmcp.web import approvals, consent, mail_files, notifications, overview, signin
+from mailmcp.web import activity, approvals, consent, mail_files, notifications, overview, signin, undo
 from mailmcp.web.oauth import OAuthEndpoints
 from mailmcp.web.pages import Pages
 
@@ -34,7 +34,13 @@ def routes(
         page("POST", "/first-password", signin.set_first_password, open_to_all=True),
         page("POST", "/sign-out", signin.sign_out),
         page("GET", "/", overview.show),
-        page("GET", "/activity", overview.activity),
+        page("GET", "/activity", activity.show),
+        page("GET", "/activity/reads", activity.show_reads),
+        page("GET", "/changes", undo.show_all),
+        page("GET", "/changes/{change}", undo.show),
+        page("POST", "/changes/{change}", undo.undo),
+        page("GET", "/undo", undo.preview),
+        page("POST", "/undo", undo.undo_since),
         page("POST", "/agents/revoke", overview.revoke),
         page("GET", "/notifications", notifications.show),
         page("POST", "/notifications", notifications.save),

@@ -148,4 +148,4 @@ async def test_the_overview_shows_health_and_agents_and_revokes(installation, br
     await browser.submit(page, "[action='/agents/revoke']", grant=grant)
     with pytest.raises(BadToken, match="revoked"):
         await tokens.verify(installation, token)
-    assert f"revoke owner · {MARKUP}" in words(await browser.open("/activity"))
+    assert f"You revoked {MARKUP}" in words(await browser.open("/activity"))

@@ -41,6 +41,9 @@ class Filter:
     failed: bool = False
     since: float | None = None
     until: float | None = None
+    actions: Collection[str] = ()
+    # A grant's id, and the name by which entries that have no grant's id are taken for that agent's.
+    agent: tuple[str, str] | None = None
 
 
 def write(
@@ -74,12 +77,21 @@ def _storable(value: object) -> object:
 
 
 def newest(tx: Tx, limit: int, wanted: Filter | None = None) -> list[Entry]:
+    """The latest entries that pass the filter, newest first."""
     wanted = wanted or Filter()
     query = select(*[audit.c[name] for name in Entry._fields])
     if wanted.who:
         query = query.where(audit.c.who.istartswith(_storable(wanted.who), autoescape=True))
     if wanted.action:
         query = query.where(audit.c.action.icontains(_storable(wanted.action), autoescape=True))
+    if wanted.actions:
+        query = query.where(audit.c.action.in_(wanted.actions))
+    if wanted.agent:
+        grant_id, name = wanted.agent
+        unmarked = (audit.c.grant_id == "") & (audit.c.who == name)
+        query = query.where(
+            audit.c.who == OWNER if grant_id == OWNER else (audit.c.grant_id == grant_id) | unmarked
+        )
     if wanted.mailboxes:
         query = query.where(audit.c.mailbox.in_(wanted.mailboxes))
     if wanted.target:

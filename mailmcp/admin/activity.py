@@ -1,0 +1,167 @@
+"""The audit log as the owner reads it. The mail that an entry concerns is looked up, since it holds none."""
+
+from dataclasses import dataclass, field
+
+from mailmcp.admin import changes, sentences
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
+from mailmcp.store.history.audit import Entry, Filter
+from mailmcp.store.history.changes import agent_names
+from mailmcp.store.installation import Installation
+from mailmcp.store.mirror import subjects
+from mailmcp.store.mirror.subjects import Subject
+from mailmcp.store.outbox import drafts
+
+MOST_ENTRIES = 2000  # read for one page
+# An agent's reads are one line, until it does something else or rests for this long.
+RUN_GAP_SECONDS = 900
+# A call over several mailboxes leaves an entry for each, within this time.
+SAME_CALL_SECONDS = 0.05
+SAMPLE = 3
+
+
+@dataclass
+class Line:
+    """One sentence: a single entry, or a run of reads."""
+
+    entries: list[Entry]  # newest first
+    who: str = ""
+    did: str = ""
+    change: changes.Summary | None = None
+    draft: str = ""  # its handle, while it is stored
+    draft_subject: str = ""
+    draft_to: list[str] = field(default_factory=list)
+    mail: list[Subject] = field(default_factory=list)  # the first few that it concerns
+    more_mail: int = 0
+
+    @property
+    def newest(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def is_reading(self) -> bool:
+        return _is_read(self.newest)
+
+
+@dataclass(frozen=True)
+class Page:
+    lines: list[Line]
+    before: float | None  # pass it to get the next page
+
+
+async def newest(
+    installation: Installation,
+    limit: int,
+    *,
+    agent: str = "",
+    kind: str = "",
+    failed: bool = False,
+    before: float | None = None,
+) -> Page:
+    """`agent` is a grant's id or "owner", and `kind` is one of `sentences.KINDS`."""
+
+    def read(tx: Tx) -> Page:
+        names = agent_names(tx)
+        wanted = Filter(
+            agent=(agent, names.get(agent, agent)) if agent else None,
+            actions=sentences.actions_of(kind),
+            failed=failed,
+            until=before,
+        )
+        page = grouped(audit.newest(tx, MOST_ENTRIES + 1, wanted), limit)
+        _describe(tx, page.lines, names)
+        return page
+
+    page = await installation.db.read(read)
+    named = [line.newest.target for line in page.lines if line.newest.target.startswith("chg_")]
+    summaries = await changes.summaries(installation, named) if named else {}
+    for line in page.lines:
+        if summary := summaries.get(line.newest.target):
+            line.change, line.did = summary, summary.summary if line.newest.outcome == "ok" else line.did
+    return page
+
+
+async def mail_read(installation: Installation, who: str, first: float, last: float) -> list[Subject]:
+    """The mail that an agent, by the name it had then, read between two times. The latest comes first."""
+
+    def read(tx: Tx) -> list[Subject]:
+        wanted = Filter(actions=sentences.actions_of("read"), since=first, until=last + SAME_CALL_SECONDS)
+        entries = [
+            each for each in audit.newest(tx, 2 * MOST_ENTRIES, wanted) if each.who == who and _is_read(each)
+        ]
+        return _mail(entries, subjects.of(tx, _handles(entries)))
+
+    return await installation.db.read(read)
+
+
+async def agents(installation: Installation) -> dict[str, str]:
+    """The name of every agent by its grant's id, revoked ones too."""
+    return await installation.db.read(agent_names)
+
+
+def _is_read(entry: Entry) -> bool:
+    return entry.outcome == "ok" and sentences.phrase(entry.action).kind == "read"
+
+
+def grouped(entries: list[Entry], limit: int) -> Page:
+    """The first `limit` lines, not yet worded, of entries that are newest first."""
+    lines: list[Line] = []
+    latest: dict[tuple[str, str], Line] = {}
+    for index, entry in enumerate(entries):
+        line = latest.get((entry.who, entry.grant_id))
+        joins = line is not None and _continues(line.entries[-1], entry)
+        # A page ends between two times, so that the next one neither repeats nor skips an entry.
+        is_full = index == MOST_ENTRIES or (len(lines) >= limit and not joins)
+        if is_full and (entry.at < entries[index - 1].at or index == MOST_ENTRIES):
+            return Page(lines, entries[index - 1].at)
+        if line is None or not joins:
+            lines.append(line := Line([entry]))
+            latest[entry.who, entry.grant_id] = line
+        elif not _same_call(line.entries[-1], entry):
+            line.entries.append(entry)
+    return Page(lines, None)
+
+
+def _continues(later: Entry, entry: Entry) -> bool:
+    if _is_read(later) and _is_read(entry):
+        return later.at - entry.at < RUN_GAP_SECONDS
+    return (later.action, later.target, later.outcome) == (entry.action, entry.target, entry.outcome) and (
+        later.at - entry.at < RUN_GAP_SECONDS and (bool(entry.grant_id) or later.mailbox == entry.mailbox)
+    )
+
+
+def _same_call(later: Entry, entry: Entry) -> bool:
+    alike = later._replace(at=entry.at, mailbox=entry.mailbox) == entry
+    return alike and later.mailbox != entry.mailbox and later.at - entry.at < SAME_CALL_SECONDS
+
+
+def _handles(entries: list[Entry]) -> list[str]:
+    named = (handle for entry in entries for handle in entry.messages.split() or [entry.target])
+    return list(dict.fromkeys(handle for handle in named if handle.startswith(("msg_", "thr_", "att_"))))
+
+
+def _mail(entries: list[Entry], known: dict[str, Subject]) -> list[Subject]:
+    gone = "(no longer in the mailbox)"
+    return list(
+        dict.fromkeys(known.get(handle) or Subject(handle, "", gone, 0) for handle in _handles(entries))
+    )
+
+
+def _describe(tx: Tx, lines: list[Line], names: dict[str, str]) -> None:
+    known = subjects.of(tx, _handles([entry for line in lines for entry in line.entries]))
+    for line in lines:
+        entry, mail = line.newest, _mail(line.entries, known)
+        line.who = sentences.subject(entry, names)
+        line.mail, line.more_mail = mail[:SAMPLE], len(mail[SAMPLE:])
+        if line.is_reading:
+            line.did = sentences.reading(line.entries, len(mail))
+            continue
+        times = sum(each.times for each in line.entries)
+        line.did = sentences.predicate(entry) + (
+            f" ({times:,} times)" if times > 1 and not entry.target.startswith("dft_") else ""
+        )
+        if entry.target.startswith("dft_") and (draft := drafts.get(tx, entry.target)):
+            line.draft, line.draft_subject = draft.handle, draft.content.subject
+            line.draft_to = [
+                each.address for each in (*draft.content.to, *draft.content.cc, *draft.content.bcc)
+            ]
