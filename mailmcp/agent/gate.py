@@ -13,7 +13,7 @@ from typing import Any
 from mcp_types import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mailmcp.agent import resources
@@ -105,6 +105,9 @@ class Gate:
                 observe(call, took)
 
     async def _pass(self, request: Request, call: Call, send: Send) -> None:
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            await RedirectResponse("/agents/connect", 303)(request.scope, request.receive, send)
+            return
         if request.method != "POST":
             raise Denied(405, "This endpoint takes POST only.", headers={"Allow": "POST"})
         no_entry = await self._identify(request, call)

@@ -32,7 +32,8 @@ T = TypeVar("T")
 Context = ServerRequestContext[Any]
 
 LIST_PAGE = 100
-HOUR_MS = 3_600_000
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
 LEGACY_RESOURCE_NOT_FOUND = -32002
 
 
@@ -51,7 +52,7 @@ class Methods:
                 "server/discover": CacheHint(HOUR_MS, "public"),
                 "prompts/list": CacheHint(HOUR_MS, "public"),
                 "resources/templates/list": CacheHint(HOUR_MS, "public"),
-                "tools/list": CacheHint(HOUR_MS, "private"),
+                "tools/list": CacheHint(MINUTE_MS, "private"),  # the owner can change the scopes
                 "resources/list": CacheHint(0, "private"),
                 "resources/read": CacheHint(0, "private"),
             },

@@ -57,13 +57,17 @@ async def create(
     mailbox_ids: Collection[int] | None = None,
     folders: Collection[str] | None = None,
     seconds: float | None = None,
-    search_fetch: bool = False,
 ) -> str:
-    """Make a grant, and a token for pasting into a host. It survives a change of the server's address."""
-    access = Access(scopes, mailbox_ids, folders, search_fetch)
+    """Make a grant, and return its token for pasting into a host."""
+    access = Access(scopes, mailbox_ids, folders)
     grant = await installation.db.write_durably(
         grants.add, "token", checked_name(name), access, seconds=seconds
     )
+    return pasted_token(installation, grant)
+
+
+def pasted_token(installation: Installation, grant: Grant) -> str:
+    """Sign a token that names the installation, and so survives a change of the server's address."""
     expiry = {} if grant.expires is None else {"exp": int(grant.expires)}
     return _sign(installation, iss=_urn(installation), aud=_urn(installation), sub=grant.id, **expiry)
 

@@ -17,7 +17,7 @@ COMMANDS = {
     "demo": "Run the server on a throwaway mailbox, with no account needed.",
     "stdio": "Serve one local host over standard input and output.",
     "mailbox": "Connect, list, change and remove mail accounts.",
-    "token": "Create, list and revoke agents' tokens.",
+    "token": "Create tokens, and list, change, pause and revoke agents.",
     "outbox": "See, approve, reject and retry outgoing mail.",
     "password": "Set the password of the owner's pages.",
     "connect": "Print the set-up for an MCP host.",

@@ -19,14 +19,11 @@ from mailmcp.cli.terminal import warn
 from mailmcp.errors import MailError
 from mailmcp.settings import Settings, load_settings
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
 from mailmcp.store.installation import Installation, open_installation
 
 # Time for a proxy's health check to see a 503, before the port closes.
 LAME_DUCK_SECONDS = 2
-
-NEXT_STEPS = """No mailbox is connected yet. In another terminal:
-  mailmcp mailbox add you@example.com    connect an account
-  mailmcp connect claude-code            set up an agent (see --help for other hosts)"""
 
 
 def command(
@@ -53,11 +50,15 @@ async def _set_up(settings: Settings) -> None:
 
 
 async def _greet(installation: Installation) -> None:
-    warn(f"mailmcp is serving {installation.settings.public_url}/mcp")
-    if not await installation.db.read(mailboxes.every):
-        warn(NEXT_STEPS)
+    """Print the two addresses, and the next step of the set-up."""
+    url = installation.settings.public_url
+    warn(f"mailmcp is serving {url}/mcp for agents. The owner's pages are at {url}/")
     if link := await first_password.link(installation):
         warn(f"To set up in a browser, choose the owner's password here. The link works once:\n  {link}")
+    if not await installation.db.read(mailboxes.every):
+        warn("Next, add a mailbox on the pages, or in another terminal: mailmcp mailbox add you@example.com")
+    if not await installation.db.read(grants.agents):
+        warn(f"To connect an agent, open {url}/agents/connect or run: mailmcp connect claude-code")
 
 
 async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:

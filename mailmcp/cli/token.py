@@ -5,16 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from mailmcp.auth import outside, scopes, tokens
+from mailmcp.admin import agents
+from mailmcp.admin.access import Choices, folder_limit, lifetime
+from mailmcp.auth import scopes
 from mailmcp.cli.installation import find_mailbox, with_installation
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
-from mailmcp.errors import Conflict, Invalid, NotFound
-from mailmcp.query import dates
-from mailmcp.store.accounts import mailboxes
-from mailmcp.store.auth import grants
+from mailmcp.errors import Invalid, NotFound
+from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.auth.grants import Access, Agent
+from mailmcp.store.auth.sign_ins import SignIn
 from mailmcp.store.installation import Installation
-from mailmcp.store.mirror import folders
+
+SHORT_ID = 8
 
 command = typer.Typer()
 
@@ -30,6 +32,7 @@ Folders = Annotated[
     list[str] | None, typer.Option("--folder", help="Only this folder, by name or role. Repeat it for more.")
 ]
 Expires = Annotated[str, typer.Option(help="A length of time such as 90d, or a date.")]
+SEARCH_FETCH = "Also give it the tools search and fetch, which ChatGPT's deep research wants."
 
 
 @command.command()
@@ -41,11 +44,12 @@ async def create(
     mailbox: Mailboxes = None,
     folder: Folders = None,
     expires: Expires = "never",
+    search_fetch: Annotated[bool, typer.Option("--search-fetch", help=SEARCH_FETCH)] = False,
 ) -> None:
     """Print a new token. It is not stored, so it cannot be shown again."""
-    seconds = _lifetime(installation, expires)
-    access = await _access(installation, scope, mailbox, folder)
-    say(await tokens.create(installation, name, access.scopes, access.mailbox_ids, access.folders, seconds))
+    seconds = lifetime(expires, installation.settings.zone)
+    access = await _access(installation, Access(search_fetch=search_fetch), scope, mailbox, folder)
+    say(await agents.create_token(installation, name, access, seconds))
 
 
 @command.command("map")
@@ -60,113 +64,208 @@ async def map_subject(
     expires: Expires = "never",
 ) -> None:
     """Give access to a user of the outside provider. Nobody else from there gets any."""
-    if not installation.settings.oauth_issuer:
-        raise Invalid("No outside provider is set. Set MAILMCP_OAUTH_ISSUER, here and for the server.")
-    if not (subject := subject.strip()):
-        raise Invalid("The subject is empty. Give the `sub` claim of the provider's tokens.")
-    holder = outside.holder(installation.settings.oauth_issuer, subject)
-    if mapped := await installation.db.read(grants.held_by, "outside", holder):
-        raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}. Revoke that first.")
-    name, seconds = (
-        tokens.checked_name(name or subject[: tokens.LONGEST_NAME]),
-        _lifetime(installation, expires),
-    )
-    access = await _access(installation, scope, mailbox, folder)
-    await installation.db.write_durably(grants.add, "outside", name, access, holder, seconds)
-    where = ", ".join(mailbox) if mailbox else "all mailboxes"
-    say(f"{name} may now {scopes.in_words(access.scopes)} in {where}.")
+    seconds = lifetime(expires, installation.settings.zone)
+    access = await _access(installation, Access(), scope, mailbox, folder)
+    grant = await agents.map_subject(installation, subject, name, access, seconds)
+    await _say_access(installation, grant.name, access)
 
 
 @command.command("list")
 @with_installation
 async def list_agents(installation: Installation, as_json: AsJson = False) -> None:
     """List every agent that may call: by token, by OAuth or over stdio."""
-    addresses = {mailbox.id: mailbox.address for mailbox in await installation.db.read(mailboxes.every)}
-    agents = [
-        _described(installation, agent, addresses) for agent in await installation.db.read(grants.agents)
-    ]
+    described = await _described(installation, await installation.db.read(grants.agents))
     if as_json:
-        print_json(agents)
-    elif not agents:
+        print_json(described)
+    elif not described:
         say("No agent has access. Make a token with `mailmcp token create NAME`.")
     else:
+        _print_agents(described)
+        for agent in described:
+            if any(each["reused"] for each in agent["sign_ins"]):
+                warn(f"An outdated token of {agent['name']} was used. See `mailmcp token show`.")
+
+
+@command.command()
+@with_installation
+async def show(installation: Installation, name: str, as_json: AsJson = False) -> None:
+    """Show one agent, with its sign-ins."""
+    (agent,) = await _described(installation, [await agents.named(installation, name)])
+    if as_json:
+        print_json(agent)
+        return
+    _print_agents([agent])
+    if agent["sign_ins"]:
+        say()
         print_table(
-            ["Name", "Kind", "Scopes", "Mailboxes", "Folders", "Expires", "Last used"], map(_row, agents)
+            ["Sign-in", "Scopes", "Since", "Refreshed", "Outdated token used"],
+            (
+                [
+                    each["id"],
+                    scopes.in_words(each["scopes"]),
+                    *map(_short, (each["created"], each["refreshed"], each["reused"])),
+                ]
+                for each in agent["sign_ins"]
+            ),
         )
+
+
+@command.command("set")
+@with_installation
+async def set_access(
+    installation: Installation,
+    name: str,
+    scope: Annotated[
+        list[str] | None, typer.Option("--scope", help="Its new scopes, such as read,draft.")
+    ] = None,
+    mailbox: Mailboxes = None,
+    folder: Folders = None,
+    all_mailboxes: Annotated[bool, typer.Option("--all-mailboxes", help="All, and later ones too.")] = False,
+    all_folders: Annotated[bool, typer.Option("--all-folders", help="Lift its limit to folders.")] = False,
+    search_fetch: Annotated[bool | None, typer.Option(help=SEARCH_FETCH, show_default=False)] = None,
+) -> None:
+    """Change what an agent may do. Its token or sign-ins go on working, and what is not given stays."""
+    if (mailbox and all_mailboxes) or (folder and all_folders):
+        raise Invalid("Name some, or give --all-mailboxes or --all-folders, but not both.")
+    if not (scope or mailbox or folder or all_mailboxes or all_folders) and search_fetch is None:
+        raise Invalid("Nothing to change. Give --scope, --mailbox or --folder; --help lists the rest.")
+    grant = (await agents.named(installation, name)).grant
+    kept = Access(
+        grant.scopes,
+        None if all_mailboxes else grant.mailbox_ids,
+        None if all_folders else grant.folders,
+        grant.search_fetch if search_fetch is None else search_fetch,
+    )
+    access = await _access(installation, kept, scope, mailbox, folder)
+    stopped = await agents.set_access(installation, grant.id, access)
+    await _say_access(installation, grant.name, access, agents.stopped_in_words(stopped))
+
+
+@command.command()
+@with_installation
+async def rename(installation: Installation, name: str, new_name: str) -> None:
+    """Give an agent another name."""
+    grant = (await agents.named(installation, name)).grant
+    say(f"{grant.name} is now called {await agents.rename(installation, grant.id, new_name)}.")
+
+
+@command.command()
+@with_installation
+async def pause(installation: Installation, name: str) -> None:
+    """Refuse an agent's calls until it is resumed."""
+    grant = (await agents.named(installation, name)).grant
+    await agents.set_paused(installation, grant.id, True)
+    say(f"Paused {grant.name}. Until you resume it, its mail goes only if you approve it.")
+
+
+@command.command()
+@with_installation
+async def resume(installation: Installation, name: str) -> None:
+    """Let a paused agent call again."""
+    grant = (await agents.named(installation, name)).grant
+    await agents.set_paused(installation, grant.id, False)
+    say(f"Resumed {grant.name}.")
+
+
+@command.command("sign-out")
+@with_installation
+async def sign_out(
+    installation: Installation,
+    name: str,
+    sign_in: Annotated[str, typer.Argument(help="Its id in `mailmcp token show`.")],
+) -> None:
+    """End one sign-in of an agent. The agent and its other sign-ins stay."""
+    grant = (await agents.named(installation, name)).grant
+    every = await installation.db.read(sign_ins.of, grant.id)
+    if not (found := [each for each in every if each.id[:SHORT_ID] == sign_in.strip().lower()]):
+        raise NotFound(f"{grant.name} has no sign-in {sign_in!r}. Run `mailmcp token show` to see them.")
+    await agents.end_sign_in(installation, grant.id, found[0].id)
+    say(f"Ended that sign-in of {grant.name}.")
 
 
 @command.command()
 @with_installation
 async def revoke(installation: Installation, name: str) -> None:
-    """End an agent's access at once, and stop its unsent mail."""
-    wanted = " ".join(name.split()).casefold()
-    for agent in await installation.db.read(grants.agents):
-        if agent.grant.name.casefold() == wanted:
-            await installation.db.write_durably(grants.revoke, agent.grant.id)
-            say(f"Revoked {agent.grant.name}.")
-            return
-    raise NotFound(f"No agent is called {name!r}. Run `mailmcp token list` to see them.")
+    """End an agent's access at once. Its held and scheduled mail goes back to the Drafts folder."""
+    grant = (await agents.named(installation, name)).grant
+    stopped = await agents.revoke(installation, grant.id)
+    say(f"Revoked {grant.name}. {agents.stopped_in_words(stopped)}".strip())
 
 
 async def _access(
-    installation: Installation, scope: list[str] | None, mailbox: list[str] | None, folder: list[str] | None
+    installation: Installation,
+    otherwise: Access,
+    scope: list[str] | None,
+    mailbox: list[str] | None,
+    folder: list[str] | None,
 ) -> Access:
-    chosen = [await find_mailbox(installation, typed) for typed in mailbox or []]
-    ids = [mailbox.id for mailbox in chosen or await installation.db.read(mailboxes.every)]
-    known = await installation.db.read(folders.of, ids)
-    for name in folder or []:
-        if not name.strip() or not name.isprintable():
-            raise Invalid("--folder needs a folder's name, or a role such as inbox.")
-        if not folders.named(known, name) and name.strip().casefold() not in folders.ROLE_WORDS:
-            warn(f"No folder is called {name!r} yet. The agent sees it once there is one.")
-    return Access(scopes.parse(scope), set(ids) if chosen else None, folder or None)
+    """Return the access that the options give. `otherwise` fills in for those left out."""
+    access = Access(
+        scopes.parse(scope) if scope else otherwise.scopes,
+        {(await find_mailbox(installation, typed)).id for typed in mailbox}
+        if mailbox
+        else otherwise.mailbox_ids,
+        folder_limit(folder) if folder else otherwise.folders,
+        otherwise.search_fetch,
+    )
+    for name in (await installation.db.read(Choices.read)).unknown_folders(access):
+        warn(f"No folder is called {name!r} yet. The agent sees it once there is one.")
+    return access
 
 
-def _lifetime(installation: Installation, typed: str) -> float | None:
-    if typed.strip().lower() == "never":
-        return None
-    zone = installation.settings.zone
-    now = datetime.now(zone)
-    try:
-        seconds = dates.duration(typed).total_seconds()
-    except Invalid as not_a_length:
-        try:
-            seconds = dates.moment(typed, zone, now).timestamp() - now.timestamp()
-        except Invalid:
-            raise not_a_length from None
-    if seconds < 1:
-        raise Invalid(f"{typed!r} is not in the future. Give a length such as 90d, or a date with its year.")
-    return seconds
+async def _say_access(installation: Installation, name: str, access: Access, more: str = "") -> None:
+    addresses = (await installation.db.read(Choices.read)).addresses(access.mailbox_ids)
+    where = "all mailboxes" if addresses is None else ", ".join(addresses) or "no mailbox"
+    folders = f"{', '.join(access.folders)} of " if access.folders else ""
+    say(f"{name} may now {scopes.in_words(access.scopes)} in {folders}{where}. {more}".strip())
 
 
-def _described(installation: Installation, agent: Agent, addresses: dict[int, str]) -> dict[str, Any]:
+async def _described(installation: Installation, listed: list[Agent]) -> list[dict[str, Any]]:
+    choices, every = await installation.db.read(Choices.read), await installation.db.read(sign_ins.every)
+
     def time(seconds: float | None) -> str | None:
-        return (
-            None
-            if seconds is None
-            else datetime.fromtimestamp(int(seconds), installation.settings.zone).isoformat()
-        )
+        zone = installation.settings.zone
+        return None if seconds is None else datetime.fromtimestamp(int(seconds), zone).isoformat()
 
-    grant, ids = agent.grant, agent.grant.mailbox_ids
-    return {
-        "name": grant.name,
-        "kind": agent.kind,
-        "scopes": scopes.in_order(grant.scopes),
-        "mailboxes": None if ids is None else [addresses[id] for id in addresses if id in ids],
-        "folders": grant.folders,
-        "created": time(agent.created),
-        "expires": time(grant.expires),
-        "last_used": time(agent.last_used),
-    }
+    def of_sign_in(each: SignIn) -> dict[str, Any]:
+        times = {"created": time(each.created), "refreshed": time(each.rotated), "reused": time(each.reused)}
+        return {"id": each.id[:SHORT_ID], "scopes": scopes.in_order(each.scopes), **times}
+
+    return [
+        {
+            "name": agent.grant.name,
+            "kind": agent.kind,
+            "scopes": scopes.in_order(agent.grant.scopes),
+            "mailboxes": choices.addresses(agent.grant.mailbox_ids),
+            "folders": agent.grant.folders,
+            "created": time(agent.created),
+            "expires": time(agent.grant.expires),
+            "last_used": time(agent.last_used),
+            "paused": agent.grant.paused,
+            "search_fetch": agent.grant.search_fetch,
+            "sign_ins": [of_sign_in(each) for each in every if each.grant_id == agent.grant.id],
+        }
+        for agent in listed
+    ]
+
+
+def _print_agents(described: list[dict[str, Any]]) -> None:
+    print_table(
+        ["Name", "Kind", "Scopes", "Mailboxes", "Folders", "Expires", "Last used"], map(_row, described)
+    )
 
 
 def _row(agent: dict[str, Any]) -> list[str]:
     limits = [agent["mailboxes"], agent["folders"]]
-    times = [agent["expires"], agent["last_used"]]
     return [
         agent["name"],
-        agent["kind"],
+        agent["kind"] + (", paused" if agent["paused"] else ""),
         scopes.in_words(agent["scopes"]),
         *("all" if names is None else ", ".join(names) or "none" for names in limits),
-        *(time[:16].replace("T", " ") if time else "never" for time in times),
+        _short(agent["expires"]),
+        _short(agent["last_used"]),
     ]
+
+
+def _short(time: str | None) -> str:
+    return time[:16].replace("T", " ") if time else "never"

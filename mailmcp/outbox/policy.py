@@ -94,6 +94,8 @@ class Policy:
             return ""
         if reason := doubt(tx, draft):
             return reason
+        if (grant := grants.live(tx, draft.grant_id)) and grant.paused:
+            return f"It came due while {grant.name} was paused."
         for mailbox in self.involved:
             rules = mailbox.config
             strangers = [each for each in draft.content.recipients if not matches(rules.trust, each)]

@@ -3,10 +3,9 @@
 from starlette.responses import Response
 
 from mailmcp.admin import activity, attention, webhook
-from mailmcp.auth import tokens
-from mailmcp.errors import NotFound
+from mailmcp.admin.access import Choices
 from mailmcp.store.accounts import mailboxes
-from mailmcp.store.auth import grants
+from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.mirror import folders
 from mailmcp.web.page_request import PageRequest
 
@@ -24,13 +23,6 @@ async def show(page: PageRequest) -> Response:
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
         agents=await db.read(grants.agents),
         recent=await activity.newest(page.installation, RECENT),
-        resource=tokens.resource(page.installation),
+        choices=await db.read(Choices.read),
+        sign_ins=await db.read(sign_ins.every),
     )
-
-
-async def revoke(page: PageRequest) -> Response:
-    grant_id = page.form.get("grant", "")
-    if not grant_id.isalnum():
-        raise NotFound("There is no such agent. Open the overview again.")
-    await page.installation.db.write_durably(grants.revoke, grant_id)
-    return page.redirect("/#agents")

@@ -9,7 +9,18 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
-from mailmcp.web import activity, approvals, consent, mail_files, notifications, overview, signin, undo
+from mailmcp.web import (
+    activity,
+    agents,
+    approvals,
+    connect,
+    consent,
+    mail_files,
+    notifications,
+    overview,
+    signin,
+    undo,
+)
 from mailmcp.web.oauth import OAuthEndpoints
 from mailmcp.web.pages import Pages
 
@@ -41,7 +52,18 @@ def routes(
         page("POST", "/changes/{change}", undo.undo),
         page("GET", "/undo", undo.preview),
         page("POST", "/undo", undo.undo_since),
-        page("POST", "/agents/revoke", overview.revoke),
+        page("GET", "/agents", agents.show_all),
+        page("GET", "/agents/connect", connect.show_steps),
+        page("GET", "/agents/token", connect.show_token_form),
+        page("POST", "/agents/token", connect.create_token),
+        page("POST", "/agents/revoke", agents.revoke),
+        page("GET", "/agents/{agent}", agents.show),
+        page("GET", "/agents/{agent}/revoke", agents.confirm_revoke),
+        page("POST", "/agents/{agent}/name", agents.rename),
+        page("POST", "/agents/{agent}/access", agents.set_access),
+        page("POST", "/agents/{agent}/pause", agents.pause),
+        page("POST", "/agents/{agent}/resume", agents.resume),
+        page("POST", "/agents/{agent}/sign-out", agents.end_sign_in),
         page("GET", "/notifications", notifications.show),
         page("POST", "/notifications", notifications.save),
         page("GET", "/approvals", approvals.show_all),

@@ -139,6 +139,15 @@ async def test_a_stream_ends_with_its_token(world, why):
         assert ["result" in message async for message in messages] == [True]
 
 
+async def test_a_stream_hears_of_new_access_and_ends(world):
+    token = await world.token()
+    async with raw_stream(world, token, toolsListChanged=True) as (_, messages):
+        await anext(messages)
+        grant = await tokens.verify(world.installation, token)
+        await world.db.write(grants.set_access, grant.id, grants.Access([grants.READ]))
+        assert [each.get("method") async for each in messages] == ["notifications/tools/list_changed", None]
+
+
 async def test_streams_per_token_are_limited_and_a_dropped_one_frees_its_place(world, monkeypatch):
     monkeypatch.setattr(feed, "STREAMS_PER_TOKEN", 1)
     token = await world.token()

@@ -81,6 +81,8 @@ async def test_only_post_is_served_and_never_by_redirect(world):
     [
         ("Origin", "https://evil.example", 403),
         ("Origin", "null", 403),
+        ("Origin", "https://claude.ai", 200),
+        ("Origin", "https://claude.ai.evil.example", 403),
         ("Origin", "http://localhost:6274", 200),
         ("Host", "evil.example", 421),
         ("Host", "LOCALHOST:1234", 200),

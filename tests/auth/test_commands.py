@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -7,9 +8,10 @@ import tomllib
 
 import pytest
 
+from mailmcp.admin import hosts
 from mailmcp.auth import owner, tokens
-from mailmcp.cli import connect
 from mailmcp.errors import Invalid
+from mailmcp.settings import Settings
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import MailboxConfig
 from mailmcp.store.history import audit
@@ -44,6 +46,22 @@ async def test_a_token_is_created_listed_and_revoked(installation, cli):
     assert (listed["mailboxes"], listed["folders"]) == (["me@example.com"], ["Bills"])
     assert cli("token", "revoke", "my  LAPTOP").stdout == "Revoked My laptop.\n"
     assert "No agent is called" in cli("token", "revoke", "My laptop", status=1).stderr
+
+
+async def test_an_agent_is_changed_paused_and_renamed_and_keeps_its_token(installation, cli):
+    token = await tokens.create(installation, "laptop", ["mail:read"], folders=["inbox"])
+    changed = cli("token", "set", "laptop", "--scope", "read,draft", "--search-fetch").stdout
+    assert changed == "laptop may now read, draft in inbox of all mailboxes.\n"
+    cli("token", "pause", "Laptop")
+    cli("token", "rename", "laptop", "Old laptop")
+    grant = await tokens.verify(installation, token)
+    assert (grant.name, grant.paused, grant.search_fetch, grant.folders) == (
+        "Old laptop",
+        True,
+        True,
+        ("inbox",),
+    )
+    assert "token, paused" in cli("token", "show", "old laptop").stdout
 
 
 def test_an_expiry_is_a_length_or_a_date_in_the_future(cli):
@@ -81,21 +99,45 @@ async def test_the_audit_log_is_filtered_and_printed(db, cli):
 
 
 def test_a_host_is_named_as_people_spell_it():
-    typed = [["Claude", "Code"], ["claude_ai"], ["Visual Studio Code"], ["VS-Code"], ["ChatGPT"]]
-    assert list(map(connect.named_host, typed)) == ["claude-code", "claude.ai", "vscode", "vscode", "chatgpt"]
+    typed = ["Claude Code", "claude_ai", "Visual Studio Code", "VS-Code", "ChatGPT"]
+    assert [hosts.named(each).name for each in typed] == [
+        "claude-code",
+        "claude.ai",
+        "vscode",
+        "vscode",
+        "chatgpt",
+    ]
     with pytest.raises(Invalid, match=r"hosts: claude-code, claude-desktop, claude\.ai\."):
-        connect.named_host(["claude"])
+        hosts.named("claude")
+
+
+def configured(code):
+    """The server's entry for Cursor, VS Code and Codex."""
+    return (
+        json.loads(code["cursor"])["mcpServers"]["mail"],
+        json.loads(code["vscode"])["servers"]["mail"],
+        tomllib.loads(code["codex"])["mcp_servers"]["mail"],
+    )
 
 
 @pytest.mark.parametrize("token", [False, True])
 def test_each_set_up_parses_and_names_the_server(token):
-    texts = {host: write(URL, token) for host, write in connect.HOSTS.items()}
-    assert all(URL in text for text in texts.values())
-    cursor = json.loads(texts["cursor"].split("\n\n")[1])["mcpServers"]["mail"]
-    vscode = json.loads(texts["vscode"].split("\n\n")[1])["servers"]["mail"]
-    codex = tomllib.loads(texts["codex"].split("\n\n")[1])["mcp_servers"]["mail"]
+    code = {name: host.over_http(URL, token)[0].code for name, host in hosts.HOSTS.items()}
+    assert all(URL in each for each in code.values())
+    cursor, vscode, codex = configured(code)
     assert cursor["url"] == vscode["url"] == codex["url"] == URL
     assert ("headers" in cursor) == ("headers" in vscode) == ("bearer_token_env_var" in codex) == token
+
+
+def test_each_stdio_set_up_parses_and_codex_waits_for_the_tools():
+    settings = Settings(home='/home/it\'s "Zoë" 📬')
+    local = [host for host in hosts.HOSTS.values() if host.over_stdio]
+    code = {host.name: hosts.stdio_steps(host, settings)[0].code for host in local}
+    servers = [json.loads(shlex.split(code["claude-code"])[-1]), *configured(code)]
+    assert {(each["args"][-1], each["env"]["MAILMCP_HOME"]) for each in servers} == {
+        ("stdio", str(settings.home))
+    }
+    assert servers[-1]["required"] is True
 
 
 def test_a_hosted_agent_needs_a_public_address_and_a_password(cli, environment):

@@ -144,8 +144,7 @@ async def test_the_overview_shows_health_and_agents_and_revokes(installation, br
     assert f"{MARKUP} token May read in inbox of me@example.com Not used yet" in words(page)
     assert not html(page).css("script, b")
 
-    grant = html(page).css_first("[name=grant]").attributes["value"]
-    await browser.submit(page, "[action='/agents/revoke']", grant=grant)
+    await browser.submit(await browser.open(html(page).css_first("a.danger").attributes["href"]))
     with pytest.raises(BadToken, match="revoked"):
         await tokens.verify(installation, token)
     assert f"You revoked {MARKUP}" in words(await browser.open("/activity"))

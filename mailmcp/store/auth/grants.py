@@ -17,6 +17,9 @@ from mailmcp.store.tables.outbox import drafts
 
 READ, ORGANIZE, DRAFT, SEND = SCOPES = ("mail:read", "mail:organize", "mail:draft", "mail:send")
 
+# The audit log's action for a new name. The entry's target is the former one.
+RENAMED = "rename_agent"
+
 Kind = Literal["token", "oauth", "outside", "stdio"]
 
 
@@ -118,9 +121,19 @@ def held_by(tx: Tx, kind: Kind, holder: str) -> list[Grant]:
 
 def agents(tx: Tx) -> list[Agent]:
     """Return every live grant, oldest first."""
-    log = auth.audit
-    last_used = select(func.max(log.c.at)).where(log.c.who == grants.c.name, log.c.at >= grants.c.created)
-    query = _LIVE.add_columns(grants.c.kind, grants.c.holder, grants.c.created, last_used.scalar_subquery())
+    log, renaming = auth.audit, auth.audit.alias()
+    # The log has an index by name only, and an entry of an older version has no grant's id.
+    own = select(func.max(log.c.at)).where(
+        log.c.at >= grants.c.created, log.c.grant_id.in_([grants.c.id, ""])
+    )
+    former = (renaming.c.who == audit.OWNER, renaming.c.action == RENAMED, renaming.c.grant_id == grants.c.id)
+    last_used = func.coalesce(
+        own.where(log.c.who == grants.c.name).scalar_subquery(),
+        own.where(
+            log.c.who.in_(select(renaming.c.target).where(*former).correlate(grants))
+        ).scalar_subquery(),
+    )
+    query = _LIVE.add_columns(grants.c.kind, grants.c.holder, grants.c.created, last_used)
     return [Agent(from_row(row), *row[-4:]) for row in tx.execute(query.order_by(grants.c.created))]
 
 

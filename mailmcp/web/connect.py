@@ -1,0 +1,73 @@
+"""The pages that show each host's steps, and make a token."""
+
+import secrets
+
+from starlette.datastructures import QueryParams
+from starlette.responses import Response
+
+from mailmcp.admin import agents, hosts
+from mailmcp.admin.access import Choices, lifetime
+from mailmcp.admin.hosts import Host, Step
+from mailmcp.auth import tokens
+from mailmcp.errors import Conflict, Invalid
+from mailmcp.store.auth.grants import Access
+from mailmcp.web import access_form
+from mailmcp.web.page_request import PageRequest
+
+LIFETIMES = {
+    "never": "Never",
+    "7d": "In 7 days",
+    "30d": "In 30 days",
+    "90d": "In 90 days",
+    "365d": "In a year",
+}
+
+
+async def show_steps(page: PageRequest) -> Response:
+    url = tokens.resource(page.installation)
+    steps = {host.title: _steps(page, host, url) for host in hosts.HOSTS.values()}
+    return page.render("connect", url=url, steps=steps, token="")
+
+
+def _steps(page: PageRequest, host: Host, url: str) -> list[Step]:
+    if hosts.needs_stdio(host, url):
+        return hosts.stdio_steps(host, page.installation.settings)
+    try:
+        return hosts.http_steps(host, url)
+    except Invalid as error:
+        return [Step(str(error))]
+
+
+async def show_token_form(page: PageRequest) -> Response:
+    choices = await page.installation.db.read(Choices.read)
+    offered = Access(mailbox_ids=access_form.present_mailboxes(choices))
+    return _token_form(page, choices, access_form.ticks(offered, choices))
+
+
+async def create_token(page: PageRequest) -> Response:
+    installation, form = page.installation, page.form
+    choices = await installation.db.read(Choices.read)
+    try:
+        name, access = tokens.checked_name(form.get("name", "")), access_form.read(form, choices)
+        seconds = lifetime(form.get("expires", "never"), installation.settings.zone)
+        await page.require_password("make a token")
+        token = await agents.create_token(installation, name, access, seconds, form.get("form_id", ""))
+    except (Invalid, Conflict) as error:
+        return _token_form(page, choices, form, str(error))
+    url = tokens.resource(installation)
+    steps = {
+        host.title: hosts.http_steps(host, url, token) for host in hosts.HOSTS.values() if not host.hosted
+    }
+    return page.render("connect", url=url, steps=steps, token=token, name=name)
+
+
+def _token_form(page: PageRequest, choices: Choices, ticked: QueryParams, problem: str = "") -> Response:
+    return page.render(
+        "token",
+        400 if problem else 200,
+        form_id=secrets.token_urlsafe(24),
+        choices=choices,
+        ticked=ticked,
+        lifetimes=LIFETIMES,
+        problem=problem,
+    )
