@@ -133,6 +133,8 @@ def _prepare(tx: Tx, job: Job) -> tuple[Draft, float] | None:
         return None
     if draft.state == "scheduled":
         draft = states.move(tx, draft, "come_due")
+        if draft.copy_due:
+            return None  # Another job delivers it, once its copy has left Drafts.
     if (rules := _permit(tx, draft)) is None:
         return None
     if rules.own.send_problem and not draft.content.one_click:

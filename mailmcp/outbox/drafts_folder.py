@@ -8,13 +8,17 @@ import time
 from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid, Refused
-from mailmcp.outbox import states
+from mailmcp.outbox import composing, states
 from mailmcp.remote.imap import Rejected
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import guards
 from mailmcp.store.mirror import placements
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Copy, Draft
+from mailmcp.store.worker import replicas
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.job_context import JobContext
@@ -34,6 +38,10 @@ UNCLEAR = (
     "Its copy left the Drafts folder while the mail server was out of reach, so the owner may have sent it. "
     "Ask them, then call create_draft."
 )
+ORIGINAL_STAYS = (
+    "The owner's own version stays in the Drafts folder: moving it to the trash needs mail:organize, "
+    "and room under the daily cap."
+)
 
 
 async def keep_copy(context: JobContext, job: Job) -> None:
@@ -41,7 +49,7 @@ async def keep_copy(context: JobContext, job: Job) -> None:
 
     def finish(tx: Tx, seen: Draft) -> bool:
         now = drafts.lock(tx, seen.handle)
-        if now and (now.revision, now.wants_copy) != (seen.revision, seen.wants_copy):
+        if now and (now.revision, now.state) != (seen.revision, seen.state):
             return False
         if now and now.copy_due:
             states.copy_done(tx, now)
@@ -77,7 +85,8 @@ async def _align(context: JobContext, draft: Draft) -> None:
             if draft.wants_copy and copy.revision == draft.revision:
                 await _store_copy(context, draft, found)
                 return
-            await _take_out(context, draft, folder, found)
+            if not await _take_out(context, draft, folder, found):
+                return
         elif copy.step == "placed" or (copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS):
             await context.leased.write(_detach, draft.handle, DETACHED if copy.step == "placed" else UNCLEAR)
             return
@@ -113,12 +122,18 @@ async def _present(context: JobContext, uids: list[int]) -> set[int]:
     return {uid for uid, each in found.items() if "\\Deleted" not in (each.flags or ())}
 
 
-async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy: Copy) -> None:
+async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy: Copy) -> bool:
+    """Remove the copy from Drafts. Returns False if it is the owner's own, and has to stay."""
     if context.session.config.read_only:
-        return  # It became so after the draft was made. The copy stays, and the policy stops the mail.
+        return True  # It became so after the draft was made. The copy stays, and the policy stops the mail.
+    if not copy.may_trash and (copy.owners or (draft.content.adopted and draft.state == "cancelled")):
+        copy = copy.model_copy(update={"may_trash": await context.leased.write(_may_trash, draft)})
+    if copy.owners and not copy.may_trash:
+        await _store_copy(context, draft, None if draft.state == "cancelled" else copy, ORIGINAL_STAYS)
+        return False
     await _store_copy(context, draft, copy.model_copy(update={"step": "leaving", "since": time.time()}))
     try:
-        if copy.owners or (draft.content.adopted and draft.state == "cancelled"):
+        if copy.may_trash:
             await _to_trash(context, folder, copy.uid)
         else:
             await context.remove(folder, [copy.uid])
@@ -127,6 +142,22 @@ async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy
         if await _present(context, [copy.uid]):
             await _store_copy(context, draft, copy)
         raise
+    return True
+
+
+def _may_trash(tx: Tx, draft: Draft) -> bool:
+    """Whether an adopted draft's copy may go to the trash now. If the daily cap applies, it is counted."""
+    # A mail that goes must leave Drafts. An older replica would deliver a scheduled one without looking.
+    if draft.state == "queued" or (draft.state == "scheduled" and replicas.older_is_running(tx)):
+        return True
+    grant, mailbox = grants.live(tx, draft.grant_id), mailboxes.get(tx, draft.mailbox_id)
+    if grant is None or mailbox is None or grants.ORGANIZE not in grant.scopes:
+        return False
+    try:
+        guards.spend_trash(tx, mailbox)
+    except Refused:
+        return False
+    return True
 
 
 async def _to_trash(context: JobContext, folder: FolderState, uid: int) -> None:
@@ -144,12 +175,12 @@ async def _place(context: JobContext, draft: Draft) -> None:
     """Append the draft's copy. If the server will not take it, the draft goes on without one."""
     content = draft.content
     data = await context.leased.db.read(draft_bytes.files, draft.id)
-    if any(file.digest not in data for file in content.all_files):
+    if not composing.has_files(content, data):
         return  # It has changed again.
     # Not the id of the mail that will go: Gmail would take the two for one message.
     message_id = content.new_message_id(draft.mailbox_id)
     date = datetime.fromtimestamp(draft.updated, context.leased.installation.settings.zone)
-    raw = await asyncio.to_thread(content.composed, data, message_id, date)
+    raw = await asyncio.to_thread(composing.compose, content, data, message_id, date)
     del data
     key = await asyncio.to_thread(digest, raw)
     copy = Copy(step="placing", revision=draft.revision, message_id=message_id, digest=key)
@@ -174,12 +205,16 @@ async def required_folder(context: JobContext, role: str) -> FolderState:
     raise Rejected(f"The server has no {role} folder, and did not make one.")
 
 
-async def _store_copy(context: JobContext, draft: Draft, copy: Copy | None) -> None:
-    def note(tx: Tx) -> None:
-        if now := drafts.lock(tx, draft.handle):
-            drafts.save(tx, now, copy=copy)
+async def _store_copy(context: JobContext, draft: Draft, copy: Copy | None, remark: str = "") -> None:
+    """Record where the copy is. `remark` is added to the problem of a draft that is not on its way."""
 
-    await context.leased.write(note)
+    def store(tx: Tx) -> None:
+        if now := drafts.lock(tx, draft.handle):
+            fits = now.revision == draft.revision and now.state in (*drafts.RESTING, "cancelled")
+            problem = f"{now.problem} {remark}".strip() if fits and remark not in now.problem else now.problem
+            drafts.save(tx, now, copy=copy, problem=problem)
+
+    await context.leased.write(store)
 
 
 def _detach(tx: Tx, handle: str, problem: str) -> None:

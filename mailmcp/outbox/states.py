@@ -90,7 +90,8 @@ def move(tx: Tx, draft: Draft, transition: Transition, problem: str = "", **valu
         draft_bytes.keep_files(tx, draft.id, [], {})
     if state in ("cancelled", "detached"):
         draft_bytes.drop_frozen(tx, draft.id)
-    return moved if transition in UNDER_WAY else _schedule_jobs(tx, moved)
+    # The owner's own message can still be in Drafts when a scheduled mail comes due.
+    return moved if transition in UNDER_WAY and not moved.copy else _schedule_jobs(tx, moved)
 
 
 def copy_done(tx: Tx, draft: Draft) -> Draft:
@@ -114,7 +115,8 @@ def locked(tx: Tx, draft: Draft) -> Draft:
 
 def stale(draft: Draft) -> Conflict:
     """The error for a call that names an earlier revision."""
-    sentences = [f"The draft is now at revision {draft.revision}.", draft.problem, "Call get_draft."]
+    problem = "" if draft.content.unsubscribes else draft.problem  # The caller may lack mail:read.
+    sentences = [f"The draft is now at revision {draft.revision}.", problem, "Call get_draft."]
     return Conflict(" ".join(filter(None, sentences)))
 
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mime.compose.serialize import without_bcc
-from mailmcp.outbox import policy
+from mailmcp.outbox import composing, policy
 from mailmcp.outbox.policy import Policy
 from mailmcp.outbox.states import locked, missing, stale
 from mailmcp.query import dates
@@ -67,11 +67,11 @@ async def _freeze(installation: Installation, grant: Grant, draft: Draft, typed_
     message_id = content.new_message_id(draft.mailbox_id)
     date = datetime.fromtimestamp(send_at or time.time(), installation.settings.zone)
     data = await installation.db.read(draft_bytes.files, draft.id)
-    if any(file.digest not in data for file in content.all_files):
+    if not composing.has_files(content, data):
         return await _overtaken(installation, draft)
 
     def compose() -> tuple[bytes, int, str]:
-        raw = b"" if content.one_click else content.composed(data, message_id, date)
+        raw = b"" if content.one_click else composing.compose(content, data, message_id, date)
         data.clear()
         shown = [draft.handle, digest(raw), content.recipients, content.one_click, send_at]
         return raw, len(without_bcc(raw)), digest(json.dumps(shown).encode())[:CODE_CHARS]

@@ -103,11 +103,10 @@ async def test_discarding_an_adopted_draft_moves_it_to_the_trash(world):
 async def test_two_agents_cannot_both_send_one_message_in_drafts(world, agent):
     first, other = await write(agent), await world.agent()
 
-    second = await other.create_draft(message=(await other.find("in:drafts"))["message"], mode="adopt")
+    with pytest.raises(ToolError, match="Another agent is working on that draft"):
+        await other.create_draft(message=(await other.find("in:drafts"))["message"], mode="adopt")
 
-    with pytest.raises(ToolError, match="adopted again by agent 2"):
-        await send(agent, first)
-    assert (await send(other, second))["state"] == "sent"
+    assert (await send(agent, first))["state"] == "sent"
     assert len(world.smtp.received) == 1
 
 

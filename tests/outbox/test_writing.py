@@ -2,8 +2,10 @@ import base64
 import json
 
 import pytest
+from mcp.client.oauth import AuthorizationRequiredError
 
 from mailmcp.mail.drafts import attaching, editing
+from mailmcp.outbox import edits
 from mailmcp.store.accounts.config import Identity
 from mailmcp.store.auth.grants import DRAFT, SEND
 from tests.mails import file, multipart, part
@@ -136,7 +138,7 @@ async def test_bad_input_gets_its_cause_and_saves_nothing(world, agent, monkeypa
         ({"to": ["ann"]}, "not an address"),
         ({"bcc": ["a@example.org\r\nRCPT TO:<b@example.org>"]}, "line break"),
         ({"subject": "a\r\nBcc: b@example.org"}, "one line"),
-        ({"body": "x" * (editing.MAX_BODY + 1)}, "Attach the rest"),
+        ({"body": "x" * (edits.MAX_BODY + 1)}, "Attach the rest"),
         ({"to": [f"person{n}@example.org" for n in range(600)]}, "Give fewer"),
         ({"from": "ceo@example.org"}, "identities: user"),
         ({"mode": "reply"}, "go together"),
@@ -204,8 +206,7 @@ async def test_quoting_or_attaching_needs_read_access_to_the_source(world, dovec
     message = (await reader.find("salary"))["message"]
     attachment = (await reader.read_message(message=message))["attachments"][0]["attachment"]
 
-    # A bare handle is not of the schema's form, so it is the tool and not the gate that refuses it.
-    with pytest.raises(ToolError, match="mail:read"):
+    with pytest.raises(AuthorizationRequiredError, match="more scopes"):
         await write(await world.agent([DRAFT, SEND]), mailbox=own.handle, attachments=[attachment])
     for agent in (await world.agent(mailboxes=[own]), await world.agent(folders=["sent"])):
         for fields in (
@@ -247,7 +248,7 @@ async def test_keeping_a_drafts_own_file_needs_no_read_access(world):
     draft = await edit(agent, draft, attachments=[kept, {"name": "b.txt", "text": "b"}])
 
     assert [each["name"] for each in draft["attachments"]] == ["a.txt", "b.txt"]
-    with pytest.raises(ToolError, match="mail:read"):
+    with pytest.raises(AuthorizationRequiredError, match="more scopes"):
         await edit(agent, draft, attachments=[{"attachment": "att_aaaaaaaaaaaa"}])
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from mailmcp import handles
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.drafts import editing, sending, unsubscribe
 from mailmcp.mail.drafts.attaching import FileArgument
@@ -14,7 +15,16 @@ def _as_files(given: Any) -> Any:
     listed = [given] if isinstance(given, str | dict) else given
     if not isinstance(listed, list):
         return given
-    return [{"attachment": each} if isinstance(each, str) else each for each in listed]
+    return [_by_handle(each) if isinstance(each, str) else each for each in listed]
+
+
+def _by_handle(handle: str) -> dict[str, str]:
+    return {"message" if handles.tidy(handle).startswith("msg_") else "attachment": handle}
+
+
+def _as_format(given: Any) -> Any:
+    word = given.strip().lower() if isinstance(given, str) else given
+    return "text" if word in ("plain", "text/plain", "plain text") else word or None
 
 
 def _as_mode(given: Any) -> Any:
@@ -25,23 +35,29 @@ def _as_mode(given: Any) -> Any:
 
 
 Files = Annotated[list[FileArgument] | None, BeforeValidator(_as_files)]
+Format = Annotated[Literal["markdown", "text"] | None, BeforeValidator(_as_format)]
 Mode = Annotated[Literal["reply", "reply_all", "forward", "adopt"] | None, BeforeValidator(_as_mode)]
 
 
 class CreateDraft(Arguments):
     """Write a draft; nothing goes until send_draft. With `message` and `mode`, the recipients, subject,
-    threading and quote are filled in, and a forward keeps its files. `adopt` takes over a draft that the
-    owner began (search in:drafts). The signature is added for you."""
+    threading and quote are filled in, and a forward keeps its files. `to` and `cc` replace the filled-in
+    people; `add_to` and `add_cc` keep them. `adopt` takes over a draft that the owner began (search
+    in:drafts). The signature is added for you."""
 
     mailbox: str | None = None
     to: Strings = Field(None, description="Each a@b or Name <a@b>")
     cc: Strings = None
     bcc: Strings = None
+    add_to: Strings = None
+    add_cc: Strings = None
     subject: str | None = None
-    body: str | None = Field(None, description="Markdown")
+    body: str | None = None
+    format: Format = Field(None, description="Default markdown; text goes as typed")
     sender: str | None = Field(None, alias="from", description="One of the mailbox's identities")
     attachments: Files = Field(
-        None, description="Each {attachment: att_ handle}, {name, text} or {name, base64}"
+        None,
+        description="Each {attachment: att_ handle}, {message: msg_ handle}, {name, text} or {name, base64}",
     )
     message: str | None = Field(None, description="A msg_ handle")
     mode: Mode = None
@@ -56,8 +72,11 @@ class UpdateDraft(Arguments):
     to: Strings = None
     cc: Strings = None
     bcc: Strings = None
+    add_to: Strings = None
+    add_cc: Strings = None
     subject: str | None = None
     body: str | None = None
+    format: Format = None
     sender: str | None = Field(None, alias="from")
     attachments: Files = Field(None, description="The whole new list; keep a file by its handle")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import binascii
-import mimetypes
 import re
 from collections.abc import Sequence
 from typing import Self
@@ -13,10 +12,14 @@ from mailmcp import handles
 from mailmcp.errors import Invalid
 from mailmcp.mail.attachments import find_attachment
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.reading import find_message
+from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.mime.message.content import Content, File
+from mailmcp.mime.message.file_names import type_by_name
 from mailmcp.mime.message.parts import MESSAGE_TYPES
 from mailmcp.mime.message.reader import extract
 from mailmcp.mime.safety.invisible_characters import clean_line
+from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror.messages import Message
 from mailmcp.store.outbox.draft_content import DraftFile, digest, sources_named
 from mailmcp.worker import originals
@@ -29,38 +32,57 @@ class FileArgument(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     attachment: str | None = None
+    message: str | None = None
     name: str | None = None
     text: str | None = None
     base64: str | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        sources = [each for each in (self.attachment, self.text, self.base64) if each is not None]
-        if not sources or sum(map(bool, sources)) > 1 or not (self.attachment or (self.name or "").strip()):
-            raise ValueError("give {attachment}, {name, text} or {name, base64}")
+        sources = [
+            each for each in (self.attachment, self.message, self.text, self.base64) if each is not None
+        ]
+        if not sources or sum(map(bool, sources)) > 1 or not (self.is_mail or (self.name or "").strip()):
+            raise ValueError("give {attachment}, {message}, {name, text} or {name, base64}")
         return self
+
+    @property
+    def is_mail(self) -> bool:
+        """Whether it is named by a handle, and not made by the agent."""
+        return bool(self.attachment or self.message)
 
 
 class FileCollector:
-    """Collects the bytes of one call's files, within the limits."""
+    """Collects the bytes of one call's files, within the limits, and frees them at the end of its block."""
 
     def __init__(self, caller: Caller) -> None:
         self.data: dict[str, bytes] = {}  # by digest
         self.inherited: set[int] = set()
         self._caller = caller
+        self._sizes: dict[str, int] = {}
         self._original: tuple[int, bytes] | None = None
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        # The worker is about to hold its own copies.
+        self.data.clear()
+        self._original = None
+
     async def given(self, listed: Sequence[FileArgument], kept: Sequence[DraftFile] = ()) -> list[DraftFile]:
-        """`kept` are the files that the draft has now, which their handles name too."""
+        """Collect the files that a call lists. `kept` are the draft's own, which their handles name too."""
         _check(len(listed), 0)
         own = {file.handle: file for file in kept}
         found: list[DraftFile] = []
         for each in listed:
-            if not each.attachment:
-                file = await self.add(await asyncio.to_thread(_made, each))
-            else:
+            if each.message:
+                file = await self._whole_message(each.message)
+            elif each.attachment:
                 file = own.get(handles.tidy(each.attachment)) or await self._from_mail(each.attachment)
-                file = file.model_copy(update={"name": _file_name(each.name or "") or file.name})
+            else:
+                file = await self.add(await asyncio.to_thread(_made, each))
+            file = file.model_copy(update={"name": _file_name(each.name or "") or file.name})
             # A file that the draft already has keeps its handle, so a repeated update changes nothing.
             same = (old for old in kept if (old.name, old.digest) == (file.name, file.digest))
             found.append(next(same, file))
@@ -68,12 +90,18 @@ class FileCollector:
         return found
 
     async def all_of(self, message: Message, content: Content) -> list[DraftFile]:
+        """Collect every file of a message."""
         # An attached mail's own files are listed beside it, and travel inside it.
         mails = [file.part for file in content.attachments if file.type in MESSAGE_TYPES]
         inside = tuple(part + mark for part in mails for mark in "./")
         listed = [file for file in content.attachments if not file.part.startswith(inside)]
         _check(len(listed), sum(file.size for file in listed) * 3 // 4)  # a size may be that of the base64
-        return [await self._part(message, file.part) for file in listed]
+        return [await self.part(message, file.part) for file in listed]
+
+    async def part(self, message: Message, part: str) -> DraftFile:
+        file = await asyncio.to_thread(extract, await self.original(message), part)
+        added = await self.add(file, message.attachments.get(part, ""), message.mailbox_id)
+        return added.model_copy(update={"part": part})
 
     async def original(self, message: Message) -> bytes:
         if self._original is None or self._original[0] != message.id:
@@ -81,10 +109,14 @@ class FileCollector:
             self._original = message.id, await originals.fetch(self._caller.db, mailbox, message.id)
         return self._original[1]
 
-    async def add(self, file: File, handle: str = "", source: int | None = None) -> DraftFile:
+    async def add(
+        self, file: File, handle: str = "", source: int | None = None, counted: bool = True
+    ) -> DraftFile:
+        """Keep a file's bytes. Only attachments are `counted` against the limits."""
         key = await asyncio.to_thread(digest, file.data)
         self.data[key] = file.data
-        _check(len(self.data), sum(map(len, self.data.values())))
+        self._sizes[key] = len(file.data) if counted else 0
+        _check(sum(map(bool, self._sizes.values())), sum(self._sizes.values()))
         return DraftFile(
             handle=handle or handles.mint("att"),
             name=_file_name(file.name) or "attachment",
@@ -94,22 +126,23 @@ class FileCollector:
             source=source,
         )
 
-    def draw_on(self, message: Message) -> None:
+    def inherit_sources(self, message: Message) -> None:
+        """Note the mailboxes whose mail is in this message, if we wrote it."""
         self.inherited |= sources_named(message.content.message_id) & set(self._caller.view.mailbox_ids)
-
-    def release(self) -> None:
-        """Call once the bytes are stored: the worker is about to hold its own copies."""
-        self.data.clear()
-        self._original = None
 
     async def _from_mail(self, handle: str) -> DraftFile:
         message, listed = await find_attachment(self._caller, handle)
-        self.draw_on(message)
-        return await self._part(message, listed.part)
+        self.inherit_sources(message)
+        return await self.part(message, listed.part)
 
-    async def _part(self, message: Message, part: str) -> DraftFile:
-        file = await asyncio.to_thread(extract, await self.original(message), part)
-        return await self.add(file, message.attachments.get(part, ""), message.mailbox_id)
+    async def _whole_message(self, handle: str) -> DraftFile:
+        self._caller.require(READ)
+        message = await find_message(self._caller, handle)
+        self.inherit_sources(message)
+        # The copy in Sent names the Bcc recipients, whom the others were not to know.
+        data = await asyncio.to_thread(without_bcc, await self.original(message))
+        name = f"{message.content.subject[:100] or 'message'}.eml"
+        return await self.add(File(name, "message/rfc822", data), source=message.mailbox_id)
 
 
 def check(files: Sequence[DraftFile]) -> None:
@@ -126,9 +159,7 @@ def _check(count: int, size: int) -> None:
 
 def _made(given: FileArgument) -> File:
     name = _file_name(given.name or "")
-    # Python's own table, which is the same on every machine. "a.tar.gz" is gzip, and not tar.
-    kind, packing = mimetypes.MimeTypes().guess_type(f"file.{name.rpartition('.')[2]}")
-    kind = None if packing else kind
+    kind = type_by_name(name)
     if not given.base64:
         return File(name, kind or "text/plain", (given.text or "").encode(errors="replace"))
     # Text that needs none of these repairs is not copied.

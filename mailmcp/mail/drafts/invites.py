@@ -1,21 +1,23 @@
 """Answering an invitation. The answer is a draft like any other, and goes out under the same policy."""
 
-import asyncio
 import re
+import time
 from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mail import search
 from mailmcp.mail.attachments import file_of
 from mailmcp.mail.caller import Caller, check_writable, needs
-from mailmcp.mail.drafts import editing, replies
+from mailmcp.mail.drafts import editing, replies, source_message
 from mailmcp.mail.drafts.attaching import FileCollector
 from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.calendar import ical, invitations
+from mailmcp.mime.compose import thread_index
 from mailmcp.mime.message import charsets
 from mailmcp.mime.message.content import Address, Invite
-from mailmcp.mime.message.reader import read_message
+from mailmcp.outbox import edits
+from mailmcp.parsers import runner
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import DRAFT, READ
 from mailmcp.store.mirror import messages
@@ -39,28 +41,23 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
     collector = FileCollector(caller)
-    # A message whose text is not mirrored yet is read from its bytes.
-    content = (
-        found.content
-        if found.version
-        else await asyncio.to_thread(read_message, await collector.original(found))
-    )
+    content = await source_message.whole_content(found, collector)
     invite = content.invite
     if invite is None:
         raise Invalid("This message holds no invitation. To answer it, call create_draft with mode reply.")
     file = await file_of(caller, found, invite.part)
-    data = await asyncio.to_thread(ical.as_utf8, file.data, charsets.declared_by(file.type))
+    data = await runner.messages.run(ical.as_utf8, file.data, charsets.declared_by(file.type))
 
     # The organiser's calendar knows me by the address that it invited, which need not be in the headers.
     identities = own.config.identities
-    invited = await asyncio.to_thread(invitations.invited, data)
+    invited = await runner.messages.run(invitations.invited, data)
     mine = {address: me for address in invited if (me := replies.identity_for(identities, address))}
     usual = replies.written_to(identities, content)
     address = usual.address if usual.address.lower() in mine or not mine else next(iter(mine))
     identity = mine.get(address.lower(), usual)
-    reply = await asyncio.to_thread(invitations.reply, data, Address(identity.name, address), answer)
+    reply = await runner.messages.run(invitations.reply, data, Address(identity.name, address), answer)
 
-    to = replies.usable([invite.organizer] if invite.organizer else [])
+    to = edits.usable([invite.organizer] if invite.organizer else [])
     if not to:
         raise Invalid("The organizer has no mail address. Call create_draft with mode reply instead.")
     if replies.identity_for(identities, to[0].address):
@@ -77,6 +74,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
         calendar=await collector.add(reply),
         in_reply_to=content.message_id,
         references=content.references,
+        thread_index=thread_index.extended(content.thread_index, time.time()),
         source=own.id,
         answers=found.id,
     )
@@ -85,7 +83,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
 
 
 async def _check_current(caller: Caller, own: Mailbox, message: Message, invite: Invite) -> None:
-    """Calendars ignore an answer to an earlier version, so the owner would only seem to have answered."""
+    """Raise if the event was changed or cancelled since. Calendars ignore an answer to an old version."""
     # Updates seldom refer to the mail that they replace, so the thread is not enough.
     ids = (await caller.db.read(messages.thread_ids, caller.view, message.thread))[:LATEST]
     if message.content.sender and (sender := re.sub(r'["\\*]', "", message.content.sender.address)):

@@ -2,20 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from mailmcp.errors import Invalid
-from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.compose import plain_text, subjects
+from mailmcp.mime.compose.quoted_html import Quote
 from mailmcp.mime.message.content import Address, Content
+from mailmcp.mime.message.quoting import split_quoted
 from mailmcp.mime.safety.invisible_characters import clean
+from mailmcp.outbox.edits import Fields, usable, without
 from mailmcp.store.accounts.config import Identity
 
-# Parts of a `DraftContent`, by name.
-Fields = dict[str, Any]
-
-MAX_QUOTED = 100_000
-_REPLY = re.compile(r"(?:re|aw|sv|antw|odp|відп|回复|回覆)(?:\[\d+\])? ?[:：]", re.IGNORECASE)
-_FORWARD = re.compile(r"(?:fwd?|wg|tr) ?:", re.IGNORECASE)
+MAX_QUOTED = 100_000  # characters of text in a reply
 
 
 def signed_by(identity: Identity) -> Fields:
@@ -38,7 +34,9 @@ def written_to(identities: Sequence[Identity], content: Content) -> Identity:
     return next(filter(None, (identity_for(identities, each) for each in addresses)), identities[0])
 
 
-def reply(content: Content, when: str, identities: Sequence[Identity], *, to_all: bool) -> Fields:
+def reply(content: Content, identities: Sequence[Identity], *, to_all: bool) -> Fields:
+    """The recipients, subject and threading of a reply."""
+
     def others(people: Iterable[Address]) -> list[Address]:
         return [person for person in usable(people) if not identity_for(identities, person.address)]
 
@@ -48,20 +46,39 @@ def reply(content: Content, when: str, identities: Sequence[Identity], *, to_all
         to = others(content.reply_to) or others(content.to) or usable(author)
     else:
         to = usable(content.reply_to) or usable(author)
-    text = content.text[: content.history_at].strip()
-    shown = text if len(text) <= MAX_QUOTED else f"{text[:MAX_QUOTED]}\n[…]"
-    quote = [f"> {line}".rstrip() for line in shown.splitlines()]
+    cc = without(others([*content.to, *content.cc]), to) if to_all else []
+    if to_all and (followers := others(content.followup_to)):
+        to, cc = followers, []
     return {
         "to": to,
-        "cc": without(others([*content.to, *content.cc]), to) if to_all else [],
-        "subject": content.subject if _REPLY.match(content.subject) else f"Re: {content.subject}".strip(),
-        "quoted": "\n".join([f"On {when}, {_names(author) or 'someone'} wrote:", *quote]) if quote else "",
+        "cc": cc,
+        "subject": subjects.of_reply(content.subject),
         "in_reply_to": content.message_id,
         "references": content.references,
     }
 
 
-def forward(content: Content, when: str) -> Fields:
+def forward(content: Content) -> Fields:
+    references = [*content.references, content.message_id]
+    return {"subject": subjects.of_forward(content.subject), "references": references}
+
+
+def quoted_body(content: Content, when: str, quote: Quote | None) -> tuple[str, str]:
+    """The text that a reply quotes, and the HTML if there is any."""
+    text = (quote.text if quote else content.text).strip()
+    if len(text) > MAX_QUOTED:
+        text, quote = f"{text[:MAX_QUOTED]}\n[…]", None
+    if not text and not quote:
+        return "", ""
+    attribution = f"On {when}, {_names([content.sender] if content.sender else []) or 'someone'} wrote:"
+    quoted = "\n".join([attribution, *(f"> {line}".rstrip() for line in text.splitlines())])
+    if not quote:
+        return quoted, ""
+    return quoted, f"{plain_text.to_html(attribution)}{plain_text.OPEN_QUOTE}{quote.html}</blockquote>\n"
+
+
+def forwarded_body(content: Content, when: str, quote: Quote | None) -> tuple[str, str]:
+    """The text that a forward passes on, and the HTML if there is any."""
     headers = {
         "From": _names([content.sender] if content.sender else []),
         "Date": when,
@@ -70,43 +87,33 @@ def forward(content: Content, when: str) -> Fields:
         "Cc": _names(content.cc),
     }
     lines = [f"{name}: {value}" for name, value in headers.items() if value]
-    return {
-        "subject": content.subject if _FORWARD.match(content.subject) else f"Fwd: {content.subject}".strip(),
-        "quoted": "\n".join(["---------- Forwarded message ----------", *lines, "", content.text]),
-        "references": [*content.references, content.message_id],
-    }
+    heading = "\n".join(["---------- Forwarded message ----------", *lines])
+    if not quote:
+        return f"{heading}\n\n{content.text}", ""
+    return f"{heading}\n\n{quote.text}", f"{plain_text.to_html(heading)}<br>\n{quote.html}"
 
 
-def adopt(content: Content) -> Fields:
-    """The owner's program has added any signature already."""
+def adopt(content: Content, identities: Sequence[Identity]) -> Fields:
+    """The fields of the owner's own draft. Their program has added any signature already."""
+    body, _ = split_quoted(content.text)
+    if not content.text.startswith(body):  # It is answered between the quoted lines.
+        body = content.text
+    identity, author = written_to(identities, content), content.sender
+    is_mine = author and author.address.lower() == identity.address.lower()
     return {
+        "sender": author if is_mine else Address(identity.name, identity.address),
         "to": usable(content.to),
         "cc": usable(content.cc),
         "bcc": usable(content.bcc),
         "subject": content.subject,
-        "body": content.text[: content.history_at].rstrip(),
-        "quoted": "" if content.history_at is None else content.text[content.history_at :].strip(),
+        "body": body,
+        "quoted": content.text[len(body) :].strip(),
         "signature": "",
         "in_reply_to": content.references[-1] if content.references else "",
         "references": content.references,
+        "thread_index": content.thread_index,
         "adopted": True,
     }
-
-
-def usable(people: Iterable[Address]) -> list[Address]:
-    """Each address once, without those that mail cannot be sent to, such as "undisclosed-recipients"."""
-    found: dict[str, Address] = {}
-    for person in people:
-        try:
-            found.setdefault(wire_address(person.address).lower(), person)
-        except Invalid:
-            continue
-    return list(found.values())
-
-
-def without(people: Iterable[Address], named: Iterable[Address]) -> list[Address]:
-    addresses = {person.address.lower() for person in named}
-    return [person for person in people if person.address.lower() not in addresses]
 
 
 def _names(people: Iterable[Address]) -> str:

@@ -1,19 +1,28 @@
 """A draft as an agent sees it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.message_page import AttachmentInfo
-from mailmcp.mail.results import PAGE_CHARS, Outside, Result, cut, fitting
-from mailmcp.mime.message.content import Address
+from mailmcp.mail.results import PAGE_BYTES, Outside, Result, cut, fitting, json_size
+from mailmcp.mime.message.content import Address, Notice
 from mailmcp.outbox import policy
+from mailmcp.store.auth.grants import READ
+from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Draft
 
 QUOTED_CHARS = 600
 PROBLEM_CHARS = 1500
-BOUNCE_CHARS = 5000
+BOUNCE_BYTES = 5000
 NAMED_IN_LISTS = 5
 WITHDRAWING = "It goes once its copy is out of the Drafts folder, which needs the IMAP server."
+WITHHELD = "The details come from a message, and need mail:read. The owner can see them."
+EDITED = Notice(
+    "edited_by_owner", "The owner edited this mail when approving it. get_draft shows their version."
+)
 
 
 class Bounced(BaseModel):
@@ -34,6 +43,7 @@ class Status(Result):
     approval_url: str | None = Field(description="Give this to the owner")
     approval_expires: str | None
     bounces: list[Bounced] | None
+    warnings: list[Notice] | None
 
 
 class Summary(Status):
@@ -48,6 +58,7 @@ class DraftPage(Summary, Outside):
     bcc: list[Address]
     attachments: list[AttachmentInfo]
     body: str
+    format: str | None = Field(description="text, if the body is not Markdown")
     signature: str | None = Field(description="Added after the body")
     quoted: str | None = Field(description="The start of the earlier mail that is added last")
     next_cursor: str | None = Field(description="For get_draft, where the body goes on")
@@ -58,10 +69,23 @@ class Drafts(Outside):
     next_cursor: str | None
 
 
+def is_withheld(caller: Caller, content: DraftContent) -> bool:
+    """Whether a draft's recipients and words come from a message that the caller may not read."""
+    return bool(content.unsubscribes or content.one_click) and READ not in caller.grant.scopes
+
+
+def _visible(caller: Caller, draft: Draft) -> Draft:
+    if not is_withheld(caller, draft.content):
+        return draft
+    blank = DraftContent(sender=draft.content.sender)
+    return replace(draft, content=blank, bounces=[], problem=draft.problem and WITHHELD)
+
+
 def status(caller: Caller, draft: Draft) -> Status:
     def time(seconds: float | None) -> str | None:
         return None if seconds is None else caller.time(seconds)
 
+    draft = _visible(caller, draft)
     held = draft.state == "awaiting_approval"
     page = policy.page_of(caller.installation, draft)
     problem = draft.problem[:PROBLEM_CHARS]
@@ -78,11 +102,13 @@ def status(caller: Caller, draft: Draft) -> Status:
         sent_at=time(draft.started if draft.state == "sent" else None),
         approval_url=page if held and page else None,
         approval_expires=time(draft.due if held else None),
-        bounces=fitting([Bounced(**each) for each in draft.bounces], BOUNCE_CHARS) or None,
+        bounces=fitting([Bounced(**each) for each in draft.bounces], BOUNCE_BYTES) or None,
+        warnings=[EDITED] if draft.content.edited_by_owner else None,
     )
 
 
 def summary(caller: Caller, draft: Draft, named: int | None = NAMED_IN_LISTS) -> Summary:
+    draft = _visible(caller, draft)
     return Summary(
         **dict(status(caller, draft)),
         mailbox=caller.mailbox_by_id(draft.mailbox_id).handle,
@@ -92,7 +118,10 @@ def summary(caller: Caller, draft: Draft, named: int | None = NAMED_IN_LISTS) ->
     )
 
 
-def draft_page(caller: Caller, draft: Draft, cursor: str | None = None) -> DraftPage:
+def draft_page(
+    caller: Caller, draft: Draft, cursor: str | None = None, warnings: Sequence[Notice] = ()
+) -> DraftPage:
+    draft = _visible(caller, draft)
     content = draft.content
     cursors = caller.cursors("get_draft", draft.handle, draft.revision)
     page = DraftPage(
@@ -106,10 +135,12 @@ def draft_page(caller: Caller, draft: Draft, cursor: str | None = None) -> Draft
             for file in content.files
         ],
         body="",
+        format="text" if content.format == "text" else None,
         signature=content.signature[:QUOTED_CHARS] or None,
         quoted=content.quoted[:QUOTED_CHARS] or None,
         next_cursor=None,
     )
-    page.body, more = cut(content.body, cursors.read(cursor, 0), max(PAGE_CHARS - len(page.as_text()), 1000))
+    page.warnings = [*(page.warnings or []), *warnings] or None
+    page.body, more = cut(content.body, cursors.read(cursor, 0), max(PAGE_BYTES - json_size(page), 1000))
     page.next_cursor = None if more is None else cursors.write(more)
     return page

@@ -1,8 +1,9 @@
 """`send_draft`: checks that the draft is the caller's, and reports what outbox/ made of it."""
 
+from mailmcp.errors import Refused
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.drafts.editing import find_draft, wait_until
-from mailmcp.mail.drafts.results import Status, status
+from mailmcp.mail.drafts.results import WITHHELD, Status, is_withheld, status
 from mailmcp.outbox import submission
 from mailmcp.outbox.states import closed
 from mailmcp.store.auth import grants
@@ -32,7 +33,12 @@ async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | N
 async def submit(caller: Caller, handle: str, revision: int, typed_time: str = "") -> Draft:
     """Hand the caller's draft to the outbox, and wait a while for the outcome."""
     draft = await find_draft(caller, handle)
-    draft = await submission.submit(caller.installation, caller.grant, draft, revision, typed_time)
+    try:
+        draft = await submission.submit(caller.installation, caller.grant, draft, revision, typed_time)
+    except Refused:
+        if is_withheld(caller, draft.content):
+            raise Refused(f"The mailbox's send policy does not allow it. {WITHHELD}") from None
+        raise
     return await wait_until(caller, draft, _has_outcome, OUTCOME_SECONDS)
 
 

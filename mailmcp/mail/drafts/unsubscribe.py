@@ -8,15 +8,14 @@ from pydantic import Field
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mail.caller import Caller, check_writable, needs
-from mailmcp.mail.drafts import editing as writing
-from mailmcp.mail.drafts import replies, sending
-from mailmcp.mail.drafts.replies import Fields
+from mailmcp.mail.drafts import editing, replies, sending
 from mailmcp.mail.drafts.results import DraftPage, draft_page
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
+from mailmcp.outbox.edits import Fields
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth.grants import SEND
 from mailmcp.store.db.sql import Tx
@@ -49,7 +48,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
     sender = replies.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
-    content = DraftContent(sender=sender, **_request(found.content))
+    content = DraftContent(sender=sender, unsubscribes=True, **_request(found.content))
 
     def find_or_add(tx: Tx) -> tuple[Draft, bool]:
         mailboxes.get(tx, own.id, lock=True)
@@ -57,9 +56,12 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
             tx, content.fingerprint, ("draft", *drafts.WAITING, "sending", "sent")
         ):
             recent = old.state != "sent" or old.updated > drafts.now(tx) - REPEAT_SECONDS
-            if recent and (old.grant_id, old.content) == (caller.grant.id, content):
+            same = (
+                old.content.model_copy(update={"unsubscribes": True}) == content
+            )  # An older one is unmarked.
+            if recent and same and old.grant_id == caller.grant.id:
                 return old, False
-        return writing.add(tx, own.id, caller.grant, content, {}), True
+        return editing.add(tx, own.id, caller.grant, content, {}), True
 
     draft, is_new = await caller.db.write(find_or_add)
     # The sender of the message chose these words, and they would go out in the owner's name.
@@ -69,7 +71,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
             draft = await sending.submit(caller, draft.handle, draft.revision)
         except Refused as error:
             if is_new:
-                await writing.discard_draft(caller, draft.handle)
+                await editing.discard_draft(caller, draft.handle)
             cause = str(error).rpartition(". ")[0]
             raise Refused(f"{cause}. The owner can unsubscribe by hand, or change that.") from None
     result = Unsubscribed(

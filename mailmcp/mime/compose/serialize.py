@@ -9,8 +9,8 @@ import binascii
 import hashlib
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from email.utils import format_datetime
 from urllib.parse import quote
@@ -18,7 +18,8 @@ from urllib.parse import quote
 import idna
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.compose.markdown import to_html
+from mailmcp.mime.compose import subjects
+from mailmcp.mime.compose.body import Format, text_and_html
 from mailmcp.mime.message.content import Address, File
 
 MAX_REFERENCES = 20
@@ -29,6 +30,7 @@ _LOCAL_PART = re.compile(r'[^\s"(),:;<>@\[\\\]]{1,64}|"[ !#-\[\]-~]{1,62}"')
 _DOMAIN = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63}){0,20}|\[[\w:.]{1,60}\]", re.ASCII)
 _TYPE = re.compile(r"[a-z0-9][\w.+-]{0,99}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 _KEPT_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.:-]{1,40})', re.ASCII | re.IGNORECASE)
+_CALENDAR_METHOD = re.compile(rb"^METHOD:([A-Z-]{1,40})\s", re.IGNORECASE | re.MULTILINE)
 _LONG_LINE = re.compile(rb"^[^\r\n]{999}", re.MULTILINE)
 _BCC = re.compile(rb"^(?:resent-)?bcc[ \t]*:.*\n?(?:[ \t].*\n?)*", re.IGNORECASE | re.MULTILINE)
 
@@ -42,34 +44,43 @@ class OutgoingMail:
     cc: Sequence[Address] = ()
     bcc: Sequence[Address] = ()
     subject: str = ""
-    body: str = ""  # Markdown
+    body: str = ""
+    format: Format = "markdown"  # of the body
+    signature: str = ""
     quoted: str = ""  # someone else's text, put after the body and never read as Markdown
+    quoted_html: str = ""  # the same as cleaned HTML, if it had any
+    pictures: Mapping[str, File] = field(default_factory=dict)  # those that it shows, by Content-ID
     files: Sequence[File] = ()
     in_reply_to: str = ""
     references: Sequence[str] = ()
+    thread_index: str = ""
     calendar: File | None = None  # an iTIP message, sent as an alternative to the body (RFC 6047)
 
 
 def compose(mail: OutgoingMail) -> bytes:
     """The whole message, Bcc included. Raises Invalid for a value that a header cannot hold."""
-    out = io.BytesIO()
-    out.write(_headers(mail))
-    # Markdown is written to be read, so the text part is its source: it shows all that the HTML can hold.
-    text = "\n\n".join(part for part in (mail.body.rstrip(), mail.quoted.strip("\r\n")) if part)
-    alternatives = [_text_part("plain", text), _text_part("html", to_html(mail.body, mail.quoted))]
-    if mail.calendar:
-        alternatives.append(
-            _header("Content-Type", _type_of(mail.calendar)) + b"".join(_base64(mail.calendar))
-        )
+    text, html = text_and_html(mail.body, mail.format, mail.signature, mail.quoted, mail.quoted_html)
+    texts = [_text_part("plain", text), *([] if html is None else [_text_part("html", html)])]
 
     # A boundary made from a hash of the parts cannot occur in them.
-    digest = hashlib.sha256(b"".join(alternatives))
+    digest = hashlib.sha256(b"".join(texts))
     for file in mail.files:
         digest.update(file.data)
     boundary = digest.hexdigest()[:24]
-    body = _multipart("alternative", f"=_a{boundary}", ([part] for part in alternatives))
+
+    alternatives: list[Iterable[bytes]] = [[part] for part in texts]
+    if mail.pictures and html:
+        pictures = [file_part(file, content_id) for content_id, file in mail.pictures.items()]
+        alternatives[1] = multipart("related", f"=_r{boundary}", [alternatives[1], *pictures])
+    if mail.calendar:
+        alternatives.append([_header("Content-Type", _type_of(mail.calendar)), *_base64(mail.calendar)])
+    body = alternatives[0]
+    if len(alternatives) > 1:
+        body = multipart("alternative", f"=_a{boundary}", alternatives)
     if mail.files:
-        body = _multipart("mixed", f"=_m{boundary}", [body, *map(_file_part, mail.files)])
+        body = multipart("mixed", f"=_m{boundary}", [body, *map(file_part, mail.files)])
+    out = io.BytesIO()
+    out.writelines(header_fields(mail).values())
     out.writelines(body)
     return out.getvalue()
 
@@ -94,7 +105,8 @@ def wire_address(address: str) -> str:
     return f"{local}@{domain}"
 
 
-def _headers(mail: OutgoingMail) -> bytes:
+def header_fields(mail: OutgoingMail) -> dict[str, bytes]:
+    """The mail's header fields as they are written, by their names in lower case."""
     if not _ID.fullmatch(mail.message_id):
         raise Invalid("A Message-ID must be printable ASCII between angle brackets.")
     # These ids come from other people's mail. A broken one is left out, and does not stop the reply.
@@ -102,19 +114,22 @@ def _headers(mail: OutgoingMail) -> bytes:
     earlier = [each for each in dict.fromkeys(mail.references) if _ID.fullmatch(each) and each not in parent]
     references = earlier + parent
     del references[1 : 1 - MAX_REFERENCES]  # the root and the latest hold a thread together
+    subject = _one_line(mail.subject, "The subject")
     fields = {
         "From": _addresses([mail.sender]),
         "To": _addresses(mail.to),
         "Cc": _addresses(mail.cc),
         "Bcc": _addresses(mail.bcc),
-        "Subject": _subject(_one_line(mail.subject, "The subject")),
+        "Subject": _subject(subject),
         "Date": [format_datetime(mail.date)],
         "Message-ID": [mail.message_id],
         "In-Reply-To": parent,
         "References": references,
+        "Thread-Topic": _subject(subjects.topic(subject)) if mail.thread_index else [],
+        "Thread-Index": _one_line(mail.thread_index, "A Thread-Index").split(),
         "MIME-Version": ["1.0"],
     }
-    return b"".join(_header(name, words) for name, words in fields.items() if words)
+    return {name.lower(): _header(name, words) for name, words in fields.items() if words}
 
 
 def _header(name: str, words: Sequence[str]) -> bytes:
@@ -167,15 +182,19 @@ def _encoded_words(text: str, size: int) -> list[str]:
     return [f"=?utf-8?b?{base64.b64encode(chunk).decode()}?=" for chunk in chunks]
 
 
-def _multipart(subtype: str, boundary: str, parts: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
-    yield _header("Content-Type", [f"multipart/{subtype};", f'boundary="{boundary}"'])
+def multipart(subtype: str, boundary: str, parts: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+    root = ['type="text/html";'] if subtype == "related" else []  # RFC 2387 3.1
+    yield _header("Content-Type", [f"multipart/{subtype};", *root, f'boundary="{boundary}"'])
     for part in parts:
         yield f"\r\n--{boundary}\r\n".encode()
         yield from part
     yield f"\r\n--{boundary}--\r\n".encode()
 
 
-def _crlf(data: bytes) -> bytes:
+def crlf(data: bytes) -> bytes:
+    """The bytes with CRLF for every line break. They are not copied if they have it already."""
+    if data.count(b"\r") == data.count(b"\n") == data.count(b"\r\n"):
+        return data
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\r\n")
 
 
@@ -184,7 +203,7 @@ def _is_7bit(data: bytes) -> bool:
 
 
 def _text_part(subtype: str, text: str) -> bytes:
-    data, encoding = _crlf(text.encode("utf-8", "replace") + b"\n"), "7bit"
+    data, encoding = crlf(text.encode("utf-8", "replace") + b"\n"), "7bit"
     if not _is_7bit(data):
         data, encoding = binascii.b2a_qp(data), "quoted-printable"
     head = f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
@@ -202,6 +221,9 @@ def _type_of(file: File) -> list[str]:
     parameters = {name.lower(): value for name, value in _KEPT_PARAMETER.findall(file.type)}
     if kind.startswith("text/") and "charset" not in parameters and _is_utf8(file.data):
         parameters["charset"] = "utf-8"
+    # Without it, mail programs offer no buttons to answer an invitation (RFC 6047 2.4).
+    if kind == "text/calendar" and (method := _CALENDAR_METHOD.search(file.data)):
+        parameters.setdefault("method", method[1].decode().upper())
     return "; ".join([kind, *(f"{name}={value}" for name, value in parameters.items())]).split()
 
 
@@ -213,7 +235,8 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def _file_part(file: File) -> Iterator[bytes]:
+def file_part(file: File, content_id: str = "") -> Iterator[bytes]:
+    """An attachment, or with `content_id` a picture that the HTML shows."""
     name = re.sub(r"[/\\]", "_", _one_line(file.name, "A file's name")) or "attachment"
     if len(name) > 255:
         name = name[:240] + name[-15:]  # file systems take no more, and the end says what it is
@@ -227,10 +250,12 @@ def _file_part(file: File) -> Iterator[bytes]:
         pieces[0] = f"utf-8''{pieces[0]}"
         filenames = "; ".join(f"filename*{n}*={piece}" for n, piece in enumerate(pieces)).split()
     yield _header("Content-Type", [*kind[:-1], f"{kind[-1]};", *names])
-    yield _header("Content-Disposition", ["attachment;", *filenames])
+    yield _header("Content-Disposition", ["inline;" if content_id else "attachment;", *filenames])
+    if content_id:
+        yield _header("Content-ID", [f"<{content_id}>"])
     if kind == ["message/rfc822"]:
         yield b"\r\n"
-        yield _crlf(file.data)
+        yield crlf(file.data)
     else:
         yield from _base64(file)
 

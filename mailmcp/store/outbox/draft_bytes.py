@@ -20,7 +20,7 @@ _c = draft_pieces.c
 
 
 def files(tx: Tx, draft_id: int) -> dict[str, bytes]:
-    """By digest."""
+    """The bytes of the draft's files, by digest."""
     return _read(tx, draft_id, _c.name != FROZEN)
 
 
@@ -57,7 +57,7 @@ def _write(tx: Tx, draft_id: int, name: str, data: bytes) -> None:
 
 
 def _read(tx: Tx, draft_id: int, which: ColumnElement[bool]) -> dict[str, bytes]:
-    """One statement, so that it never mixes the pieces of two revisions."""
+    """Join the pieces of each name. It is one statement, so it never mixes two revisions."""
     found: dict[str, BytesIO] = defaultdict(BytesIO)
     query = select(_c.name, _c.data).where(_c.draft_id == draft_id, which).order_by(_c.name, _c.start)
     for name, data in tx.execute(query):

@@ -4,14 +4,13 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Mapping
-from datetime import datetime
 from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from mailmcp.mime.compose.serialize import OutgoingMail, compose, wire_address
-from mailmcp.mime.message.content import Address, File
+from mailmcp.mime.compose.body import Format
+from mailmcp.mime.compose.serialize import wire_address
+from mailmcp.mime.message.content import Address
 from mailmcp.store.accounts.config import Stored
 
 
@@ -24,6 +23,15 @@ class DraftFile(Stored):
     size: int
     digest: str
     source: int | None = None  # the mailbox that it was taken from
+    part: str = ""  # its section in the mail that it was taken from
+    content_id: str = ""  # if set, it is a picture that the quoted HTML shows
+
+
+class Original(Stored):
+    """The MIME that the owner wrote. It goes in place of one made from the draft's text."""
+
+    mail: DraftFile
+    files: list[DraftFile]  # those that are in it
 
 
 class DraftContent(Stored):
@@ -32,17 +40,24 @@ class DraftContent(Stored):
     cc: list[Address] = Field(default_factory=list)
     bcc: list[Address] = Field(default_factory=list)
     subject: str = ""
-    body: str = ""  # Markdown
+    body: str = ""
+    format: Format = "markdown"
     signature: str = ""
     quoted: str = ""
+    quoted_html: DraftFile | None = None
+    pictures: list[DraftFile] = Field(default_factory=list)  # of the quoted HTML, and not among `files`
     files: list[DraftFile] = Field(default_factory=list)
     calendar: DraftFile | None = None
     in_reply_to: str = ""
     references: list[str] = Field(default_factory=list)
+    thread_index: str = ""
     source: int | None = None  # the mailbox of the message that this answers, forwards or adopts
     inherited: list[int] = Field(default_factory=list)  # the sources of our own mail that this draws on
     answers: int | None = None  # the id of the message to mark answered
     adopted: bool = False
+    original: Original | None = None  # of an adopted draft, until its body is edited
+    edited_by_owner: bool = False  # when approving it
+    unsubscribes: bool = False  # its recipient and words were taken from a message, without mail:read
     one_click: str = ""  # if set, no mail goes: this URL gets an RFC 8058 unsubscribe request
 
     @property
@@ -55,7 +70,9 @@ class DraftContent(Stored):
 
     @property
     def all_files(self) -> list[DraftFile]:
-        return [*self.files, self.calendar] if self.calendar else self.files
+        """Everything whose bytes are stored apart."""
+        single = (self.calendar, self.quoted_html, self.original.mail if self.original else None)
+        return [*self.files, *self.pictures, *filter(None, single)]
 
     @property
     def sources(self) -> set[int]:
@@ -65,45 +82,20 @@ class DraftContent(Stored):
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two drafts that their recipients would take for the same mail."""
+        """A hash that is equal for two drafts that their recipients would take for the same mail."""
         people = sorted(address.lower() for address in self.recipients)
         files = sorted(file.digest for file in self.files)
         same = [people, self.subject, self.body.split(), files, self.one_click]
         return digest(json.dumps(same).encode())
 
     def new_message_id(self, mailbox_id: int) -> str:
-        """It names the other sources, or forwarding the copy in Drafts or Sent would escape their rules."""
+        """A random Message-ID that names the other sources, so that their rules follow a forward of it."""
         marks = "".join(f".m{each}" for each in sorted(self.sources - {mailbox_id}))
         return f"<{secrets.token_hex(16)}{marks}@{wire_address(self.sender.address).rpartition('@')[2]}>"
 
-    def composed(self, data: Mapping[str, bytes], message_id: str, date: datetime) -> bytes:
-        """The whole mail, Bcc included. `data` holds the files by digest."""
-
-        def whole(file: DraftFile) -> File:
-            return File(file.name, file.type, data[file.digest])
-
-        signed = self.body.rstrip().endswith(self.signature)
-        closing = [] if signed else [f"-- \n{self.signature}"]
-        letter = OutgoingMail(
-            sender=self.sender,
-            message_id=message_id,
-            date=date,
-            to=self.to,
-            cc=self.cc,
-            bcc=self.bcc,
-            subject=self.subject,
-            body=self.body,
-            quoted="\n\n".join([*closing, self.quoted]),
-            files=[whole(file) for file in self.files],
-            in_reply_to=self.in_reply_to,
-            references=self.references,
-            calendar=whole(self.calendar) if self.calendar else None,
-        )
-        return compose(letter)
-
 
 def sources_named(message_id: str) -> set[int]:
-    """What `new_message_id` wrote. A forged one can only make the rules stricter."""
+    """The mailboxes that `new_message_id` named. A forged id can only make the rules stricter."""
     found = re.match(r"<[0-9a-f]{32}((?:\.m[0-9]{1,9})+)@", message_id)
     return set(map(int, found[1].split(".m")[1:])) if found else set()
 

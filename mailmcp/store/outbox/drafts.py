@@ -74,6 +74,7 @@ class Copy(Stored):
     uid: int = 0  # 0 until it is known
     since: float = 0  # when it began leaving
     owners: bool = False  # the owner wrote these bytes, so they are never erased
+    may_trash: bool = False  # the move to the trash was allowed, and is not counted again
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,12 @@ def copies(tx: Tx, mailbox_id: int) -> dict[str, Copy]:
     query = select(drafts.c.handle, drafts.c["copy"]).where(drafts.c["copy"].is_not(None))
     rows = tx.execute(query.where(drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(OPEN)))
     return {handle: Copy.model_validate_json(copy) for handle, copy in rows}
+
+
+def holding(tx: Tx, mailbox_id: int, digest: str) -> list[Draft]:
+    """The open drafts whose copy is the message with this hash."""
+    named = [handle for handle, copy in copies(tx, mailbox_id).items() if copy.digest == digest]
+    return _where(tx, drafts.c.handle.in_(named))
 
 
 def add(tx: Tx, mailbox_id: int, grant: Grant, content: DraftContent, copy: Copy | None) -> Draft:

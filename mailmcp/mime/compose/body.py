@@ -1,0 +1,25 @@
+"""The text part and the HTML part of a mail: what was written, then the signature, then what it quotes."""
+
+from typing import Literal
+
+from mailmcp.mime.compose import markdown, plain_text
+from mailmcp.mime.compose.direction import has_right_to_left
+
+Format = Literal["markdown", "text"]
+
+
+def text_and_html(
+    body: str, format: Format, signature: str, quoted: str, quoted_html: str
+) -> tuple[str, str | None]:
+    """Return both parts. Plain text gets HTML only to carry a direction or a quoted mail's own HTML."""
+    body = body.replace("\r\n", "\n").replace("\r", "\n").rstrip()
+    text, html = markdown.render(body) if format == "markdown" else (body, plain_text.to_html(body))
+    signature = f"-- \n{signature}" if signature else ""
+    quoted = quoted.strip("\r\n")
+    whole = "\n\n".join(filter(None, (text, signature, quoted)))
+    if format == "text" and not quoted_html and not has_right_to_left(body):
+        return whole, None
+    pieces = [html if body else "", signature and plain_text.to_html(signature)]
+    pieces.append(quoted_html or (quoted and plain_text.with_quotes_to_html(quoted)))
+    joined = "<br>\n".join(filter(None, pieces))
+    return whole, f"<!DOCTYPE html>\n<html><body>\n{joined}</body></html>"

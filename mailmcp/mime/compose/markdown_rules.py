@@ -1,0 +1,77 @@
+"""Parsing rules that are stricter than CommonMark's, where it would take ordinary text for markup."""
+
+import re
+import unicodedata
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import getLine, table
+from markdown_it.rules_inline import StateInline, emphasis, strikethrough
+from markdown_it.token import Token
+
+_END_OF_WORD = re.compile(r"(?:[^\w\s]|_){0,12}(?:\s|$)|[—–'’]|\]\(")
+_JOINERS = "-/:"
+
+
+def install(parser: MarkdownIt) -> None:
+    parser.inline.ruler.at("emphasis", _emphasis)
+    parser.inline.ruler.before("backticks", "apostrophes", _apostrophe)
+    parser.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
+    parser.enable(["table", "strikethrough"])
+    parser.inline.ruler.disable("strikethrough")  # `_emphasis` calls it
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """`*`, `_` and `~~` mark whole words only, so `40*30*20` stays. `__` never does, so `__init__` stays."""
+    start, known = state.pos, len(state.delimiters)
+    if not (emphasis.tokenize(state, silent) or strikethrough.tokenize(state, silent)):
+        return False
+    run, end = state.src[start : state.pos], state.pos
+    before, after = state.src[start - 1 : start] or " ", state.src[end : end + 1] or " "
+    opens = before.isspace() or before in "\"'*_~¿¡—–" or unicodedata.category(before) in ("Ps", "Pi", "Pf")
+    closes = bool(_END_OF_WORD.match(state.src, end))
+    if run.startswith("__"):
+        opens = closes = False
+    elif len(run) > 1:
+        # Chinese and Japanese put no spaces between words.
+        opens = opens or _is_wide(before) or (before in _JOINERS and after.isalnum())
+        closes = closes or _is_wide(after) or (after in _JOINERS and before.isalnum())
+    for delimiter in state.delimiters[known:]:
+        delimiter.open &= opens
+        delimiter.close &= closes
+    return True
+
+
+def _is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in ("W", "F")
+
+
+def _apostrophe(state: StateInline, silent: bool) -> bool:
+    """A backtick inside a word, as in "it`s", starts no code."""
+    before = state.src[state.pos - 1 : state.pos]
+    if state.src[state.pos] != "`" or not before.isalnum() or _is_wide(before):
+        return False
+    if not silent:
+        state.pending += "`"
+    state.pos += 1
+    return True
+
+
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A row keeps the cells that it has beyond those of the header."""
+    known = len(state.tokens)
+    if not table(state, start, end, silent):
+        return False
+    tokens, state.tokens[known:] = state.tokens[known:], []
+    cells: list[str] = []
+    for token in tokens:
+        if token.type == "tr_open" and token.map:
+            cells = getLine(state, token.map[0]).strip().removeprefix("|").removesuffix("|").split("|")
+        elif token.type == "inline":
+            del cells[:1]
+        elif token.type == "tr_close":
+            for cell in cells:
+                text = Token("inline", "", 0, content=cell.strip(), children=[])
+                state.tokens += [Token("td_open", "td", 1), text, Token("td_close", "td", -1)]
+        state.tokens.append(token)
+    return True

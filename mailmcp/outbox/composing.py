@@ -1,0 +1,54 @@
+"""Makes the bytes of a draft, for its copy in Drafts and for the mail that goes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from mailmcp.mime.compose import adopted, serialize
+from mailmcp.mime.compose.serialize import OutgoingMail
+from mailmcp.mime.message.content import File
+from mailmcp.store.outbox.draft_content import DraftContent, DraftFile
+
+
+def has_files(content: DraftContent, data: Mapping[str, bytes]) -> bool:
+    """Whether `data` has what `compose` needs. If not, the draft has been edited since it was read."""
+    return all(file.digest in data for file in [*content.files, content.calendar] if file)
+
+
+def compose(content: DraftContent, data: Mapping[str, bytes], message_id: str, date: datetime) -> bytes:
+    """The whole mail, Bcc included. `data` holds the draft's files by digest.
+
+    An edit on an older replica drops the pieces that it does not know. The mail is then made from its text.
+    """
+
+    def whole(file: DraftFile) -> File:
+        return File(file.name, file.type, data[file.digest])
+
+    html = data.get(content.quoted_html.digest, b"") if content.quoted_html else b""
+    shown = [file for file in (*content.files, *content.pictures) if html and file.content_id]
+    mail = OutgoingMail(
+        sender=content.sender,
+        message_id=message_id,
+        date=date,
+        to=content.to,
+        cc=content.cc,
+        bcc=content.bcc,
+        subject=content.subject,
+        body=content.body,
+        format=content.format,
+        signature="" if content.body.rstrip().endswith(content.signature) else content.signature,
+        quoted=content.quoted,
+        quoted_html=html.decode(),
+        pictures={file.content_id: whole(file) for file in shown},
+        files=[whole(file) for file in content.files if file not in shown],
+        in_reply_to=content.in_reply_to,
+        references=content.references,
+        thread_index=content.thread_index,
+        calendar=whole(content.calendar) if content.calendar else None,
+    )
+    if (original := content.original) and original.mail.digest in data:
+        added = [whole(file) for file in content.files if file not in original.files]
+        removed = [file.part for file in original.files if file not in content.files]
+        if raw := adopted.rewrite(data[original.mail.digest], replace(mail, files=added), removed):
+            return raw
+    return serialize.compose(mail)
