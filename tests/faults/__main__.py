@@ -37,7 +37,8 @@ async def main(sends, seed):
     print(f"\nSeed {seed}: {len(seen.asked):,} sends in {time.monotonic() - began:.0f} s")
     for title, counts in (("Mail", outcomes), ("Calls", calls), ("Faults", seen.struck)):
         print(f"{title}:", ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items())))
-    print(f"Compared: {len(seen.on_server):,} placements, {len(seen.letters):,} received messages")
+    print(f"Compared: {len(seen.on_server):,} placements, {len(seen.received):,} received messages")
+    print(f"After undoing every change, compared with what the owner alone did: {len(seen.alone):,} messages")
     for promise, cases in broken.items():
         print(f"FAILED: {len(cases)} {promise}", *cases[:10], sep="\n    ")
     print("Some checks failed." if broken else "Every check passed.")

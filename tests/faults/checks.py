@@ -1,19 +1,20 @@
 """What must hold once the faults are over. No I/O."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 
 @dataclass
 class Evidence:
-    """A mail or a letter is known by its subject."""
+    """Each mail that is sent, and each message that is received, is known by its subject."""
 
     asked: set  # to be sent
     discarded: set  # and then asked not to be
     reported: dict  # each state that an answer gave
     states: dict  # in the store at the end
     arrived: list  # at the SMTP server
-    letters: set  # received, and not deleted by the owner
+    received: set  # and not deleted by the owner
+    alone: dict  # once all changes are undone: subject -> (folder, flags), had only the owner acted
     on_server: dict  # (mailbox, folder, UID) -> (subject, flags)
     in_mirror: dict
     jobs: list  # that are neither done nor past their deadline
@@ -30,6 +31,9 @@ def violations(seen):
     places = Counter((folder, subject) for (_, folder, _), (subject, _) in seen.on_server.items())
     ends = {mail: {"sent", "unknown"} if mail in seen.asked else {"draft"} for mail in seen.states}
     ends |= {mail: {"sent", "unknown", "cancelled"} for mail in seen.discarded}
+    stands = defaultdict(list)
+    for (_, folder, _), (subject, flags) in seen.on_server.items():
+        stands[subject].append((folder, flags))
     found = {
         "arrived twice": [mail for mail, times in arrived.items() if times > 1],
         "reported sent, and did not arrive": [m for m in said if "sent" in said[m] and not arrived[m]],
@@ -48,7 +52,12 @@ def violations(seen):
             for folder, belongs in (("Sent", "sent"), ("Drafts", "draft"))
             if places[folder, mail] != (state == belongs)
         ],
-        "lost on the server": seen.letters - {subject for _, subject in places},
+        "lost on the server": seen.received - {subject for _, subject in places},
+        "not as the owner alone would have left it": [
+            f"{subject}: {stands[subject]} for {state}"
+            for subject, state in seen.alone.items()
+            if stands[subject] != [state]
+        ],
         "mirrored wrongly": [
             f"{place}: {seen.in_mirror.get(place)} for {seen.on_server.get(place)}"
             for place in seen.on_server.keys() | seen.in_mirror.keys()

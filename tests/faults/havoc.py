@@ -22,8 +22,12 @@ SENDS_A_ROUND = 200
 MISHAPS = ("kill", "freeze", "restart_postgres", "restart_dovecot")
 # Too slow for the short run.
 LONG_MISHAPS = ("terminate", "crash_postgres")
+# Of the network to the IMAP server. The long ones last until the worker gives the connection up.
+NETWORK = ("brief_silence", "lost_move_reply", "lost_store_reply")
+LONG_NETWORK = ("silence", "lost_reply_then_silence", "lost_move_reply", "lost_reply_then_kill")
 MOST_DOWN = 2
 WAIT_SECONDS = 180
+DELIVERING = select(jobs.c.mailbox_id).where(jobs.c.lane == "smtp", jobs.c.state == "running")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,9 @@ def plan(rng, sends):
         during = dict(zip(reversed(STEPS), rng.sample(mishaps, len(mishaps)), strict=False))
         one = [Fault(step, "drop") for step in STEPS]
         one += [Fault(step, "stall", during.get(step, "")) for step in STEPS]
+        one += [Fault(mishap=mishap) for mishap in NETWORK]
         if long:
+            one += [Fault(mishap=mishap) for mishap in LONG_NETWORK]
             one += [Fault(mishap=mishap) for mishap in (*mishaps, "kill", "restart_dovecot")]
             one += [Fault(rng.choice(STEPS[:5]), "timeout"), Fault("dot", "451 Later")]
         faults += rng.sample(one, len(one))
@@ -115,6 +121,47 @@ class Havoc:
             await asyncio.sleep(self._rng.uniform(0, 2))
             replica.signal(signal.SIGCONT)
 
+    @contextlib.asynccontextmanager
+    async def silence(self):
+        await eventually(self.stage.relay.go_silent, WAIT_SECONDS)
+        yield
+
+    @contextlib.asynccontextmanager
+    async def brief_silence(self):
+        async with self.silence():
+            yield
+        await asyncio.sleep(self._rng.uniform(1, 3))
+        self.stage.relay.drop()
+
+    def lost_move_reply(self):
+        return self._lost_reply(b"UID MOVE", hang_up=True)
+
+    def lost_store_reply(self):
+        return self._lost_reply(b"UID STORE", hang_up=True)
+
+    def lost_reply_then_silence(self):
+        return self._lost_reply(self._rng.choice([b"UID MOVE", b"UID MOVE", b"UID STORE"]), hang_up=False)
+
+    @contextlib.asynccontextmanager
+    async def lost_reply_then_kill(self):
+        """Kills a replica in the middle of a move that the server has carried out."""
+        moving = select(jobs.c.mailbox_id).where(
+            jobs.c.kind.in_(["move", "restore"]), jobs.c.state == "running"
+        )
+        async with self._lost_reply(b"UID MOVE", hang_up=False), self._victim(moving) as replica:
+            replica.kill()
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _lost_reply(self, command, hang_up):
+        async with asyncio.timeout(2 * WAIT_SECONDS):
+            loss = self.stage.relay.lose_reply(command, hang_up)
+            while not loss.struck:
+                await asyncio.sleep(0.03)
+                if loss.void:
+                    loss = self.stage.relay.lose_reply(command, hang_up)
+        yield
+
     def restart_postgres(self):
         return self._outage(self._postgres, self.stage.postgres, self._rng.uniform(0.5, 2))
 
@@ -135,15 +182,14 @@ class Havoc:
             await asyncio.to_thread(server.start)
 
     @contextlib.asynccontextmanager
-    async def _victim(self):
-        """A replica that holds a mailbox, and if possible one in the middle of a delivery."""
+    async def _victim(self, preferred=DELIVERING):
+        """A replica that holds a mailbox, if possible one of those that the query `preferred` gives."""
         down = self.stage.down
 
         async def candidates():
             up = {each.process.pid: each for each in self.stage.cluster.replicas if each not in down}
             held = {mailbox: up[pid] for mailbox, pid in (await self._holders()).items() if pid in up}
-            query = select(jobs.c.mailbox_id).where(jobs.c.lane == "smtp", jobs.c.state == "running")
-            busy = await self._read(lambda tx: tx.scalars(query).all())
+            busy = await self._read(lambda tx: tx.scalars(preferred).all())
             return [held[mailbox] for mailbox in busy if mailbox in held] or list(held.values())
 
         async with self._replicas:

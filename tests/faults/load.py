@@ -1,19 +1,15 @@
-"""What goes on during a fault run: agents that send, organise and read, and the owner's mail program."""
+"""The agents of a fault run, which send, organise and read."""
 
 import asyncio
-import contextlib
-import imaplib
 import itertools
 from collections import Counter, defaultdict
 
 import httpx2
 
-from mailmcp.mime.message.reader import read_message
-from tests.servers.dovecot import letter
+from tests.faults.owner import FOLDERS
 from tests.world import request
 
-FOLDERS = ("INBOX", "Archive", "Junk", "Trash")
-LETTERS = "from:ann@example.org in:anywhere"
+RECEIVED = "from:ann@example.org in:anywhere"
 SENDS_AT_ONCE = 16
 
 
@@ -28,14 +24,8 @@ class Load:
         self.asked = set()  # subjects that send_draft took
         self.discarded = set()
         self.reported = defaultdict(set)  # subject -> each state that any answer gave
-        self.letters = set()  # subjects of the received mail that the owner has not deleted
         self._serial = itertools.count(1)
         self._slots = asyncio.Semaphore(SENDS_AT_ONCE)
-
-    def fill(self, account, count):
-        subjects = [f"letter {next(self._serial)}" for _ in range(count)]
-        account.fill([letter(subject) for subject in subjects])
-        self.letters.update(subjects)
 
     async def call(self, rng, tool, **arguments):
         """The result, or None. Now and then the caller hangs up early, or tries a replica that is down."""
@@ -100,38 +90,23 @@ class Load:
         while True:
             await asyncio.sleep(0.2)
             mailbox, _ = rng.choice(self.stage.mailboxes)
-            page = await self.call(rng, "search_messages", mailbox=mailbox.handle, query=LETTERS, limit=40)
+            page = await self.call(rng, "search_messages", mailbox=mailbox.handle, query=RECEIVED, limit=40)
             if not page or not page["messages"]:
                 continue
             chosen = rng.choices(page["messages"], k=rng.randint(1, 5))
             handles = [each["message"] for each in chosen]
             await self.call(rng, "read_message", message=handles[0])
             await self.call(rng, "read_thread", thread=chosen[0]["thread"])
+            selection = {"messages": handles}
+            if rng.random() < 0.2:
+                query = f"in:{rng.choice(FOLDERS)} from:ann@example.org after:{page['messages'][-1]['date']}"
+                selection = {"mailbox": mailbox.handle, "query": query, "expect": 100}
             if rng.random() < 0.5:
-                done = await self.call(rng, "move_messages", messages=handles, to=rng.choice(FOLDERS))
+                done = await self.call(rng, "move_messages", **selection, to=rng.choice(FOLDERS))
             else:
                 flag = {rng.choice(["read", "flagged"]): rng.random() < 0.5}
-                done = await self.call(rng, "flag_messages", messages=handles, **flag)
+                done = await self.call(rng, "flag_messages", **selection, **flag)
+            if done:
+                self.calls[f"changes by {'query' if 'query' in selection else 'handle'}"] += 1
             if done and rng.random() < 0.4:
                 await self.call(rng, "undo_change", change=done["change"])
-
-    def act_as_owner(self, rng):
-        """One action in another mail program. It fails while Dovecot is down, or if an agent is quicker."""
-        _, account = rng.choice(self.stage.mailboxes)
-        folder, other = rng.sample(FOLDERS, 2)
-        action = rng.choices(["receive", "flag", "move", "copy", "delete"], [3, 4, 4, 1, 2])[0]
-        with contextlib.suppress(OSError, imaplib.IMAP4.error, AssertionError):
-            if action == "receive" or not (there := account.messages(folder)):
-                subject = f"letter {next(self._serial)}"
-                account.append(letter(subject))
-                self.letters.add(subject)
-            elif action == "flag":
-                flag = rng.choice(["\\Seen", "\\Flagged", "Later"])
-                account.flag(rng.choice(list(there)), flag, folder, on=rng.random() < 0.6)
-            elif action == "delete":
-                uid = rng.choice(list(there))
-                self.letters.discard(read_message(there[uid]).subject)
-                account.delete(uid, folder)
-            else:
-                getattr(account, action)(rng.choice(list(there)), other, folder)
-            self.calls["by the owner"] += 1

@@ -15,6 +15,7 @@ from typing import get_args
 
 from sqlalchemy import or_, select
 
+from mailmcp.admin import changes
 from mailmcp.auth import tokens
 from mailmcp.store.auth.grants import SCOPES
 from mailmcp.store.db import consistency
@@ -23,18 +24,20 @@ from mailmcp.store.outbox import drafts
 from mailmcp.store.tables.core import jobs
 from tests.cluster import Cluster
 from tests.faults.checks import Evidence, violations
-from tests.faults.havoc import Havoc, plan
+from tests.faults.havoc import SENDS_A_ROUND, Havoc, plan
 from tests.faults.load import Load
+from tests.faults.owner import Owner
 from tests.servers.dovecot import Dovecot
 from tests.servers.postgres import Postgres
+from tests.servers.relay import Relay
 from tests.servers.smtp import SmtpServer
 from tests.worker.conftest import Mirror
 from tests.world import add_mailbox, synced
 
-MAILBOXES = 4
-LETTERS = 30
+MESSAGES = 30  # in each mailbox at the start
 ORGANISERS = 3
-SETTLE_SECONDS = 120
+SETTLE_SECONDS = 300
+AGENT = "fault run"
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Stage:
     seed: int
     postgres: Postgres
     dovecot: Dovecot
+    relay: Relay  # between the replicas and Dovecot
     smtp: SmtpServer
     cluster: Cluster
     installation: object
@@ -59,27 +63,33 @@ async def staged(seed):
     with (
         Postgres() as postgres,
         Dovecot() as dovecot,
+        Relay(dovecot.port) as relay,
         SmtpServer() as smtp,
         Cluster(postgres.new_database(), proxies=()) as cluster,
     ):
         async with cluster.installation() as installation, cluster.http() as http:
-            token = await tokens.create(installation, "fault run", SCOPES)
-            yield Stage(seed, postgres, dovecot, smtp, cluster, installation, http, token)
+            token = await tokens.create(installation, AGENT, SCOPES)
+            yield Stage(seed, postgres, dovecot, relay, smtp, cluster, installation, http, token)
 
 
 async def run(stage, sends, tell=lambda line: None):
     """Returns the evidence, and a count of calls by outcome. It makes at least `sends` sends."""
-    load = Load(stage)
-    for _ in range(MAILBOXES):
+    load, owner = Load(stage), Owner()
+    # Only in plain text can the relay tell which command's reply to lose.
+    config = {"imap": f"imap://127.0.0.1:{stage.relay.port}", "plain_text": True}
+    config |= {"mails_per_hour": 100 * sends, "trash_per_day": 10_000 * sends}
+    # A mailbox's worker does one thing at a time, each of several round trips, so a long run needs more.
+    for _ in range(4 if sends < SENDS_A_ROUND else 12):
         account = stage.dovecot.account()
-        load.fill(account, LETTERS)
-        mailbox = await add_mailbox(stage.installation, account, stage.smtp, mails_per_hour=100 * sends)
+        owner.set_up(account, MESSAGES)
+        mailbox = await add_mailbox(stage.installation, account, stage.smtp, **config)
         stage.mailboxes.append((mailbox, account))
     for mailbox, _ in stage.mailboxes:
         await synced(stage.installation, mailbox)
 
     faults = plan(stage.random("plan"), sends)
-    async with asyncio.timeout(300 + 3 * sends), _in_background(stage, load), asyncio.TaskGroup() as group:
+    background = _in_background(stage, load, owner)
+    async with asyncio.timeout(300 + 6 * sends), background, asyncio.TaskGroup() as group:
         havoc = Havoc(stage, group)
         for done, fault in enumerate(faults):
             tell(f"{load.sends:5} sends  {', then '.join(fault.names)}")
@@ -91,23 +101,36 @@ async def run(stage, sends, tell=lambda line: None):
                 await load.start_send(group)
 
     planned = Counter(name for fault in faults for name in fault.names)
-    give_up = time.monotonic() + SETTLE_SECONDS
-    # Nothing is asked of the replicas now: they must catch up by themselves.
-    while True:
-        seen = await _evidence(stage, load, planned, havoc.struck)
-        if not violations(seen) or time.monotonic() > give_up:
-            return seen, load.calls
-        await asyncio.sleep(2)
+
+    async def settled(alone):
+        """Nothing is asked of the replicas meanwhile: they must catch up by themselves."""
+        give_up = time.monotonic() + SETTLE_SECONDS
+        while True:
+            seen = await _evidence(stage, load, owner.received, alone, planned, havoc.struck)
+            if not violations(seen) or time.monotonic() > give_up:
+                return seen
+            await asyncio.sleep(2)
+
+    tell("The faults are over")
+    unsettled = violations(await settled({}))
+    tell("Undoing every change")
+    agents = await changes.agents_named(stage.installation, AGENT)
+    undone = await changes.undo_since(stage.installation, agents, since=0)
+    load.calls["messages put back in the end"] = undone.changed
+    seen = await settled(owner.alone)
+    seen.surprises += [f"before the undo, {len(cases)} {promise}" for promise, cases in unsettled.items()]
+    return seen, load.calls
 
 
 @contextlib.asynccontextmanager
-async def _in_background(stage, load):
+async def _in_background(stage, load, owner):
     over = asyncio.Event()
 
     async def own(rng):
         while not over.is_set():
-            await asyncio.to_thread(load.act_as_owner, rng)
-            await asyncio.sleep(0.3)
+            if action := await asyncio.to_thread(owner.act, rng, rng.choice(stage.mailboxes)[1]):
+                load.calls[f"{action} by the owner"] += 1
+            await asyncio.sleep(0.2)
 
     async with asyncio.TaskGroup() as group:
         group.create_task(own(stage.random("owner")))
@@ -118,7 +141,7 @@ async def _in_background(stage, load):
             agent.cancel()
 
 
-async def _evidence(stage, load, planned, struck):
+async def _evidence(stage, load, received, alone, planned, struck):
     db = stage.installation.db
     live = or_(jobs.c.deadline.is_(None), jobs.c.deadline > NOW)
     unfinished = or_(jobs.c.state == "running", (jobs.c.state == "waiting") & live)
@@ -142,7 +165,8 @@ async def _evidence(stage, load, planned, struck):
         reported=load.reported,
         states={draft.content.subject: draft.state for draft in stored},
         arrived=[mail.message["subject"] for mail in stage.smtp.received],
-        letters=load.letters,
+        received=received,
+        alone=alone,
         on_server=on_server,
         in_mirror=in_mirror,
         jobs=[" ".join(job) for job in left],

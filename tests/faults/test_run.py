@@ -8,14 +8,15 @@ from tests.faults.checks import Evidence, violations
 from tests.faults.havoc import plan
 from tests.faults.run import run, staged
 
-PLACED = {("me", "Sent", 1): ("mail", set()), ("me", "INBOX", 1): ("letter", set())}
+PLACED = {("me", "Sent", 1): ("mail", set()), ("me", "INBOX", 1): ("message", set())}
 SOUND = Evidence(
     asked={"mail"},
     discarded=set(),
     reported={"mail": {"queued", "sent"}},
     states={"mail": "sent"},
     arrived=["mail"],
-    letters={"letter"},
+    received={"message"},
+    alone={"message": ("INBOX", set())},
     on_server=PLACED,
     in_mirror=PLACED,
     jobs=[],
@@ -33,8 +34,9 @@ DAMAGE = {
     "stuck": {"states": {"mail": "sending"}},
     "jobs left": {"jobs": ["deliver running"]},
     "filed wrongly": {"on_server": PLACED | {("me", "Drafts", 1): ("mail", set())}},
-    "lost on the server": {"letters": {"letter", "another"}},
-    "mirrored wrongly": {"in_mirror": PLACED | {("me", "INBOX", 1): ("letter", {"\\Seen"})}},
+    "lost on the server": {"received": {"message", "another"}},
+    "not as the owner alone would have left it": {"alone": {"message": ("Filed 1", set())}},
+    "mirrored wrongly": {"in_mirror": PLACED | {("me", "INBOX", 1): ("message", {"\\Seen"})}},
     "found by the store's audit": {"audit": ["1 stray placements"]},
     "faults of our own": {"surprises": ["send_draft: HTTP 500"]},
     "faults that never struck": {"struck": Counter()},
@@ -48,7 +50,8 @@ async def test_no_mail_is_doubled_lost_or_stuck_while_everything_fails():
     assert violations(seen) == {}
     outcomes = Counter(seen.states.values())
     assert outcomes["sent"] >= 25 and outcomes["unknown"] >= 1
-    assert calls["unanswered"] and calls["by the owner"]
+    assert calls["unanswered"] and calls["move by the owner"] and calls["messages put back in the end"]
+    assert len(seen.alone) > 50
 
 
 @pytest.mark.parametrize("promise", DAMAGE)

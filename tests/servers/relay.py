@@ -21,6 +21,7 @@ class LostReply:
     pattern: bytes
     hang_up: bool
     struck: bool = False
+    void: bool = False  # its connection ended before the server answered
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -119,6 +120,8 @@ class _Connection(socketserver.BaseRequestHandler):
 
     def hang_up(self):
         self.server.connections.discard(self)
+        if self.loss and not self.loss.struck:
+            self.loss.void = True
         for end in (self.request, self.upstream):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
