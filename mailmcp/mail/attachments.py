@@ -18,6 +18,7 @@ from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
 from mailmcp.worker import originals
+from mailmcp.worker.imap.original import section_of
 
 WARNING_BYTES = 2000
 LARGE_MAIL = 5_000_000
@@ -52,7 +53,7 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
 
     document, size = TOO_LARGE, listed.size
     if size <= MAX_FILE_BYTES:
-        async with _room_for(message):
+        async with _room_for(message, listed):
             file = await file_of(caller, message, listed.part)
             document, size = await files.read(file, first_scan, portion), len(file.data)
 
@@ -78,13 +79,13 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
 async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> File:
     """The exact bytes. Other large files wait until `held` is closed."""
     message, listed = await find_attachment(caller, handle)
-    await held.enter_async_context(_room_for(message))
+    await held.enter_async_context(_room_for(message, listed))
     return await file_of(caller, message, listed.part)
 
 
 async def file_of(caller: Caller, message: Message, part: str) -> File:
     """One part of a message that was read through the caller's view."""
-    raw = await originals.fetch(caller.db, caller.mailbox_by_id(message.mailbox_id), message.id)
+    raw = await originals.fetch(caller.db, caller.mailbox_by_id(message.mailbox_id), message.id, part)
     return await asyncio.to_thread(extract, raw, part)
 
 
@@ -99,9 +100,12 @@ async def find_attachment(caller: Caller, handle: str) -> tuple[Message, Attachm
 
 
 @asynccontextmanager
-async def _room_for(message: Message) -> AsyncIterator[None]:
-    """Held from before a message is fetched, so that only one large one is in memory at a time."""
-    if sum(each.size for each in message.content.attachments) <= LARGE_MAIL:
+async def _room_for(message: Message, listed: Attachment) -> AsyncIterator[None]:
+    """Held from before a file is fetched, so that only one large one is in memory at a time."""
+    together = (
+        each for each in message.content.attachments if section_of(each.part) == section_of(listed.part)
+    )
+    if sum(each.size for each in together) <= LARGE_MAIL:
         yield
         return
     lock = _large_mail_lock(asyncio.get_running_loop())

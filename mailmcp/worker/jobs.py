@@ -40,6 +40,10 @@ class Unfinished(Exception):
     """The wait is over, and the job goes on."""
 
 
+class Detached(Exception):
+    """Raised by a job that stays running while others have their turn. Its handler calls `run` again."""
+
+
 class Later(Exception):
     """Raised by a job that wants to run again after a pause."""
 
@@ -121,7 +125,7 @@ async def run_due(leased: LeasedMailbox, lane: Lane, handle: Callable[[Job], Awa
         leased.due[lane].clear()
         async with leased.busy[lane]:
             while not leased.stopping and (job := await _claim(leased, lane)):
-                await _run(leased, job, handle)
+                await run(leased, job, handle)
                 if time.monotonic() > turn_ends:
                     leased.due[lane].set()
                     return
@@ -136,11 +140,14 @@ async def _claim(leased: LeasedMailbox, lane: Lane) -> Job | None:
         raise
 
 
-async def _run(leased: LeasedMailbox, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
+async def run(leased: LeasedMailbox, job: Job, handle: Callable[[Job], Awaitable[Any]]) -> None:
+    """Runs a job that is marked as running, and records how it ended."""
     try:
         result = await handle(job)
     except LeaseLost:
         raise
+    except Detached:
+        pass
     except Later as later:
         await record(leased, jobs.postpone, job.id, later.seconds)
     except (Unavailable, SignInRefused):

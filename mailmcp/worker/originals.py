@@ -1,44 +1,77 @@
-"""Whole messages, fetched on demand for their attachments: the caller's end, and the worker's job."""
+"""Messages and their parts, fetched on demand for attachments: the caller's end, and the worker's."""
 
-from mailmcp.errors import Invalid, NotFound, Unavailable
-from mailmcp.remote.imap import Fetched
+from contextlib import suppress
+
+from mailmcp.errors import NotFound, StorageUnavailable, Unavailable
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.database import Database
 from mailmcp.store.mirror import originals
+from mailmcp.store.worker import jobs as queue
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import jobs
-from mailmcp.worker.imap.job_context import JobContext, Renumbered
+from mailmcp.worker.imap.job_context import JobContext
+from mailmcp.worker.imap.original import OriginalDownload, section_of
+from mailmcp.worker.leased_mailbox import LeasedMailbox, LeaseLost
 
-MAX_BYTES = 80 * 2**20  # as sent, so files of about 58 MB
+# A cached message that is larger than this is not loaded into memory for the sake of one part.
+SMALL_BYTES = 4 * 2**20
 
 
-async def fetch(db: Database, mailbox: Mailbox, message_id: int) -> bytes:
-    """The exact bytes of a message that the caller is known to be allowed to read."""
-    if (raw := await db.read(originals.get, message_id)) is None:
-        await jobs.ask(db, mailbox, "fetch", {"message": message_id})
-        raw = await db.read(originals.get, message_id)
+async def fetch(db: Database, mailbox: Mailbox, message_id: int, part: str = "") -> bytes:
+    """The exact bytes of a message that the caller is known to be allowed to read.
+
+    With an `Attachment.part`, the bodies of other parts may be left out.
+    """
+    section = section_of(part)
+    if (raw := await db.read(originals.get, message_id, section, SMALL_BYTES if part else None)) is None:
+        # The worker of an older release ignores the part, and fetches the whole message.
+        await jobs.ask(db, mailbox, "fetch", {"message": message_id, "part": part})
+        raw = await db.read(originals.get, message_id, section)
     if raw is None:
         raise Unavailable("Too many large messages are being fetched at once. Try again.")
     return raw
 
 
-async def download(context: JobContext, job: Job) -> None:
-    message_id = job.args["message"]
-    placed = (await context.locate([message_id]))[message_id]
-    if not placed:
-        raise NotFound("That message is no longer on the mail server. Call search_messages.")
-    placement = max(placed, key=lambda each: each.uid)
-    if (uid := placement.uid) < 0:
-        raise Renumbered
-    await context.open(context.session.folders[placement.folder_id])
+class Downloads:
+    """The `fetch` jobs of one connection. Long ones stay running, and other jobs go between their pieces."""
 
-    async def ask_for(items: str) -> Fetched:
-        return (await context.imap.fetch([uid], items)).get(uid, Fetched(uid))
+    def __init__(self, leased: LeasedMailbox) -> None:
+        self._leased = leased
+        self._running: dict[int, tuple[Job, OriginalDownload]] = {}  # by job
 
-    if ((await ask_for("RFC822.SIZE")).size or 0) > MAX_BYTES:
-        raise Invalid(
-            f"That message is over {MAX_BYTES // 2**20} MB, too large to fetch. Use a mail program."
-        )
-    if not (raw := (await ask_for("BODY.PEEK[]")).sections.get("")):
-        raise NotFound("The mail server did not give that message. Try again later.")
-    await context.leased.write(originals.put, message_id, raw)
+    async def start(self, context: JobContext, job: Job) -> None:
+        """The job's handler. Takes `message`, and may take `part`."""
+        message_id = job.args["message"]
+        placed = (await context.locate([message_id]))[message_id]
+        if not placed:
+            raise NotFound("That message is no longer on the mail server. Call search_messages.")
+        placement = max(placed, key=lambda each: each.uid)
+        await self._advance(job, OriginalDownload(context.session, placement, job.args.get("part", "")))
+
+    async def step(self) -> bool:
+        """Fetches one piece. False if no download is under way.
+
+        The one that is nearest its end goes first, so a small file waits for no large one, and large ones
+        are not in memory together.
+        """
+        if not self._running:
+            return False
+        job, download = min(self._running.values(), key=lambda each: each[1].remaining)
+        del self._running[job.id]
+        await jobs.run(self._leased, job, lambda job: self._advance(job, download))
+        return True
+
+    async def close(self) -> None:
+        """Puts unfinished jobs back, for the next connection."""
+        with suppress(LeaseLost, StorageUnavailable):
+            for job_id in self._running:
+                await self._leased.write(queue.postpone, job_id, 0)
+
+    async def _advance(self, job: Job, download: OriginalDownload) -> None:
+        message_id = job.args["message"]
+        if download.remaining and await self._leased.db.look_up(originals.has, message_id, download.section):
+            return  # Another caller asked for the same.
+        if (raw := await download.step()) is None:
+            self._running[job.id] = job, download
+            raise jobs.Detached
+        await self._leased.write(originals.put, message_id, raw, download.section)

@@ -255,6 +255,11 @@ async def test_results_say_when_the_mirror_covers_only_part(world, dovecot):
         await world.db.write(mailboxes.set_state, whole.id, state, "", synced)
         return (await agent.search_messages(mailbox=whole.handle)).get("incomplete")
 
+    async def note_after_sleep():
+        await world.db.write(mailboxes.set_checked, whole.id, -1)
+        return await note_when("ready", True)
+
+    assert "was last checked at 20" in await eventually(note_after_sleep)
     assert "still being mirrored" in await eventually(lambda: note_when("syncing", False))
     assert "cannot be reached" in await eventually(lambda: note_when("unreachable", True))
 

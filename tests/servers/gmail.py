@@ -66,6 +66,8 @@ class Gmail(socketserver.ThreadingTCPServer):
         self.views = {name: View(*kind) for name, kind in SYSTEM.items()}
         self.bodies_sent = []  # X-GM-MSGIDs
         self.modseq = 1
+        self.throttled = False
+        self.commands = []
         self.lock = threading.RLock()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -112,13 +114,14 @@ class _Session(socketserver.StreamRequestHandler):
         with suppress(OSError):
             for line in self.rfile:
                 tag, verb, *words = _words(line.decode().replace(" UID ", " ", 1))
+                self.server.commands.append(verb)
                 try:
                     if verb == "IDLE":
                         self.idle()
                     else:
                         with self.server.lock:
                             getattr(self, f"do_{verb.lower()}", lambda *_: None)(*words)
-                    self.say(f"{tag} OK Success")
+                    self.say(f"{tag} OK Success{' [THROTTLED]' if self.server.throttled else ''}")
                 except KeyError:
                     self.say(f"{tag} NO [NONEXISTENT] Unknown Mailbox (Failure)")
 
@@ -143,9 +146,13 @@ class _Session(socketserver.StreamRequestHandler):
     def do_namespace(self):
         self.say('* NAMESPACE (("" "/")) NIL NIL')
 
-    def do_list(self, _reference, _pattern, *returning):
+    def do_list(self, _reference, *words):
+        returning = "RETURN" in words
+        patterns = words[: words.index("RETURN")] if returning else words
         self.say('* LIST (\\HasChildren \\Noselect) "/" "[Gmail]"')
         for name, view in self.server.views.items():
+            if "*" not in patterns and name not in patterns:
+                continue
             self.say(f'* LIST (\\HasNoChildren {view.attribute}) "/" {_quoted(name)}')
             if returning:
                 self.do_status(name)

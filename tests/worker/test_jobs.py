@@ -7,7 +7,7 @@ from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.store.mirror import originals as cache
 from mailmcp.store.tables import mirror as tables
 from mailmcp.worker import originals
-from mailmcp.worker.imap import main_loop, sync
+from mailmcp.worker.imap import main_loop, original, sync
 from tests.servers.dovecot import letter
 
 
@@ -264,7 +264,7 @@ async def test_originals_are_cached_within_a_bound(mirror_of, account, faulty, m
     assert len(faulty.sent(r"BODY.PEEK\[\]")) == 3
     assert {each.message_id for each in await mirror.rows(select(tables.originals))} == set(ids[1:])
 
-    monkeypatch.setattr(originals, "MAX_BYTES", 1000)
+    monkeypatch.setattr(original, "MAX_BYTES", 1000)
     with pytest.raises(Invalid, match="too large"):
         await originals.fetch(mirror.db, row, ids[0])
     account.delete(1)

@@ -353,3 +353,59 @@ async def test_audit_names_each_kind_of_damage(mirror_of, account):
         "DELETE FROM changes WHERE number = 2": "gaps",
     }.items():
         assert complaint in await mirror.db.write(damaged, statement)
+
+
+@pytest.mark.parametrize("also_hidden_from_status", [False, True])
+@pytest.mark.both_databases
+async def test_folder_that_a_listing_omits_can_still_be_moved_back_to(
+    mirror_of, account, faulty, also_hidden_from_status
+):
+    account.fill([letter("moved"), letter("stays")], "Work")
+    mirror = await mirror_of(account, faulty.server)
+    folders, ids = await mirror.folders(), await mirror.ids("moved")
+    await mirror.ask("move", messages=ids, to=folders["Archive"].id)
+    faulty.rewrite(rb"\A\* LIST .* Work\r\n", b"")
+    if also_hidden_from_status:
+        faulty.answer('^STATUS "Work"', "TAG NO [NONEXISTENT] No such mailbox")
+    await mirror.ask("refresh")
+    assert ("stays" in await mirror.where()) != also_hidden_from_status
+    faulty.rewrites.clear()
+    faulty.faults.clear()
+    await mirror.equals_server()
+    assert (await mirror.ask("restore", places=[[ids[0], [folders["Work"].id]]]))["failed"] == []
+    assert await mirror.where() == {"moved": ["Work"], "stays": ["Work"]}
+
+
+@pytest.mark.parametrize(("padding", "database"), [(0, "postgres"), (0, "sqlite"), (150_000, "sqlite")])
+async def test_mails_without_an_id_that_differ_only_in_their_bodies_are_two(
+    mirror_of, account, padding, database
+):
+    first, second, third = (
+        b"Subject: cron\r\n\r\n%b%b\r\n" % (b"\r\n" * padding, n) for n in (b"1", b"2", b"3")
+    )
+    account.fill([first, second, first])
+    mirror = await mirror_of(account)
+
+    async def grouped():
+        p, m = tables.placements, tables.messages
+        rows = await mirror.rows(select(m.c.handle, p.c.uid).join_from(p, m))
+        return {handle: sorted(row.uid for row in rows if row.handle == handle) for handle, _ in rows}
+
+    handles = await grouped()
+    assert sorted(handles.values()) == [[1, 3], [2]]
+    account.append(third)
+    account.move(2, "Archive")
+    await mirror.equals_server()
+    after = await grouped()
+    assert sorted(after.values()) == [[1], [1, 3], [4]] and handles.keys() < after.keys()
+
+
+async def test_mail_without_an_id_that_an_older_release_stored_keeps_its_handle(mirror_of, account):
+    account.fill([b"Subject: cron\r\n\r\n1\r\n"])
+    mirror = await mirror_of(account)
+    await mirror.db.write(lambda tx: tx.execute(update(tables.messages).values(body_hash=None)).close())
+    account.move(1, "Archive")
+    await mirror.until(mirror.news, [("moved", "cron")])
+    account.append(b"Subject: cron\r\n\r\n2\r\n")
+    await mirror.equals_server()
+    assert len(await mirror.rows(select(tables.messages))) == 2

@@ -27,9 +27,9 @@ class Outline:
 
     def keep(self, section: str, size: int) -> None:
         self.kept += size
+        self.sizes[section] = size
         if size:  # an empty section may come back as NIL
             self.pieces.append(section)
-            self.sizes[section] = size
 
 
 def whole(size: int) -> Outline:

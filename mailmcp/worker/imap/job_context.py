@@ -116,7 +116,12 @@ class JobContext:
     async def settle(self, folder: FolderState, placed: Collection[Placement]) -> None:
         """Drops from the mirror those of these placements that we have just moved or removed."""
         if placed:
-            await self.open(folder)
+            try:
+                await self.open(folder)
+            except Renumbered:
+                if self.imap.messages:
+                    raise
+                return await self._sync.drop_renumbered(folder)  # Courier renumbers a folder that is empty.
             left = await self.check(folder, placed)
             await self._sync.drop(folder, {each.uid for each in placed} - left.keys())
 

@@ -49,7 +49,6 @@ async def _refresh(context: JobContext, job: Job) -> None:
 
 HANDLERS: Handlers = {
     "create_folder": _create_folder,
-    "fetch": originals.download,
     "flag": flag.flag,
     "move": move.move,
     "refresh": _refresh,
@@ -125,7 +124,9 @@ async def _connect_and_work(
         await sync.start()
         watcher = asyncio.create_task(_watch(sync))
         stack.push_async_callback(_end, watcher)
-        await _work(sync, handlers, watcher, steady)
+        downloads = originals.Downloads(leased)
+        stack.push_async_callback(downloads.close)
+        await _work(sync, downloads, {"fetch": downloads.start} | handlers, watcher, steady)
 
 
 async def _end(task: asyncio.Task[None]) -> None:
@@ -133,7 +134,14 @@ async def _end(task: asyncio.Task[None]) -> None:
     await asyncio.gather(task, return_exceptions=True)
 
 
-async def _work(sync: Sync, handlers: Handlers, watcher: asyncio.Task[None], steady: asyncio.Event) -> None:
+async def _work(
+    sync: Sync,
+    downloads: originals.Downloads,
+    handlers: Handlers,
+    watcher: asyncio.Task[None],
+    steady: asyncio.Event,
+) -> None:
+    """Takes turns: the jobs that are due, one piece of a download, and one step of the sync."""
     session, leased, due = sync.session, sync.session.leased, sync.session.leased.due["imap"]
     steady_at = time.monotonic() + STEADY_SECONDS
 
@@ -156,9 +164,11 @@ async def _work(sync: Sync, handlers: Handlers, watcher: asyncio.Task[None], ste
             await jobs.run_due(leased, "imap", handle)
         if leased.stopping:
             await asyncio.Future()  # until the supervisor cancels this duty
-        # A step only reads, so nothing is lost by giving it up for a job.
+        # These only read, so little is lost by giving up a silent connection when a job waits.
         with session.imap.short_timeout(due.is_set):
-            worked = await sync.step()
+            worked = await downloads.step()
+            if not (worked and due.is_set()):
+                worked |= await sync.step(background=not worked)
         while not (worked or due.is_set() or sync.wakeup.is_set()) and (seconds := sync.seconds_idle()):
             await _any_of([sync.wakeup, due], min(seconds, CLOCK_SECONDS))
 

@@ -61,7 +61,7 @@ class Sync:
             if not inbox.complete:
                 await _run_first([self._backfill])
 
-    async def step(self) -> bool:
+    async def step(self, *, background: bool = True) -> bool:
         """Does the most urgent piece of work. False if there is none."""
         self.wakeup.clear()
         if self._inbox_changed and (inbox := self.session.with_role("inbox")):
@@ -69,7 +69,7 @@ class Sync:
         self._inbox_changed = False
         if await _run_first(self._steps):
             return True
-        if worked := await _run_first(self._background):
+        if worked := background and await _run_first(self._background):
             self._budget.step_done()
         return worked
 
@@ -121,6 +121,9 @@ class Sync:
 
     async def drop(self, folder: FolderState, uids: Collection[int]) -> None:
         await self._follower.drop(folder, uids)
+
+    async def drop_renumbered(self, folder: FolderState) -> None:
+        await self._intake.clear(folder, below=0)
 
     async def download_again(self, message_ids: Collection[int]) -> None:
         self._intake.forget_failures()
