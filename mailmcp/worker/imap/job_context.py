@@ -121,7 +121,8 @@ class JobContext:
             except Renumbered:
                 if self.imap.messages:
                     raise
-                return await self._sync.drop_renumbered(folder)  # Courier renumbers a folder that is empty.
+                await self._sync.drop_renumbered(folder)  # Courier renumbers a folder that is empty.
+                return
             left = await self.check(folder, placed)
             await self._sync.drop(folder, {each.uid for each in placed} - left.keys())
 

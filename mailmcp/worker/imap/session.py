@@ -94,11 +94,10 @@ class Session:
         if renumbered and await self._was_empty(folder) and status.messages <= NEWS_MESSAGES:
             await self.save(folder, validity=validity, next_uid=1, modseq=status.modseq)
             return
+        all_new = not folder.on_server if folder.validity else folder.created
         if not renumbered:
             next_uid = folder.next_uid
-        elif not status.messages or (
-            folder.created and not folder.validity and status.messages <= NEWS_MESSAGES
-        ):
+        elif not status.messages or (all_new and status.messages <= NEWS_MESSAGES):
             next_uid = 1
         else:
             next_uid = status.next_uid or max(await self.imap.uids(), default=0) + 1
