@@ -16,7 +16,7 @@ import uvloop
 
 import mailmcp
 from tests import ham
-from tests.bench import costs, growth, versus
+from tests.bench import costs, growth, traffic, versus
 from tests.bench.mail import Ham, Inbox
 from tests.bench.ours import Site
 from tests.servers.dovecot import Dovecot
@@ -28,6 +28,8 @@ SECTIONS = {
     "attachment": costs.attachment,
     "quiet": costs.quiet,
     "push": costs.push,
+    "downloads": traffic.downloads,
+    "folders": traffic.idle_folders,
     "start": costs.start,
 }
 DATABASES = ["sqlite", "postgresql"]

@@ -37,10 +37,10 @@ class Site:
         expect(done.returncode == 0, done.stderr)
         return done.stdout
 
-    def add(self, account, smtp=None):
+    def add(self, account, smtp=None, url=None):
         authorities = self.home / f"{account.address}.pem"
         authorities.write_text(account.server.ca_pem + (smtp.ca_pem if smtp else ""))
-        reading = ["--imap", account.url, "--ca-file", authorities, "--password-stdin", "--no-wait"]
+        reading = ["--imap", url or account.url, "--ca-file", authorities, "--password-stdin", "--no-wait"]
         sending = ["--smtp", smtp.url, "--send", "auto"] if smtp else ["--smtp", "none"]
         self.run("mailbox", "add", account.address, *reading, *sending, typed=account.password)
 
@@ -52,6 +52,7 @@ class Replica:
     """One `mailmcp serve`, as a context manager. Watches the memory of it and its helpers together."""
 
     name = "mailmcp"
+    program = MAILMCP
 
     def __init__(self, installation):
         self.installation = installation
@@ -61,7 +62,7 @@ class Replica:
 
     async def __aenter__(self):
         [self.port] = free_ports(1)
-        command = [*MAILMCP, "serve", "--port", str(self.port)]
+        command = [*self.program, "serve", "--port", str(self.port)]
         with (self.installation.home / "log").open("a") as log:
             self.started = time.perf_counter()
             self.process = subprocess.Popen(

@@ -160,24 +160,23 @@ async def test_mirror_is_marked_behind_while_the_network_is_silent(mirror_of, ac
 
 
 @pytest.mark.parametrize("hidden", [(), ("LIST-STATUS", "CONDSTORE", "QRESYNC")])
-async def test_idle_folders_take_turns_and_one_in_use_is_always_asked(mirror_of, account, faulty, hidden):
+async def test_idle_folders_take_turns_and_one_in_use_is_asked_often(mirror_of, account, faulty, hidden):
     faulty.hide(*hidden)
-    for n in range(32):
+    for n in range(42):
         account.fill([letter(f"n{n}", date=None if n == 7 else 1000)], f"F{n:02}")
     mirror = await mirror_of(account, faulty.server)
 
     async def times_asked():
         faulty.commands.clear()
-        await eventually(lambda: len(faulty.sent('^(LIST|STATUS).*"Sent"')) >= 9)
+        await eventually(lambda: len(faulty.sent('^(LIST|STATUS).*"Sent"')) >= 14)
         return [len(faulty.sent(f'^(LIST|STATUS).*"F{n:02}"')) for n in (7, 30)]
 
-    await times_asked()  # The first round after a sync opens each folder once more.
     recent, idle = await times_asked()
-    assert recent >= 8 and 1 <= idle <= 4
+    assert recent >= 3 and 1 <= idle <= 2
     assert faulty.sent('^EXAMINE "F') == []
     account.append(letter("news", date=1000), "F30")
     await mirror.until(mirror.news, [("arrived", "news")])
-    assert min(await times_asked()) >= 8
+    assert min(await times_asked()) >= 3
 
 
 async def test_huge_folder_is_polled_less_often_until_it_is_filled(mirror_of, account, faulty, monkeypatch):

@@ -36,21 +36,21 @@ def test_quiet_day_with_500_folders_leaves_none_out_and_keeps_those_in_use_close
     schedule.note_change(folders[400], START)
     dates = dict.fromkeys(range(500), START - 400 * DAY) | {300: START - 5 * DAY}
     day = list(polls(schedule, folders, DAY, dates))
-    assert [longest_gap(day, id) for id in (0, 5, 300, 400)] == [40] * 4
-    assert max(longest_gap(day, id) for id in (6, 250, 499)) < 600
+    assert max(longest_gap(day, id) for id in (0, 5, 300, 400)) < 45
+    assert max(longest_gap(day, id) for id in (6, 250, 499)) < 1100
     assert len(day) < 2200
-    assert sum(len(asked) for _, asked in day) < 110_000  # of 4,320,000 if every poll asked about all
+    assert sum(len(asked) for _, asked in day) < 65_000  # of 4,320,000 if every poll asked about all
 
 
 def test_folders_in_use_are_the_latest_and_bounded_in_number():
     schedule, folders = PollSchedule(10, START), account(500)
     day = list(polls(schedule, folders, 3600, {id: START - id for id in range(500)}))
     times = Counter(id for _, asked in day for id in asked)
-    assert {id for id, count in times.items() if count == len(day)} == set(range(31))
+    assert {id for id, count in times.items() if count >= 3600 / 45} == set(range(31))
 
 
 def test_small_account_is_polled_whole_each_time():
-    assert all(len(asked) == 16 for _, asked in polls(PollSchedule(10, START), account(16), 3600))
+    assert all(len(asked) == 20 for _, asked in polls(PollSchedule(10, START), account(20), 3600))
 
 
 def test_a_change_ends_the_back_off():

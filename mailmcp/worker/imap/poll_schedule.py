@@ -13,12 +13,13 @@ BACK_OFF_SECONDS = 120.0
 MOST_SLOWDOWN = 4.0  # leaves time to see a change within a minute
 THROTTLED_SLOWDOWN = 30.0
 HUGE_FOLDER = 100_000  # messages
-# Besides the folders with a role, each poll covers this many that were used lately...
+# Each poll covers the folders with a role, or all if they are few.
+FEW_FOLDERS = 20
+# Of the others, this many that were used lately are covered as often as the slowest polls come...
 MOST_IN_USE = 25
 IN_USE_SECONDS = 30 * 86400.0
-# ...and this many of the rest in turn, or more when polls are further apart.
-OTHERS_PER_POLL = 10
-FEW_FOLDERS = 20
+# ...and the rest take turns: this many in a poll, or more when polls are further apart.
+OTHERS_PER_POLL = 5
 DAY = 86400.0
 
 
@@ -28,6 +29,7 @@ class PollSchedule:
         self._rest_began: float | None = None  # None during a poll and what it leads to
         self._first = True
         self._active_at = now
+        self._in_use_polled_at = -math.inf
         self._changed_at: dict[int, float] = {}  # by folder
         self._newest_mail: Mapping[int, float] = {}
         self._others: list[int] = []  # the folders whose turn has yet to come
@@ -67,12 +69,19 @@ class PollSchedule:
     def begin_poll(self, folders: Sequence[FolderState], now: float) -> list[FolderState]:
         """Returns the folders to ask about."""
         self._first, self._rest_began = False, None
+        if len(folders) <= FEW_FOLDERS:
+            self._others = []
+            return list(folders)
         recent = [each for each in folders if not each.role and self._used_at(each) > now - IN_USE_SECONDS]
         recent.sort(key=self._used_at, reverse=True)
-        in_use = {each.id for each in folders if each.role} | {each.id for each in recent[:MOST_IN_USE]}
-        others = [id for id in self._others if id not in in_use]
-        count = int(OTHERS_PER_POLL * self._slowdown(now))
-        chosen, self._others = in_use.union(others[:count]), others[count:]
+        in_use = {each.id for each in recent[:MOST_IN_USE]}
+        always = {each.id for each in folders if each.role}
+        others = [id for id in self._others if id not in in_use and id not in always]
+        slowdown = self._slowdown(now)
+        count = int(OTHERS_PER_POLL * slowdown)
+        chosen, self._others = always.union(others[:count]), others[count:]
+        if not 0 <= now - self._in_use_polled_at <= self._shortest * (MOST_SLOWDOWN - slowdown):
+            chosen, self._in_use_polled_at = chosen | in_use, now
         return [each for each in folders if each.id in chosen]
 
     def sweep_slowdown(self, folder: FolderState, folders: int, now: float) -> float:
