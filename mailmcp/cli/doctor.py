@@ -1,6 +1,7 @@
 """`mailmcp doctor`: checks each part in turn, and names the remedy for each that fails."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,34 +9,71 @@ import typer
 
 from mailmcp.admin.doctor import checks
 from mailmcp.admin.doctor.findings import Finding
-from mailmcp.cli.terminal import AsJson, print_json, say
+from mailmcp.cli.installation import find_mailbox, with_installation
+from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say, warn
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.installation import Installation
 
 
 def command(
     url: Annotated[
         str | None, typer.Option(help="The address to check, if MAILMCP_PUBLIC_URL is not set.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Prove one account instead, with test mail that is removed again.")
+    ] = False,
+    mailbox: Annotated[str | None, typer.Option(help="For --live, if there are several.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="For --live: do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check the database, the key, each mailbox and the public URL. No mail is sent or changed."""
+    """Check the database, the key, each mailbox and the public URL. Only --live sends or changes mail."""
     findings: list[Finding] = []
+
+    def report(finding: Finding) -> None:
+        findings.append(finding)
+        if not as_json:
+            status = "FAILED" if finding.status == "failed" else finding.status
+            say(f"{status:<7}{finding.check}: {finding.text}")
 
     async def examine() -> None:
         async for finding in checks.examine(_settings(url)):
-            findings.append(finding)
-            if not as_json:
-                status = "FAILED" if finding.status == "failed" else finding.status
-                say(f"{status:<7}{finding.check}: {finding.text}")
+            report(finding)
 
-    asyncio.run(examine())
+    if live:
+        _live(mailbox, yes, report)
+    elif mailbox:
+        raise Invalid("--mailbox goes with --live. Without it, every mailbox is checked.")
+    else:
+        asyncio.run(examine())
     failed = sum(finding.status == "failed" for finding in findings)
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:
         say(f"\n{failed} of {len(findings)} checks failed." if failed else "\nNo check failed.")
     raise typer.Exit(1 if failed else 0)
+
+
+@with_installation
+async def _live(
+    installation: Installation, which: str | None, yes: bool, report: Callable[[Finding], None]
+) -> None:
+    from mailmcp.admin.doctor import live
+    from mailmcp.app import Replica
+
+    found = (
+        [await find_mailbox(installation, which)] if which else await installation.db.read(mailboxes.every)
+    )
+    if len(found) != 1:
+        raise Invalid("Name one mailbox with --mailbox." if found else "Run `mailmcp mailbox add` first.")
+    plan = live.plan(found[0])
+    if not yes:
+        if not can_ask():
+            raise Invalid(f"{plan} Add --yes to agree.")
+        warn(plan)
+        confirm("Go on?")
+    await live.examine(installation, found[0], lambda copy: Replica(copy).working(), report)
 
 
 def _settings(url: str | None) -> Settings:

@@ -14,8 +14,14 @@ class Finding:
     text: str  # for a failure, the cause and the remedy
 
 
+class Note(MailError):
+    """Raised by a check that has something to say and has not failed."""
+
+
 async def outcome(check: str, work: Awaitable[str]) -> Finding:
     try:
         return Finding(check, "ok", await work)
+    except Note as note:
+        return Finding(check, "note", str(note))
     except MailError as error:
         return Finding(check, "failed", str(error))
