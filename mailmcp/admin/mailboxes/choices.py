@@ -101,6 +101,18 @@ def apply(old: MailboxConfig, choices: Choices, zone: tzinfo) -> MailboxConfig:
     )
 
 
+def loosens(old: MailboxConfig, new: MailboxConfig) -> bool:
+    """Whether the new send policy lets any mail go that the old one would hold, delay or refuse."""
+    return (
+        SEND_POLICIES.index(new.send) > SEND_POLICIES.index(old.send)
+        or not set(new.trust) <= set(old.trust)
+        or bool(old.allow and not (new.allow and set(new.allow) <= set(old.allow)))
+        or new.delay_seconds < old.delay_seconds
+        or new.mails_per_hour > old.mails_per_hour
+        or new.recipients_per_mail > old.recipients_per_mail
+    )
+
+
 def one_address(typed: str) -> Address:
     found = parse_addresses(typed)
     if len(found) != 1:
@@ -221,7 +233,7 @@ def _identities(old: list[Identity], choices: Choices) -> list[Identity]:
 
 
 def _signature(typed: str) -> str:
-    text = "\n".join(typed.removeprefix("\ufeff").replace("\\n", "\n").splitlines()).strip()
+    text = "\n".join(typed.removeprefix("\ufeff").splitlines()).strip()
     text = re.sub(r"\A-- ?\n+", "", text)  # A signature file often starts with the line that each mail gets.
     if len(text) > LONGEST_SIGNATURE or re.search("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", text):
         raise Invalid(

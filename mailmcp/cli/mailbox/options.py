@@ -95,6 +95,7 @@ class Options:
 
     def choices(self) -> Choices:
         same = {each.name: getattr(self, each.name) for each in fields(Choices) if each.name in vars(self)}
+        same["signature"] = self.signature and self.signature.replace("\\n", "\n")
         ca_pem = None if self.ca_file is None else _read_ca_file(self.ca_file)
         return Choices(**same, use_password=self.password_stdin, ca_pem=ca_pem)
 

@@ -11,6 +11,12 @@ def get(tx: Tx, name: str) -> str | None:
     return value
 
 
+def names(tx: Tx, prefix: str) -> list[str]:
+    return list(
+        tx.scalars(select(key_values.c.name).where(key_values.c.name.startswith(prefix, autoescape=True)))
+    )
+
+
 def put(tx: Tx, name: str, value: str) -> None:
     insert = upsert(tx, key_values).values(name=name, value=value)
     tx.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))

@@ -1,0 +1,98 @@
+"""A sign-in at Google or Microsoft that starts on a page and returns to this server.
+
+What it needs in between is stored sealed, so the browser may come back to any replica.
+"""
+
+import hmac
+import secrets
+import time
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+
+from mailmcp.admin.mailboxes import logins
+from mailmcp.admin.mailboxes.logins import Secrets
+from mailmcp.auth.tokens import digest
+from mailmcp.errors import Invalid, NotFound
+from mailmcp.remote.providers.oauth import SIGN_IN_SECONDS, Authorization
+from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.db import key_values
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.installation import Installation
+from mailmcp.worker.credentials import app_of
+
+# Followed by the time at which it expires, a dot, and the digest of its `state`.
+PREFIX = "sealed.provider_sign_in."
+
+
+class Pending(BaseModel):
+    session: str  # names the browser that started it
+    config: MailboxConfig
+    client_secret: str
+    mailbox: str  # the handle of the one that signs in again, or "" for a new one
+    authorization: Authorization
+
+
+async def start(
+    installation: Installation,
+    session: str,
+    config: MailboxConfig,
+    client_secret: str,
+    redirect_uri: str,
+    mailbox: str = "",
+) -> str:
+    """Store the sign-in, and return the provider's page to which the browser must go."""
+    assert config.oauth
+    if not config.oauth.client_id:
+        raise Invalid("Give the id of your OAuth client.")
+    if config.oauth.provider == "google" and not client_secret:
+        raise Invalid("Google needs the OAuth client's secret too.")
+    state = f"{int(time.time()) + SIGN_IN_SECONDS}.{secrets.token_urlsafe(24)}"
+    authorization = Authorization(redirect_uri, state)
+    pending = Pending(
+        session=session,
+        config=config,
+        client_secret=client_secret,
+        mailbox=mailbox,
+        authorization=authorization,
+    )
+    await installation.db.write(_prune)
+    await installation.db.write(
+        key_values.put, _name(state), installation.vault.seal(pending.model_dump_json())
+    )
+    return authorization.page(app_of(config, client_secret), config.user)
+
+
+async def take(installation: Installation, session: str, state: str) -> Pending:
+    """Return the sign-in that `state` names. Only the browser that started it can take it, once."""
+
+    taken = installation.vault.seal("")
+
+    def take_once(tx: Tx) -> Pending | None:
+        _prune(tx)
+        sealed = key_values.get(tx, _name(state))
+        if not sealed or not (text := installation.vault.unseal(sealed)):
+            return None
+        pending = Pending.model_validate_json(text)
+        own = hmac.compare_digest(pending.session, session)
+        return pending if own and key_values.swap(tx, _name(state), sealed, taken) else None
+
+    if state.isascii() and state.isprintable() and (pending := await installation.db.write(take_once)):
+        return pending
+    raise NotFound("This sign-in is finished, too old, or was started in another browser. Start it again.")
+
+
+async def redeem(pending: Pending, answer: Mapping[str, str]) -> Secrets:
+    """Exchange the provider's answer for the mailbox's secrets."""
+    tokens = await pending.authorization.tokens(app_of(pending.config, pending.client_secret), answer)
+    return logins.with_tokens(pending.client_secret, tokens)
+
+
+def _prune(tx: Tx) -> None:
+    for name in key_values.names(tx, PREFIX):
+        if int(name.removeprefix(PREFIX).partition(".")[0]) < time.time():
+            key_values.remove(tx, name)
+
+
+def _name(state: str) -> str:
+    return f"{PREFIX}{state.partition('.')[0][:12]}.{digest(state)[:32]}"

@@ -1,0 +1,127 @@
+"""The pages that list the mailboxes, show a first sync, and change or remove a mailbox."""
+
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from mailmcp.admin.mailboxes import setup, status
+from mailmcp.admin.mailboxes.choices import Choices, loosens
+from mailmcp.errors import Conflict, Invalid, MailError, NotFound
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.outbox import drafts
+from mailmcp.web.mailboxes_text import for_page
+from mailmcp.web.page_request import PageRequest
+from mailmcp.web.pages import status_of
+
+LIMITS = {"mails_per_hour": 10**6, "recipients_per_mail": 1000}
+STALE = "Nothing was saved: this mailbox was changed elsewhere meanwhile. Here is how it stands."
+
+
+async def find(page: PageRequest, handle: str = "") -> Mailbox:
+    """Return the mailbox with this handle, or else the one that the path names."""
+    handle = handle or page.request.path_params["mailbox"]
+    for mailbox in await page.installation.db.read(mailboxes.every):
+        if mailbox.handle == handle:
+            return mailbox
+    raise NotFound("There is no such mailbox. It may have been removed.")
+
+
+async def show_all(page: PageRequest) -> Response:
+    return page.render("mailboxes", statuses=await page.installation.db.read(status.every), for_page=for_page)
+
+
+async def show(page: PageRequest) -> Response:
+    mailbox = await find(page)
+    return await _settings_page(page, mailbox, _as_fields(mailbox.config))
+
+
+async def show_sync(page: PageRequest) -> Response:
+    """A page of its own, since it reloads itself and would clear a form."""
+    shown = await page.installation.db.read(status.of, await find(page))
+    return page.render("mailbox_sync", shown=shown, for_page=for_page)
+
+
+async def save(page: PageRequest) -> Response:
+    installation, mailbox = page.installation, await find(page)
+    here = f"/mailboxes/{mailbox.handle}"
+    fields = {name: page.form.get(name, "") for name in _as_fields(mailbox.config)}
+    try:
+        config = await setup.changed(installation, mailbox, _as_choices(fields, mailbox.config))
+        if config != mailbox.config:  # else it is the second tap of a double tap
+            if page.form.get("revision") != str(mailbox.revision):
+                return page.redirect(here, STALE, "warn")
+            if loosens(mailbox.config, config):
+                await page.require_password(f"loosen the send policy of {mailbox.address}")
+            await setup.change(installation, mailbox, config, {})
+    except (Invalid, Conflict) as error:
+        return await _settings_page(page, mailbox, fields, error)
+    return page.redirect(here, "Saved.")
+
+
+async def ask_to_remove(page: PageRequest) -> Response:
+    mailbox = await find(page)
+    unsent = await page.installation.db.read(drafts.count, mailbox.id, drafts.WAITING)
+    return page.render("mailbox_remove", mailbox=mailbox, unsent=unsent)
+
+
+async def remove(page: PageRequest) -> Response:
+    try:
+        mailbox = await find(page)
+    except NotFound:
+        return page.redirect("/mailboxes", "That mailbox is removed.")
+    await page.require_password(f"remove {mailbox.address}")
+    await setup.remove(page.installation, mailbox)
+    return page.redirect("/mailboxes", f"Removed {mailbox.address}. Its mail at the provider is untouched.")
+
+
+async def _settings_page(
+    page: PageRequest, mailbox: Mailbox, fields: dict[str, str], error: MailError | None = None
+) -> Response:
+    return page.render(
+        "mailbox",
+        status_of(error) if error else 200,
+        shown=await page.installation.db.read(status.of, mailbox),
+        fields=fields,
+        revision=page.form.get("revision", mailbox.revision),
+        problem=str(error or ""),
+        limits=LIMITS,
+        for_page=for_page,
+    )
+
+
+def _as_fields(config: MailboxConfig) -> dict[str, str]:
+    minutes, seconds = divmod(config.delay_seconds, 60)
+    return {
+        "name": config.name,
+        "display_name": config.identities[0].name,
+        "signature": config.identities[0].signature,
+        "send": config.send,
+        "trust": "\n".join(config.trust),
+        "allow": "\n".join(config.allow),
+        "delay": f"{config.delay_seconds} s" if seconds else f"{minutes} min" if minutes else "",
+        "mails_per_hour": str(config.mails_per_hour),
+        "recipients_per_mail": str(config.recipients_per_mail),
+    }
+
+
+def _as_choices(fields: dict[str, str], config: MailboxConfig) -> Choices:
+    def number(name: str) -> int:
+        typed = fields[name].strip()
+        if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= LIMITS[name]:
+            return int(typed)
+        raise Invalid(f"{name.replace('_', ' ').capitalize()} is a number from 1 to {LIMITS[name]:,}.")
+
+    names = Choices(name=fields["name"], display_name=fields["display_name"], signature=fields["signature"])
+    if not config.can_send:
+        return names
+    return replace(
+        names,
+        send=fields["send"],
+        trust=fields["trust"].splitlines(),
+        allow=fields["allow"].splitlines(),
+        delay=fields["delay"],
+        mails_per_hour=number("mails_per_hour"),
+        recipients_per_mail=number("recipients_per_mail"),
+    )

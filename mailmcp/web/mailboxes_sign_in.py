@@ -1,0 +1,195 @@
+"""The pages that add a mailbox, and that sign one in again.
+
+Adding has two steps: the address, from which the servers are found, and then the login. The second form
+carries the first one's result sealed, so the password goes to the very servers that the owner was shown.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import BaseModel
+from starlette.responses import Response
+
+from mailmcp.admin.mailboxes import logins, provider_sign_in, setup
+from mailmcp.admin.mailboxes.choices import Choices, apply, checked_password
+from mailmcp.admin.mailboxes.logins import Secrets
+from mailmcp.errors import Invalid, MailError
+from mailmcp.remote.providers import presets
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.config import Credentials, MailboxConfig
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.web.mailboxes import find
+from mailmcp.web.mailboxes_text import for_page
+from mailmcp.web.page_request import PageRequest
+from mailmcp.web.pages import status_of
+from mailmcp.worker.credentials import server_of
+
+RETURN_PATH = "/mailboxes/signed-in"
+PURPOSE = "add a mailbox"
+
+
+class _Proposal(BaseModel):
+    session: str
+    config: MailboxConfig
+    source: str = ""  # where the servers were found
+    advice: str = ""
+    doubtful: bool = False
+
+
+async def show_address_form(page: PageRequest) -> Response:
+    return page.render("mailbox_add", problem="")
+
+
+async def add(page: PageRequest) -> Response:
+    """Take either step's form. They share a path, so that the owner's password is asked for once."""
+    await page.require_password(PURPOSE)
+    if "proposal" not in page.form:
+        return await _find_servers(page)
+    proposal = _unsealed(page)
+    if proposal.doubtful and "agreed" not in page.form:
+        return _login_form(page, proposal, None, Invalid("Say that these servers are your provider's."))
+    return await _take_login(page, proposal, None)
+
+
+async def show_login_form(page: PageRequest) -> Response:
+    mailbox = await find(page)
+    return _login_form(page, _Proposal(session=page.csrf, config=mailbox.config), mailbox)
+
+
+async def sign_in_again(page: PageRequest) -> Response:
+    mailbox = await find(page)
+    return await _take_login(page, _Proposal(session=page.csrf, config=mailbox.config), mailbox)
+
+
+async def come_back(page: PageRequest) -> Response:
+    """Finish a sign-in at Google or Microsoft, whose page has sent the browser here."""
+    answer = page.request.query_params
+    pending = await provider_sign_in.take(page.installation, page.csrf, answer.get("state", ""))
+    mailbox = await find(page, pending.mailbox) if pending.mailbox else None
+    proposal = _Proposal(session=page.csrf, config=pending.config)
+    try:
+        if mailbox:  # Its other settings may have changed while the owner was away.
+            proposal.config = mailbox.config.model_copy(update={"oauth": pending.config.oauth})
+        return await _save(page, proposal.config, await provider_sign_in.redeem(pending, answer), mailbox)
+    except MailError as error:
+        return _login_form(page, proposal, mailbox, error)
+
+
+async def _find_servers(page: PageRequest) -> Response:
+    def typed(name: str) -> str | None:
+        return page.form.get(name, "").strip() or None
+
+    choices = Choices(
+        from_page=True,
+        browser=True,
+        display_name=typed("display_name"),
+        imap=typed("imap"),
+        smtp=typed("smtp"),
+        user=typed("user"),
+        smtp_user=typed("smtp_user"),
+        ca_pem=typed("ca_pem"),
+    )
+    try:
+        config, found = await setup.propose(page.installation, page.form.get("address", ""), choices)
+    except MailError as error:
+        return page.render("mailbox_add", status_of(error), problem=for_page(str(error)))
+    proposal = _Proposal(
+        session=page.csrf,
+        config=config,
+        source="" if choices.imap else found.source,
+        advice=f"{found.preset.name}: {found.preset.advice}" if found.preset else "",
+        doubtful=found.doubtful,
+    )
+    return _login_form(page, proposal, None)
+
+
+async def _take_login(page: PageRequest, proposal: _Proposal, mailbox: Mailbox | None) -> Response:
+    """Try a password, or lead the browser to the provider's sign-in."""
+    installation, form = page.installation, page.form
+    choices = Choices(smtp="none" if "no_sending" in form and not mailbox else None, use_password=True)
+    if "oauth" in form:
+        client_id, tenant = form.get("client_id", ""), form.get("tenant", "common")
+        provider = _oauth_provider(proposal.config)
+        choices = replace(choices, use_password=False, oauth=provider, client_id=client_id, tenant=tenant)
+    try:
+        config = apply(proposal.config, choices, installation.settings.zone)
+        old = logins.stored(installation, mailbox, config) if mailbox else Credentials()
+        if config.oauth:
+            secret = checked_password(form.get("client_secret", "").strip()) or old.client_secret
+            handle = mailbox.handle if mailbox else ""
+            url = await provider_sign_in.start(
+                installation, page.csrf, config, secret, _return_url(page), handle
+            )
+            # A redirect would be stopped by the form's Content-Security-Policy.
+            return page.render("mailbox_leave", url=url, provider=config.oauth.provider.title())
+        if not (password := form.get("mailbox_password") or old.password):
+            raise Invalid("Give the mailbox's password.")
+        given = logins.with_password(config, password)
+        if smtp_password := form.get("smtp_password"):
+            given["smtp_password"] = checked_password(smtp_password)
+        return await _save(page, config, given, mailbox)
+    except MailError as error:
+        return _login_form(page, proposal, mailbox, error)
+
+
+async def _save(
+    page: PageRequest, config: MailboxConfig, given: Secrets, mailbox: Mailbox | None
+) -> Response:
+    if mailbox:
+        await setup.change(page.installation, mailbox, config, given)
+        return page.redirect(f"/mailboxes/{mailbox.handle}/sync", f"Signed in to {mailbox.address}.")
+    try:
+        added = await setup.add(page.installation, config, given)
+    except MailError:
+        # The first tap of a double tap may have added it.
+        every = await page.installation.db.read(mailboxes.every)
+        if not (same := [each for each in every if each.is_named(config.identities[0].address)]):
+            raise
+        added = same[0]
+    notice = f"Connected {added.address}."
+    if config.smtp and added.config.graph:
+        notice += " SMTP does not work for it, so mail goes through Microsoft Graph."
+    return page.redirect(f"/mailboxes/{added.handle}/sync", notice)
+
+
+def _login_form(
+    page: PageRequest, proposal: _Proposal, mailbox: Mailbox | None, error: MailError | None = None
+) -> Response:
+    return page.render(
+        "mailbox_login",
+        status_of(error) if error else 200,
+        mailbox=mailbox,
+        proposal=proposal,
+        config=proposal.config,
+        sealed="" if mailbox else page.installation.vault.seal(proposal.model_dump_json()),
+        own_smtp_password=bool(
+            proposal.config.smtp_user
+            or (mailbox and logins.stored(page.installation, mailbox, mailbox.config).smtp_password)
+        ),
+        provider=_oauth_provider(proposal.config),
+        return_url=_return_url(page),
+        problem=str(error or ""),
+        for_page=for_page,
+    )
+
+
+def _unsealed(page: PageRequest) -> _Proposal:
+    with suppress(Invalid, ValueError):
+        proposal = _Proposal.model_validate_json(page.installation.vault.unseal(page.form["proposal"]))
+        if proposal.session == page.csrf:
+            return proposal
+    raise Invalid("Nothing was done: this form is out of date. Fill it in again.")
+
+
+def _oauth_provider(config: MailboxConfig) -> str | None:
+    if config.oauth:
+        return config.oauth.provider
+    preset = presets.for_server(server_of(config, "imap"))
+    return preset.oauth if preset else None
+
+
+def _return_url(page: PageRequest) -> str:
+    """The browser must come back under the name that its cookie is for, which in a tunnel is loopback."""
+    public, url = page.installation.settings.public_url, page.request.url
+    own = public if public.partition("://")[2] == url.netloc else f"{url.scheme}://{url.netloc}"
+    return own + RETURN_PATH
