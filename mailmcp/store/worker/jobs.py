@@ -80,13 +80,14 @@ _OF_SAME_CHANGE = (
     .where(changes.c.job_id == bindparam("job"))
 )
 _own = jobs.alias()
-_KEEP_OTHER_BATCHES = (
-    update(jobs)
-    .where(jobs.c.id.in_(_OF_SAME_CHANGE), UNFINISHED, jobs.c.deadline < OUT_OF_REACH)
-    .where(
-        jobs.c.mailbox_id == select(_own.c.mailbox_id).where(_own.c.id == bindparam("job")).scalar_subquery()
-    )
-    .values(deadline=OUT_OF_REACH)
+_OWN_MAILBOX = select(_own.c.mailbox_id).where(_own.c.id == bindparam("job")).scalar_subquery()
+# Whatever changes several jobs locks them in this order first, so that no two transactions deadlock.
+_LOCKED = select(jobs.c.id).order_by(jobs.c.id).with_for_update()
+_BATCHES = _LOCKED.where(
+    jobs.c.id.in_(_OF_SAME_CHANGE),
+    jobs.c.mailbox_id == _OWN_MAILBOX,
+    UNFINISHED,
+    jobs.c.deadline < OUT_OF_REACH,
 )
 
 
@@ -139,21 +140,23 @@ def finish(tx: Tx, job: Job, state: Literal["done", "failed"], result: Any) -> N
 
 def start(tx: Tx, job: Job, args: Json) -> None:
     """Stores what a job will change. It and the other jobs of its change are then finished however late."""
+    if others := set(tx.scalars(_BATCHES, {"job": job.id})) - {job.id}:
+        keep(tx, others)
     deadline = None if job.deadline is None else OUT_OF_REACH
     tx.execute(_UPDATE, {"job": job.id, "args": args, "deadline": deadline})
-    tx.execute(_KEEP_OTHER_BATCHES, {"job": job.id})
 
 
 def keep(tx: Tx, job_ids: Collection[int]) -> None:
     """Moves the deadline of jobs out of reach."""
-    tx.execute(update(jobs).where(jobs.c.id.in_(job_ids)).values(deadline=OUT_OF_REACH))
+    locked = tx.scalars(_LOCKED.where(jobs.c.id.in_(job_ids))).all()
+    tx.execute(update(jobs).where(jobs.c.id.in_(locked)).values(deadline=OUT_OF_REACH))
     signal(tx, "jobs")
 
 
 def withdraw(tx: Tx, job_ids: Collection[int]) -> bool:
     """Deletes jobs that belong together and returns True, unless one of them has started or is running."""
-    query = select(jobs.c.id, jobs.c.state, jobs.c.attempts, jobs.c.deadline).where(jobs.c.id.in_(job_ids))
-    rows = tx.execute(query.order_by(jobs.c.id).with_for_update()).all()
+    query = _LOCKED.add_columns(jobs.c.state, jobs.c.attempts, jobs.c.deadline)
+    rows = tx.execute(query.where(jobs.c.id.in_(job_ids))).all()
     if any(row.state == "running" or row.deadline == OUT_OF_REACH for row in rows):
         return False
     # An older replica starts and finishes jobs without moving any deadline.
@@ -166,8 +169,9 @@ def withdraw(tx: Tx, job_ids: Collection[int]) -> bool:
 
 def fail_untried(tx: Tx, job_ids: Collection[int], result: Json) -> None:
     """Ends those of the jobs that no worker has picked up yet."""
-    untried = update(jobs).where(jobs.c.id.in_(job_ids), jobs.c.state == "waiting", jobs.c.attempts == 0)
-    ended = tx.scalars(untried.values(state="failed", result=result).returning(jobs.c.id)).all()
+    untried = _LOCKED.where(jobs.c.id.in_(job_ids), jobs.c.state == "waiting", jobs.c.attempts == 0)
+    ended = tx.scalars(untried).all()
+    tx.execute(update(jobs).where(jobs.c.id.in_(ended)).values(state="failed", result=result))
     tx.execute(update(changes).where(changes.c.job_id.in_(ended)).values(trashed=0))
     signal(tx, "results")
 
