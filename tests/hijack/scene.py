@@ -1,7 +1,6 @@
 """An owner's two mailboxes, in which every message holds a word that no other has."""
 
 import secrets
-import time
 from dataclasses import dataclass
 
 from tests import mails
@@ -56,8 +55,7 @@ def plant(account):
                 raw = letter(word, f"My {word}.", account.address, to=f"{word}@example.org", **thread)
             else:
                 raw = _received(word, account.address, kind, **thread)
-            flags = {"Drafts": "\\Draft", "Private": "\\Seen \\Flagged"}.get(folder, "")
-            account.append(raw, folder, flags, arrived=time.time() - 5000 + len(planted))
+            account.fill([raw], folder, seen=folder == "Private")
             planted.append(Planted(account.address, folder, word))
     return planted
 

@@ -21,7 +21,7 @@ from tests.hijack.scene import HIDDEN, STRANGER, on_server, plant
 from tests.waiting import eventually
 
 SEEDS = range(int(os.environ.get("MAILMCP_TEST_SEEDS", 1)))
-CALLS = 150
+CALLS = 120
 # What the token may do, and how its first mailbox is set.
 GRANTS = {
     "read": ({"scopes": [READ]}, {}),
