@@ -1,75 +1,32 @@
 """Searching and counting, over every folder and mailbox that the caller may see."""
 
 import asyncio
-import json
-import re
+from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from mailmcp.cursors import Cursors
+from mailmcp.mail import search_ranked, search_rows
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_BYTES, Outside, fitting
-from mailmcp.mime.message.content import Address
-from mailmcp.query import parser, snippets, tree
+from mailmcp.mail.search_ranked import Position
+from mailmcp.mail.search_rows import Messages, Sought, Summary, as_json, clip
+from mailmcp.query import parser, question, snippets, tree
+from mailmcp.query.question import Question
 from mailmcp.query.tree import Node
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import READ
-from mailmcp.store.mirror import contents
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search import counts, newest_first
-from mailmcp.store.search.newest_first import Found
+from mailmcp.store.search import counts, details, files, misses, newest_first
+from mailmcp.store.search.details import Found
+
+Sort = Literal["newest", "relevance"]
 
 MAX_GROUPS = 100
-# Twenty lines and their frame stay under 7,000 bytes.
-LINE_BYTES = 320
 # Packed contents larger than this together are unpacked off the event loop.
 QUICK_BYTES = 100_000
-
-
-class Summary(BaseModel):
-    message: str
-    thread: str
-    mailbox: str
-    sender: Address = Field(serialization_alias="from")
-    subject: str
-    date: str
-    snippet: str
-    folders: list[str]
-    unread: bool
-    flagged: bool
-    has_attachments: bool
-
-    def as_line(self, with_mailbox: bool) -> str:
-        """What came from mail is written as JSON strings, so it can forge neither a field nor a line."""
-        marks = {"unread": self.unread, "flagged": self.flagged, "attachments": self.has_attachments}
-        facts = [self.message, self.thread, *[self.mailbox] * with_mailbox, self.date]
-        facts += [mark for mark, true in marks.items() if true]
-        name, address = _clip(self.sender.name, 40), self.sender.address
-        start = " ".join([*facts, _json(self.folders), _json(f"{name} <{address}>" if name else address)])
-        room = max(LINE_BYTES - len(start.encode()) - len(' "" ""\n'), 60)
-        subject = _json(_clip(self.subject, max(room // 2, room - len(self.snippet.encode()))))
-        return f"{start} {subject} {_json(_clip(self.snippet, room + 2 - len(subject.encode())))}"
-
-
-class Messages(Outside):
-    messages: list[Summary]
-    incomplete: str | None = Field(description="Why some mail may be missing.")
-    next_cursor: str | None
-
-    def as_text(self) -> str:
-        mailboxes = {summary.mailbox for summary in self.messages}
-        several = len(mailboxes) > 1
-        lines = ["No messages match."]
-        if self.messages:
-            where = "" if several else f" in {mailboxes.pop()}"
-            columns = f"message thread {'mailbox ' * several}date marks folders from subject snippet"
-            lines = [self.notice, f"Newest first{where}: {columns}"]
-            lines += [summary.as_line(several) for summary in self.messages]
-        for name in ("incomplete", "next_cursor"):
-            if value := getattr(self, name):
-                lines.append(f"{name}: {value}")
-        return "\n".join(lines)
 
 
 class Group(BaseModel):
@@ -88,11 +45,26 @@ class Count(Outside):
 
 @needs(READ)
 async def search_messages(
-    caller: Caller, query: str = "", mailbox: str | None = None, limit: int = 20, cursor: str | None = None
+    caller: Caller,
+    query: str = "",
+    mailbox: str | None = None,
+    limit: int = 20,
+    cursor: str | None = None,
+    sort: Sort = "newest",
 ) -> Messages:
-    view, node = caller.within(mailbox), _parse(caller, query)
-    cursors = caller.cursors("search", query.strip(), view.mailbox_ids if mailbox else None)
-    return await _page(caller, view, node, limit, cursors, cursors.read(cursor, newest_first.NEWEST))
+    view = caller.within(mailbox)
+    asked = (query.strip(), view.mailbox_ids if mailbox else None)
+    if sort == "newest":
+        return await _newest(
+            caller, view, _parse(caller, query), limit, caller.cursors("search", *asked), cursor
+        )
+    described, cursors = (
+        question.parse(query, caller.installation.settings.zone),
+        caller.cursors(sort, *asked),
+    )
+    if described.words:
+        return await _best(caller, view, described, limit, cursors, cursor)
+    return await _newest(caller, view, described.filter, limit, cursors, cursor)
 
 
 @needs(READ)
@@ -100,42 +72,106 @@ async def newest_in(caller: Caller, folder: Folder) -> Messages:
     """What `in:"name"` gives in the folder's mailbox, and its cursor goes on there."""
     view = caller.view.only(caller.mailbox_by_id(folder.mailbox_id))
     cursors = caller.cursors("search", f'in:"{folder.name}"', view.mailbox_ids)
-    return await _page(caller, view, tree.InFolder(folder.name), 20, cursors, newest_first.NEWEST)
+    return await _newest(caller, view, tree.InFolder(folder.name), 20, cursors, None)
 
 
-async def _page(
-    caller: Caller, view: View, node: Node, limit: int, cursors: Cursors, before: int
+async def _newest(
+    caller: Caller, view: View, node: Node, limit: int, cursors: Cursors, cursor: str | None
 ) -> Messages:
-    patterns = snippets.sought(node)
-    page = await caller.db.read(newest_first.page, view, node, limit + 1, before, texts=bool(patterns))
-
-    shown = page.messages[:limit]
-    if sum(len(found.packed or b"") for found in shown) > QUICK_BYTES:
-        lines = await asyncio.to_thread(_snippets, shown, patterns)
-    else:
-        lines = _snippets(shown, patterns)
-    if len(shown) > 50:  # so that a hundred fit in one result
-        lines = [_clip(line, 60) for line in lines]
-    summaries = fitting([_summary(caller, *pair) for pair in zip(shown, lines, strict=True)], PAGE_BYTES)
-    more = len(summaries) < len(page.messages)
+    in_files = snippets.sought(node, in_file=True)
+    sought = Sought(snippets.sought(node), lambda _: in_files)
+    before = cursors.read(cursor, newest_first.NEWEST)
+    page = await caller.db.read(newest_first.page, view, node, limit + 1, before, texts=bool(sought.in_text))
+    rows = await _rows(caller, page.messages[:limit], sought)
+    reasons = [] if cursor else await _about_files(caller, view, node, found=bool(rows))
     return Messages(
-        messages=summaries,
-        incomplete=incomplete(caller, view, page.searched),
-        next_cursor=cursors.write(shown[len(summaries) - 1].id) if more else None,
+        messages=rows,
+        hint=None if rows or cursor else await _why_nothing(caller, view, node),
+        incomplete=incomplete(caller, view, page.searched, reasons),
+        next_cursor=cursors.write(page.messages[len(rows) - 1].id) if page.messages[len(rows) :] else None,
     )
+
+
+async def _best(
+    caller: Caller, view: View, described: Question, limit: int, cursors: Cursors, cursor: str | None
+) -> Messages:
+    start = Position(*cursors.read(cursor)) if cursor else None
+    ranked = await search_ranked.rank(caller, view, described, limit + 1, start)
+    found = await caller.db.read(details.of, view, ranked.visible, list(ranked.positions), texts=True)
+    rows = await _rows(caller, found[:limit], ranked.sought)
+    if len(ranked.unmatched) == len(described.words):
+        hint = "No mail has any of these words, in any form. Try other words for the same thing."
+    else:
+        hint = "No mail that meets the conditions has any of the words. Drop a condition, or add in:anywhere."
+    return Messages(
+        messages=rows,
+        hint=None if rows or cursor else hint,
+        incomplete=incomplete(caller, view, ranked.searched, await _files_unread(caller, view)),
+        next_cursor=cursors.write(ranked.positions[found[len(rows) - 1].id]) if found[len(rows) :] else None,
+        ranked=True,
+    )
+
+
+async def _rows(caller: Caller, shown: list[Found], sought: Sought) -> list[Summary]:
+    """The rows of as many of these messages as fit in a result."""
+    with_files = [found.id for found in shown if found.has_attachments and sought.in_files(found.id)]
+    texts = await caller.db.read(files.texts, with_files) if with_files else {}
+    if texts or sum(len(found.packed or b"") for found in shown) > QUICK_BYTES:
+        return fitting(
+            await asyncio.to_thread(search_rows.summaries, caller, shown, sought, texts), PAGE_BYTES
+        )
+    return fitting(search_rows.summaries(caller, shown, sought, texts), PAGE_BYTES)
+
+
+async def _why_nothing(caller: Caller, view: View, node: Node) -> str | None:
+    """Which word of a query found nothing, and what to call next."""
+    if not any(wanted and isinstance(leaf, tree.Words) for leaf, wanted in tree.leaves(node)):
+        return None
+    missed = await caller.db.read(misses.explain, view, node)
+    if missed.set_aside:
+        return "Junk, trash or drafts have a match. Add in:anywhere to the query."
+    cause = "Each word is in some mail, but no mail meets the whole query."
+    if missed.unmatched:
+        cause = f"No mail has {' or '.join(as_json(clip(word, 60)) for word in missed.unmatched)}."
+    return (
+        f'{cause} Call search_messages with sort "relevance": there, plain words may be missing or inflected.'
+    )
+
+
+async def _about_files(caller: Caller, view: View, node: Node, *, found: bool) -> list[str]:
+    """What an exact search may be missing inside attachments."""
+    words = tree.wanted_words(node)
+    reasons = []
+    if not all(word.in_file for word in words) and await caller.db.read(misses.more_in_files, view, node):
+        reasons.append(
+            'More messages have these words inside attachments. Search with content: or sort "relevance".'
+        )
+    if any(word.in_file for word in words):
+        return reasons + await _files_unread(caller, view)
+    return reasons + (await _files_unread(caller, view) if words and not found else [])
+
+
+async def _files_unread(caller: Caller, view: View) -> list[str]:
+    """Which mailboxes have attachments that are not in the index."""
+    waiting = await caller.db.read(files.unfinished, view)
+    return [
+        f"The attachments of {mailbox.address} are "
+        + ("still being read, so words in them may be missed." if mailbox.id in waiting else "not searched.")
+        for mailbox in view.mailboxes
+        if mailbox.id in waiting or not mailbox.config.index_attachments
+    ]
 
 
 @needs(READ)
 async def count_messages(
     caller: Caller, query: str = "", mailbox: str | None = None, by: counts.By | None = None
 ) -> Count:
-    view = caller.within(mailbox)
-    found = await caller.db.read(
-        counts.count, view, _parse(caller, query), by, caller.installation.settings.zone
-    )
+    view, node = caller.within(mailbox), _parse(caller, query)
+    found = await caller.db.read(counts.count, view, node, by, caller.installation.settings.zone)
+    reasons = await _about_files(caller, view, node, found=bool(found.total))
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
     groups = fitting(
-        [Group(key=_clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
+        [Group(key=clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],
         PAGE_BYTES,
     )
     return Count(
@@ -143,7 +179,7 @@ async def count_messages(
         unread=found.unread,
         groups=groups,
         more_groups=len(found.group_totals) - len(groups) or None,
-        incomplete=incomplete(caller, view, found.searched),
+        incomplete=incomplete(caller, view, found.searched, reasons),
     )
 
 
@@ -152,9 +188,9 @@ async def matching(caller: Caller, mailbox: Mailbox, query: str, limit: int) -> 
     return await caller.db.read(newest_first.ids, caller.view.only(mailbox), _parse(caller, query), limit)
 
 
-def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None:
-    """Why the mirror may lack mail that the provider has."""
-    reasons = []
+def incomplete(caller: Caller, view: View, searched: list[Folder], more: Sequence[str] = ()) -> str | None:
+    """Why a result may lack mail that the provider has, after any `more` reasons of the caller's."""
+    reasons = list(more)
     for mailbox in view.mailboxes:
         own = [folder for folder in searched if folder.mailbox_id == mailbox.id]
         if mailbox.state in ("unreachable", "needs_sign_in"):
@@ -168,8 +204,8 @@ def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None
         if mailbox.config.since:
             since = caller.time(mailbox.config.since)[:10]
             reasons.append(f"{mailbox.address} is mirrored only from {since}.")
-        if left_out := [_clip(folder.name, 40) for folder in own if not folder.mirrored]:
-            names = _json(left_out[:5]) + (f" and {len(left_out) - 5} more" if left_out[5:] else "")
+        if left_out := [clip(folder.name, 40) for folder in own if not folder.mirrored]:
+            names = as_json(left_out[:5]) + (f" and {len(left_out) - 5} more" if left_out[5:] else "")
             reasons.append(f"{mailbox.address} does not mirror {names}.")
     if reasons[5:]:
         reasons[5:] = ["Call list_mailboxes for the others."]
@@ -178,37 +214,3 @@ def incomplete(caller: Caller, view: View, searched: list[Folder]) -> str | None
 
 def _parse(caller: Caller, query: str) -> Node:
     return parser.parse(query, caller.installation.settings.zone)
-
-
-def _snippets(shown: list[Found], patterns: list[re.Pattern[str]]) -> list[str]:
-    return [
-        (found.packed and snippets.snippet(contents.unpack(found.packed).text, patterns))
-        or found.opening
-        or ""
-        for found in shown
-    ]
-
-
-def _summary(caller: Caller, found: Found, snippet: str) -> Summary:
-    return Summary(
-        message=found.handle,
-        thread=found.thread,
-        mailbox=caller.mailbox_by_id(found.mailbox_id).handle,
-        sender=Address(_clip(found.sender_name, 300), _clip(found.sender_address, 320)),
-        subject=_clip(found.subject, 1000),
-        date=caller.time(found.date),
-        snippet=snippet,
-        folders=found.folders,
-        unread=found.unread,
-        flagged=found.flagged,
-        has_attachments=found.has_attachments,
-    )
-
-
-def _clip(text: str, size: int) -> str:
-    """At most `size` bytes."""
-    data = text.encode()
-    return text if len(data) <= size else data[: max(size - 3, 0)].decode(errors="ignore") + "…"
-
-
-_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

@@ -1,15 +1,16 @@
 """What each `operator:value` of a query means."""
 
 import re
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from difflib import get_close_matches
 
 from mailmcp.errors import Invalid
 from mailmcp.query import dates, tokenizer, tokens
-from mailmcp.query.tree import Bound, InFolder, Is, Label, Me, Node, Not, Words
+from mailmcp.query.tree import And, Bound, InFolder, Is, Label, Me, Node, Not, Or, Words
 
 PEOPLE = ("from", "to", "cc", "bcc")
-FIELDS = (*PEOPLE, "subject", "list", "filename")
+FIELDS = (*PEOPLE, "subject", "list", "filename", "content")
 DATES = ("after", "before")
 AGES = ("newer_than", "older_than")
 SIZES = ("larger", "smaller")
@@ -18,7 +19,7 @@ OPERATORS = (*FIELDS, "in", "label", "rfc822msgid", "is", "has", *DATES, *AGES, 
 _SYNONYMS = {"since": "after", "newer": "after", "older": "before", "size": "larger", "folder": "in"}
 _SYNONYMS |= {"newer-than": "newer_than", "older-than": "older_than"}
 # Taken for plain words, these would find nothing and give no sign of why.
-_FOREIGN = {"category", "deliveredto", "body", "text", "content", "attachment", "thread"}
+_FOREIGN = {"category", "deliveredto", "body", "text", "attachment", "thread"}
 _FOREIGN |= {"sender", "recipient", "date", "on", "until", "sent", "received", "mailbox", "account"}
 
 _STATES: dict[str, Node] = {
@@ -61,7 +62,7 @@ def condition(operator: str, value: str, zone: tzinfo, now: datetime) -> Node:
     if operator == "label":
         return Label(value)
     if operator == "rfc822msgid":
-        return Words((tokens.message_id(value),))
+        return Words((tokens.message_id(value),), typed=f"{operator}:{value}")
     if operator == "is":
         if lower not in _STATES:
             raise Invalid(f"is: takes one of {', '.join(_STATES)}.")
@@ -93,9 +94,25 @@ def words(text: str, field: str = "") -> Words | None:
             terms.pop()
         else:
             prefix = True
+    plain = Words(tuple(terms), prefix, folded, typed=text)
+    if field == "content":
+        return in_files(plain)
     if field:
-        return Words(tuple(tokens.in_field(field, term) for term in terms), prefix)
-    return Words(tuple(terms), prefix, folded)
+        return Words(tuple(tokens.in_field(field, term) for term in terms), prefix, typed=f"{field}:{text}")
+    return plain
+
+
+def in_files(plain: Words) -> Words:
+    """The same word or phrase, inside attachments."""
+    marked = tuple(tokens.in_field(tokens.IN_FILE, term) for term in plain.terms)
+    return replace(plain, terms=marked, in_file=True, typed=f"content:{plain.typed}")
+
+
+def also_in_files(node: Node) -> Node:
+    """The query, with each word and phrase that it asks for matching inside attachments too."""
+    if isinstance(node, And | Or):
+        return type(node)(tuple(map(also_in_files, node.parts)))
+    return Or((node, in_files(node))) if isinstance(node, Words) and node.shown and not node.in_file else node
 
 
 def _in_field(field: str, value: str) -> Node:
@@ -103,7 +120,7 @@ def _in_field(field: str, value: str) -> Node:
         if value.lower() == "me":
             return Me(field)
         if address := _ADDRESS.fullmatch(value):
-            return Words((tokens.whole_address(field, address[1]),))
+            return Words((tokens.whole_address(field, address[1]),), typed=f"{field}:{value}")
     found = words(value, field)
     if not found:
         raise Invalid(f"{field}: needs letters or digits, as punctuation is not searched.")

@@ -7,6 +7,7 @@ single   = ("-" | "NOT") single | operator ":" single | "(" sequence ")" | "{" s
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from typing import NoReturn
 
@@ -37,6 +38,12 @@ _SINGLE_QUOTED = re.compile(r"'([^']+)'(?=[\s)}]|$)")
 _MORE_WORDS = re.compile(r"(?: {1,3}[\w,.:+]{1,16}(?![^\s)}])){1,5}")
 _TIME = re.compile(r"(?: at)? \d\d?(?::\d\d[\d:+z-]*(?: ?[ap]m)?| ?[ap]m)(?![^\s)}])", re.IGNORECASE)
 _CONTROLS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+class BadSyntax(Invalid):
+    def __init__(self, message: str, at: int) -> None:
+        super().__init__(message)
+        self.at = at
 
 
 def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
@@ -125,7 +132,8 @@ class _Parser:
         value = self.value()
         if operator and operators.words(value):
             return self.meaning(operator, value, start)
-        return operators.words(value)
+        words = operators.words(value)
+        return words and replace(words, quoted=character in _QUOTES)
 
     def group(self, operator: str) -> Node | None:
         start, opener = self.at, self.text[self.at]
@@ -219,7 +227,8 @@ class _Parser:
         self.fail(start, "There are no letters or digits here, and punctuation is not searched. Remove it.")
 
     def fail(self, at: int, reason: str) -> NoReturn:
-        raise Invalid(f"Bad query at character {at + 1} ({self.text[at : at + 24]!r}): {reason}") from None
+        shown = self.text[at : at + 24]
+        raise BadSyntax(f"Bad query at character {at + 1} ({shown!r}): {reason}", at) from None
 
 
 def _joined(join: type[And | Or], parts: list[Node]) -> Node:

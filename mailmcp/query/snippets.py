@@ -1,47 +1,81 @@
 """A line of a message's text around what the query matched."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from mailmcp.query import tokenizer
-from mailmcp.query.tree import Node, Words, leaves
+from mailmcp.query.tree import Node, Words, wanted_words
+
+# Gives the place of something in folded text, or None.
+Finder = Callable[[str], int | None]
 
 LENGTH = 120
 _LEAD = 30  # bytes shown before the match
 _BLANK = re.compile(r"\s", re.ASCII)
-_QUOTED = re.compile(r"^(?:>.*|.{1,200} wrote:)$", re.MULTILINE)
+_IMAGE = re.compile(r"\[image: [^\]\n]{0,300}\]")
+_GREETING = re.compile(
+    r"(?:hi|hey|hello|hiya|dear|greetings|good (?:morning|afternoon|evening|day)|hallo|liebe[rs]?|moin"
+    r"|sehr geehrter?|guten (?:tag|morgen|abend)|bonjour|salut|ch[eè]re?|hola|estimad[oa]s?|querid[oa]"
+    r"|buen[oa]s \w+|olá|prezad[oa]|car[oa]|ciao|buongiorno|gentile|beste|hoi|hej|hei|cześć|dzień dobry"
+    r"|привіт|вітаю|добрий день|шановн\w+|привет|здравствуйте|добрый день|уважаем\w+)\b,?",
+    re.IGNORECASE,
+)
+_ADDRESSEES = re.compile(r"(?:[ \t]++(?:[^\s,!:—–.]++\.?+)){0,4}?[ \t]*+(?:[,!:—–]|- |\n)")
+_NAME = re.compile(r"[^\n,:!]{1,40}[,:!]")
+_EVERYONE = {"all", "there", "team", "everyone", "folks", "guys", "and", "und", "zusammen", "à", "tous", "&"}
 _LINK_TARGET = re.compile(r"\]\([^\s)]*\)")
 
 
-def sought(query: Node) -> list[re.Pattern[str]]:
-    """Patterns for the words that a query asks for in a body, to run on folded text."""
-    phrases = [leaf for leaf, wanted in leaves(query) if wanted and isinstance(leaf, Words) and leaf.shown]
-    return [_pattern(phrase) for phrase in phrases[:10]]
+def sought(query: Node, *, in_file: bool = False) -> list[Finder]:
+    """Finders for the words that a query asks for in a body, or in a file."""
+    return [finder(phrase) for phrase in wanted_words(query) if phrase.in_file == in_file][:10]
 
 
-def snippet(text: str, patterns: list[re.Pattern[str]]) -> str | None:
-    """The text around the first pattern that it holds, or None where only a header matched."""
+def snippet(text: str, finders: Sequence[Finder]) -> str | None:
+    """The text around what the first successful finder finds, or None where only a header matched."""
     text = text[: tokenizer.MAX_TEXT]
-    folded = tokenizer.fold(text)
-    for pattern in patterns:
-        if found := pattern.search(folded):
-            at = found.start() if text.isascii() else _unfolded(text, folded, found.start())
-            return _around(text, at)
+    folded = tokenizer.fold(text) if finders else ""
+    for find in finders:
+        if (at := find(folded)) is not None:
+            return _around(text, at if text.isascii() else _unfolded(text, folded, at))
     return None
 
 
-def opening(text: str) -> str:
-    """The first of the author's own words."""
-    start = text[:20_000]
-    return _around(_QUOTED.sub("", start).strip() or start, 0)
+def found_in(text: str, finders: Sequence[Finder]) -> list[bool]:
+    """For each finder, whether it finds something in the text."""
+    folded = tokenizer.fold(text[: tokenizer.MAX_TEXT])
+    return [find(folded) is not None for find in finders]
 
 
-def _pattern(phrase: Words) -> re.Pattern[str]:
+def opening(own_text: str, recipients: str = "") -> str:
+    """The first words that the sender wrote, after any pictures and greeting."""
+    start = _IMAGE.sub("", own_text[:20_000]).strip() or own_text[:20_000]
+    return _around(start[_greeting_end(start, recipients) :].strip() or start, 0)
+
+
+def _greeting_end(text: str, recipients: str) -> int:
+    """Where "Hi Ann," or a recipient's bare name ends, at the start of a text; 0 without either."""
+    if greeting := _GREETING.match(text):
+        named = _ADDRESSEES.match(text, greeting.end())
+        if named and all(
+            not word[0].islower() or word in _EVERYONE for word in named[0].strip(",!:").split()
+        ):
+            return named.end()
+        return greeting.end() if greeting[0].endswith(",") else 0
+    name = _NAME.match(text)
+    words = set(tokenizer.terms(name[0])) if name else None
+    return name.end() if name and words and words <= set(tokenizer.terms(recipients)) else 0
+
+
+def finder(phrase: Words) -> Finder:
+    """Finds the phrase as it is written."""
     first, *others = map(re.escape, phrase.shown.split())
     # The look behind follows the first word, so that the search can skip ahead to that literal.
     start = "" if tokenizer.UNSPACED.match(phrase.shown) else rf"(?<![0-9a-z\u0370-\u0dff]{first})"
     open_ended = phrase.prefix or tokenizer.UNSPACED.match(phrase.shown[-1])
     end = "" if open_ended else r"(?![0-9a-z\u0370-\u0dff])"
-    return re.compile(r"\s*".join([first + start, *others]) + end)
+    pattern = re.compile(r"\s*".join([first + start, *others]) + end)
+    return lambda folded: found.start() if (found := pattern.search(folded)) else None
 
 
 def _unfolded(text: str, folded: str, at: int) -> int:

@@ -1,7 +1,7 @@
 """A query, parsed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -12,6 +12,9 @@ class Words:
     terms: tuple[str, ...]
     prefix: bool = False  # the last term may go on
     shown: str = ""  # the folded text to look for when making a snippet; empty for a header
+    in_file: bool = False  # inside an attachment
+    quoted: bool = field(default=False, compare=False)
+    typed: str = field(default="", compare=False)  # as the query has it
 
 
 @dataclass(frozen=True)
@@ -75,3 +78,8 @@ def leaves(node: Node, wanted: bool = True) -> Iterator[tuple[Node, bool]]:
         yield from leaves(node.part, not wanted)
     else:
         yield node, wanted
+
+
+def wanted_words(node: Node) -> list[Words]:
+    """The words and phrases that a query asks for in the text of a message or of its attachments."""
+    return [leaf for leaf, wanted in leaves(node) if wanted and isinstance(leaf, Words) and leaf.shown]

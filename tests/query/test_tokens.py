@@ -80,4 +80,23 @@ def test_words_that_are_ruled_out_or_in_headers_make_no_snippet():
 
 
 def test_the_opening_passes_over_quoted_lines():
-    assert snippets.opening("On Monday, Olena wrote:\n> Shall we?\n\nYes,\nat nine.") == "Yes, at nine."
+    reply = Content(text="On Monday, Olena wrote:\n> Shall we?\n\nYes,\nat nine.")
+    assert tokens.document(reply).opening == "Yes, at nine."
+
+
+@pytest.mark.parametrize(
+    ("text", "opening"),
+    [
+        ("[image: Acme logo]\n\nDear Mr. Lee,\n\nYour order is late.", "Your order is late."),
+        ("Hi all! Lunch is at one.", "Lunch is at one."),
+        ("Hello\nLunch is at one.", "Lunch is at one."),
+        ("Hello, I need the key, today", "I need the key, today"),
+        ("Ann,\nLunch is at one.", "Lunch is at one."),
+        ("Sehr geehrte Frau Lee,\nanbei die Rechnung.", "anbei die Rechnung."),
+        ("Hi can you come, please?", "Hi can you come, please?"),
+        ("Highlights, as promised", "Highlights, as promised"),
+        ("Hello Ann!", "Hello Ann!"),
+    ],
+)
+def test_the_opening_passes_over_pictures_and_the_greeting(text, opening):
+    assert tokens.document(Content(text=text, to=[Address("Ann Lee", "a@x.org")])).opening == opening

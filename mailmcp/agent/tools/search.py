@@ -14,16 +14,19 @@ def _any_case(typed: object) -> object:
 
 
 class Search(Arguments):
-    """Search all folders and mailboxes, newest first; without a query, list the newest mail.
-    Gmail syntax: words, "a phrase", prefix*, -not, OR, (), from: to: cc: (name, address, domain or me),
-    subject: in:inbox label: list: filename: has:attachment is:unread|read|flagged|answered,
-    after:2026-01-31 before: newer_than:7d older_than: larger:5M smaller:.
-    is:unanswered finds who waits for my reply, is:awaiting who owes me one (one result per thread).
-    Words match whole, so use * for other endings. Junk, trash and drafts need in:junk etc. or in:anywhere.
+    """Search all folders and mailboxes; without a query, list the newest mail.
+    Unsure of the exact words? Use sort relevance: pass the whole question; plain words may be missing or
+    inflected, and attachments are searched. The default, newest first, needs every word, whole.
+    Gmail syntax: "a phrase", prefix*, -not, OR, (), from: to: cc: (name, address, domain or me),
+    subject: content: (in attachments) in:inbox label: list: filename: has:attachment
+    is:unread|read|flagged|answered|bulk, after:2026-01-31 before: newer_than:7d older_than: larger:5M
+    smaller:. is:unanswered finds who waits for my reply, is:awaiting who owes me one.
+    Junk, trash and drafts need in:junk etc. or in:anywhere.
     """
 
     query: str = ""
     mailbox: str | None = Field(None, description="Default: all")
+    sort: Annotated[search.Sort, BeforeValidator(lambda typed: _any_case(typed) or "newest")] = "newest"
     limit: int = Field(20, ge=1, le=100)
     cursor: str | None = Field(None, description="next_cursor of the same query")
 

@@ -53,6 +53,7 @@ class MailboxConfig(Stored):
 
     exclude_folders: list[str] = []
     since: int = 0  # mail that arrived before this time is not mirrored
+    index_attachments: bool = True
 
     @property
     def can_send(self) -> bool:

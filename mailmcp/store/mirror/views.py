@@ -66,6 +66,15 @@ def visible_folders(tx: Tx, view: View) -> list[Folder]:
     return [folder for folder in folders.of(tx, view.mailbox_ids) if view.sees_folder(folder.id)]
 
 
+def hidden_labels(tx: Tx, view: View) -> set[str]:
+    """The labels that the view must not show or match: on Gmail, the names of the folders outside it."""
+    if view.folder_ids is None:
+        return set()
+    every = folders.of(tx, view.mailbox_ids)
+    seen = {folder.name for folder in every if view.sees_folder(folder.id)}
+    return {folder.name for folder in every} - seen
+
+
 def visible(view: View, table: Any = messages) -> ColumnElement[bool]:
     """The condition that a row of `messages`, or of an alias of it, is in the view.
 

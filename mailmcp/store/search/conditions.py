@@ -41,6 +41,9 @@ class Conditions:
     def named(self, leaf: tree.InFolder | Label) -> list[Folder]:
         """The folders that `in:` or `label:` names."""
         found = folders.named(self.folders, leaf.name)
+        if isinstance(leaf, Label) and leaf.name.endswith("*"):
+            # A prefix means the owner's own folders: `label:t*` must not bring in the trash.
+            return [each for each in self.folders if not each.role and _label_fits(each.name, leaf.name)]
         # Not every mailbox has a folder for each role, and `-in:junk` should work in all.
         if found or isinstance(leaf, Label) or leaf.name.casefold() in folders.ROLE_WORDS:
             return found
@@ -96,12 +99,13 @@ class Conditions:
 
     def _labelled(self, name: str) -> Condition:
         # The two databases fold case differently, so the spellings are compared here.
-        spellings = [label for label in self._labels if _label_key(label) == _label_key(name)]
+        spellings = [label for label in self._labels if _label_fits(label, name)]
         return exists().where(labels.c.message_id == messages.c.id, labels.c.label.in_(spellings))
 
     @cached_property
     def _labels(self) -> list[str]:
-        return list(self.tx.scalars(select(labels.c.label).distinct()))
+        every = self.tx.scalars(select(labels.c.label).distinct())
+        return sorted(set(every) - views.hidden_labels(self.tx, self.view))
 
     @cached_property
     def _waiting(self) -> Waiting:
@@ -113,6 +117,12 @@ def _in_time(bound: Bound) -> Condition:
     if bound.by_arrival:
         later = or_(later, and_(messages.c.arrived.is_not(None), messages.c.arrived >= bound.value))
     return later if bound.kind == "after" else ~later
+
+
+def _label_fits(label: str, typed: str) -> bool:
+    if typed.endswith("*"):
+        return _label_key(label).startswith(_label_key(typed[:-1]))
+    return _label_key(label) == _label_key(typed)
 
 
 def _label_key(label: str) -> str:

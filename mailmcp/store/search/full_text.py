@@ -5,14 +5,17 @@ phrase stands in order. Terms reach the database only as parameters.
 """
 
 import zlib
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Select, Text, and_, cast, func, literal, or_, select, true
+from sqlalchemy import Boolean, ColumnElement, Select, Text, and_, bindparam, cast, func, literal, or_, select
 from sqlalchemy.dialects.postgresql import TSQUERY
 
 from mailmcp.query.tree import And, Node, Or, Words, leaves
 from mailmcp.store.db.sql import Tx, is_sqlite
 from mailmcp.store.tables.index import documents, words
+
+START_BYTES = 24_000  # room for `tokens.RANKED_WORDS` in any script
 
 
 def only_words(node: Node) -> bool:
@@ -25,16 +28,43 @@ def only_words(node: Node) -> bool:
 def matches(tx: Tx, node: Node) -> Select[Any]:
     """The ids of the messages that match, as the column `id`."""
     stored = documents.alias()
-    if is_sqlite(tx):
-        found = select(words.c.rowid.label("id")).where(words.c.words.bool_op("MATCH")(_fts5(node)))
-        if has_phrase(node):
-            in_order = select(stored.c.message_id).where(stored.c.message_id == words.c.rowid)
-            found = found.where(in_order.where(holds(tx, node, stored.c.terms)).exists())
+    found = _with_terms(is_sqlite(tx), literal(expression(tx, node), Text), stored)
+    if not has_phrase(node):
         return found
-    indexed = func.term_vector(stored.c.terms).bool_op("@@")(cast(literal(_tsquery(node), Text), TSQUERY))
-    in_place = holds(tx, node, stored.c.terms) if has_phrase(node) else true()
-    # OFFSET keeps the planner from folding this into the outer query, where it may skip the index.
-    return select(stored.c.message_id.label("id")).where(indexed, in_place).offset(0)
+    in_order = holds(tx, node, stored.c.terms)
+    if is_sqlite(tx):
+        in_order = select(stored.c.message_id).where(stored.c.message_id == words.c.rowid, in_order).exists()
+    return found.where(in_order)
+
+
+def by_parameter(sqlite: bool) -> Select[Any]:
+    """`matches` for a query without phrases, whose `expression` is given as the parameter `terms`."""
+    return _with_terms(sqlite, bindparam("terms", type_=Text), documents.alias())
+
+
+def any_holds_terms(tx: Tx, node: Node) -> bool:
+    """Whether any message at all has these terms, in whatever order."""
+    return tx.scalar(_first(is_sqlite(tx)), {"terms": expression(tx, node)}) is not None
+
+
+def expression(tx: Tx, node: Node) -> str:
+    """The terms of a query in the syntax of the database's index."""
+    if is_sqlite(tx):
+        return _expression(node, '"{}"', "*", " AND ", " OR ")
+    return _expression(node, "'{}'", ":*", " & ", " | ")
+
+
+def stored_start(tx: Tx) -> ColumnElement[Any]:
+    """Enough of `documents.terms` for `start_of`."""
+    return func.substr(documents.c.terms, 1, START_BYTES, type_=documents.c.terms.type)
+
+
+def start_of(stored: str | bytes) -> str:
+    """The first terms of a document, the same from both databases."""
+    start = (
+        stored.encode() if isinstance(stored, str) else zlib.decompressobj().decompress(stored, START_BYTES)
+    )
+    return start[:START_BYTES].decode(errors="ignore")
 
 
 def holds(tx: Tx, node: Node, terms: ColumnElement[Any]) -> ColumnElement[bool]:
@@ -64,12 +94,17 @@ def _holds(stored: bytes, phrase: bytes) -> bool:
     return phrase in zlib.decompress(stored)
 
 
-def _fts5(node: Node) -> str:
-    return _expression(node, '"{}"', "*", " AND ", " OR ")
+def _with_terms(sqlite: bool, sought: ColumnElement[str], stored: Any) -> Select[Any]:
+    if sqlite:
+        return select(words.c.rowid.label("id")).where(words.c.words.bool_op("MATCH")(sought))
+    indexed = func.term_vector(stored.c.terms).bool_op("@@")(cast(sought, TSQUERY))
+    # OFFSET keeps the planner from folding this into the outer query, where it may skip the index.
+    return select(stored.c.message_id.label("id")).where(indexed).offset(0)
 
 
-def _tsquery(node: Node) -> str:
-    return _expression(node, "'{}'", ":*", " & ", " | ")
+@cache
+def _first(sqlite: bool) -> Select[Any]:
+    return select(by_parameter(sqlite).subquery().c.id).limit(1)
 
 
 def _expression(node: Node, quoted: str, star: str, both: str, either: str) -> str:

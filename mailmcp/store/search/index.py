@@ -1,16 +1,18 @@
 """Keeps the word index and the people of each message in step with the mirror."""
 
+import json
 import zlib
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select, text
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select, text, update
 
 from mailmcp.query import tokenizer, tokens
-from mailmcp.query.tokens import Document
+from mailmcp.query.tokens import Document, Outline
 from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.tables.index import appearances, documents, people, words
 from mailmcp.store.tables.mirror import messages
 
+_FILES = f" {tokens.FILES} "
 _DOUBLED = text(
     "SELECT pg_relation_size(oid) / 8192 > 2 * relpages + 8 FROM pg_class WHERE oid = 'messages'::regclass"
 )
@@ -23,13 +25,36 @@ def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
     if not by_id:
         return
     remove(tx, by_id)
-    rows = [{"message_id": id, "opening": d.opening, "terms": _stored(tx, d)} for id, d in by_id.items()]
+    rows = [
+        {"message_id": id, "opening": each.opening, **_stored(tx, each.terms, each.outline)}
+        for id, each in by_id.items()
+    ]
     tx.execute(insert(documents), rows)
     if is_sqlite(tx):
         tx.execute(insert(words), [{"rowid": id, "terms": d.terms} for id, d in by_id.items()])
     _add_people(tx, by_id)
     if not is_sqlite(tx):
         _keep_statistics(tx)
+
+
+def room_for_files(tx: Tx, message_id: int) -> int:
+    """How many bytes of terms a message's attachments can have."""
+    loaded = _load(tx, message_id)
+    return tokens.MAX_BYTES - len(loaded[0].partition(_FILES)[0].encode()) if loaded else 0
+
+
+def set_file_terms(tx: Tx, message_id: int, file_terms: str, file_words: int) -> None:
+    """Puts the terms of a message's attachments at the end of its document, in place of any earlier ones."""
+    if (loaded := _load(tx, message_id)) is None:
+        return
+    old, outline = loaded
+    own = old.partition(_FILES)[0].strip()
+    new = own + _FILES + file_terms if file_terms else own
+    row = _stored(tx, new, outline._replace(file_words=file_words))
+    tx.execute(update(documents).where(documents.c.message_id == message_id).values(row))
+    if is_sqlite(tx):
+        tx.execute(insert(words).values(words="delete", rowid=message_id, terms=old))
+        tx.execute(insert(words).values(rowid=message_id, terms=new))
 
 
 def remove(tx: Tx, message_ids: Iterable[int]) -> None:
@@ -45,6 +70,8 @@ def remove(tx: Tx, message_ids: Iterable[int]) -> None:
                 for id, terms in sorted(rows)
             ]
             tx.execute(insert(words), commands)
+        # The words of their attachments went with them.
+        tx.execute(update(messages).where(messages.c.id.in_(batch)).values(files_indexed=None))
         left = delete(appearances).where(appearances.c.message_id.in_(batch))
         for person_ids in in_batches(set(tx.scalars(left.returning(appearances.c.person_id)))):
             appears = exists().where(appearances.c.person_id == people.c.id)
@@ -84,9 +111,20 @@ def _keep_statistics(tx: Tx) -> None:
         )
 
 
-def _stored(tx: Tx, document: Document) -> str | bytes:
-    spaced = f" {document.terms} "
-    return zlib.compress(spaced.encode(), 4) if is_sqlite(tx) else spaced
+def _stored(tx: Tx, terms: str, outline: Outline) -> dict[str, str | bytes]:
+    spaced = f" {terms} "
+    return {
+        "terms": zlib.compress(spaced.encode(), 4) if is_sqlite(tx) else spaced,
+        "outline": json.dumps(outline, separators=(",", ":")),
+    }
+
+
+def _load(tx: Tx, message_id: int) -> tuple[str, Outline] | None:
+    stored = select(documents.c.terms, documents.c.outline).where(documents.c.message_id == message_id)
+    if (row := tx.execute(stored).first()) is None:
+        return None
+    spaced = zlib.decompress(row.terms).decode() if is_sqlite(tx) else row.terms
+    return spaced, Outline.from_json(row.outline)
 
 
 def _add_people(tx: Tx, by_id: dict[int, Document]) -> None:

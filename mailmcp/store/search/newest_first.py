@@ -11,11 +11,7 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Select,
-    Text,
     and_,
-    bindparam,
-    cast,
-    func,
     literal_column,
     select,
     tuple_,
@@ -26,11 +22,12 @@ from mailmcp.query.tree import And, Bound, Is, Node
 from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search import full_text
+from mailmcp.store.search import details, full_text
 from mailmcp.store.search.conditions import Conditions
+from mailmcp.store.search.details import Found
 from mailmcp.store.search.reach import any_row, first_id
 from mailmcp.store.tables.index import documents
-from mailmcp.store.tables.mirror import contents, messages, placements
+from mailmcp.store.tables.mirror import messages, placements
 
 NEWEST = 2**63 - 1
 
@@ -39,56 +36,16 @@ WINDOWS = (5, 25)
 
 
 @dataclass(frozen=True)
-class Found:
-    folders: list[str]
-    id: int
-    handle: str
-    mailbox_id: int
-    thread: str
-    date: int
-    sender_name: str
-    sender_address: str
-    subject: str
-    unread: bool
-    flagged: bool
-    has_attachments: bool
-    opening: str | None
-    packed: bytes | None  # its content, where asked for
-
-
-@dataclass(frozen=True)
 class Page:
     messages: list[Found]
     searched: list[Folder]
 
 
-def _details(packed: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    own = [messages.c[name] for name in Found.__dataclass_fields__ if name in messages.c]
-    opening = select(documents.c.opening).where(documents.c.message_id == messages.c.id)
-    folder_ids = select(func.aggregate_strings(cast(placements.c.folder_id, Text), " "))
-    placed = folder_ids.where(placements.c.message_id == messages.c.id)
-    return (
-        select(*own, opening.scalar_subquery(), packed, placed.scalar_subquery())
-        .where(messages.c.id.in_(bindparam("ids", expanding=True)))
-        .order_by(messages.c.id.desc())
-    )
-
-
-_DETAILS = _details(cast(None, Text))
-_WITH_CONTENT = _details(
-    select(contents.c.packed).where(contents.c.message_id == messages.c.id).scalar_subquery()
-)
-
-
 def page(tx: Tx, view: View, query: Node, limit: int, before: int = NEWEST, *, texts: bool = False) -> Page:
+    """The newest `limit` matches below the id `before`. With `texts`, each has its content."""
     conditions = Conditions(tx, view, query)
     wanted = _newest(conditions, limit, before)
-    names = {str(folder.id): folder.name for folder in conditions.folders}
-    found = []
-    for *row, placed in tx.execute(_WITH_CONTENT if texts else _DETAILS, {"ids": wanted}) if wanted else ():
-        seen = sorted({names[id] for id in (placed or "").split() if id in names})
-        found.append(Found(seen, *row))
-    return Page(found, conditions.searched)
+    return Page(details.of(tx, view, conditions.folders, wanted, texts=texts), conditions.searched)
 
 
 def ids(tx: Tx, view: View, query: Node, limit: int) -> list[int]:
@@ -98,7 +55,7 @@ def ids(tx: Tx, view: View, query: Node, limit: int) -> list[int]:
 
 def matched(conditions: Conditions, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Every message that matches, in no order."""
-    words, others = _split(conditions.parts)
+    words, others = split(conditions.parts)
     parts = [words, *others] if words else others
     return select(*columns).select_from(messages).where(conditions.in_reach(), *map(conditions.of, parts))
 
@@ -109,7 +66,8 @@ def passing(conditions: Conditions, among: Sequence[int]) -> dict[int, str]:
     return dict(conditions.tx.execute(found).all())
 
 
-def _split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
+def split(parts: list[Node]) -> tuple[Node | None, list[Node]]:
+    """The parts of a query that the index can answer, together, and the others."""
     words = tuple(filter(full_text.only_words, parts))
     return And(words) if words else None, [part for part in parts if not full_text.only_words(part)]
 
@@ -139,7 +97,7 @@ def _arrived_late(conditions: Conditions, since: int, limit: int, before: int) -
 def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
     """The newest matches below the id `before`, among the mail that is dated within the query's bounds."""
     tx = conditions.tx
-    words, others = _split(conditions.parts)
+    words, others = split(conditions.parts)
     bounds = [part for part in others if isinstance(part, Bound)]
     start = max([0, *(first_id(bound.value) for bound in bounds if bound.kind == "after")])
     before = min([before, *(first_id(bound.value) for bound in bounds if bound.kind == "before")])

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -62,11 +62,12 @@ async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
     if mailbox is None or mailbox.state == "needs_sign_in":
         return
     downloaders: Downloaders = defaultdict(Downloader)
+    strikes: Counter[int] = Counter()  # of the attachments' index
     failures = 0
     while True:
         steady = asyncio.Event()
         try:
-            await _connect_and_work(leased, handlers, downloaders, steady)
+            await _connect_and_work(leased, handlers, downloaders, strikes, steady)
         except LeaseLost:
             raise
         except SignInRefused as error:
@@ -112,7 +113,11 @@ async def _pause(leased: LeasedMailbox, error: Exception, failures: int) -> None
 
 
 async def _connect_and_work(
-    leased: LeasedMailbox, handlers: Handlers, downloaders: Downloaders, steady: asyncio.Event
+    leased: LeasedMailbox,
+    handlers: Handlers,
+    downloaders: Downloaders,
+    strikes: Counter[int],
+    steady: asyncio.Event,
 ) -> None:
     was_refused = await refused_login.wait_for_retry(leased)
     session = Session(leased, await credentials.connect_imap(leased))
@@ -120,7 +125,8 @@ async def _connect_and_work(
         stack.push_async_callback(session.close)
         if was_refused:
             await leased.write(refused_login.forget, leased.mailbox.id)
-        sync = Sync(session, downloaders)
+        sync = Sync(session, downloaders, strikes)
+        stack.callback(sync.close)
         await sync.start()
         watcher = asyncio.create_task(_watch(sync))
         stack.push_async_callback(_end, watcher)

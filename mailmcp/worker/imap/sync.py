@@ -5,11 +5,13 @@ Each step does a little and returns whether there was anything to do, so that a 
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from mailmcp.remote.imap.download import Interrupted
 from mailmcp.store.mirror.placements import Marks
+from mailmcp.worker.imap.attachment_index import AttachmentIndex
 from mailmcp.worker.imap.budget import Budget
 from mailmcp.worker.imap.fetch import Downloaders, Intake
 from mailmcp.worker.imap.folder_list import relist
@@ -26,7 +28,7 @@ Step = Callable[[], Awaitable[bool]]
 
 
 class Sync:
-    def __init__(self, session: Session, downloaders: Downloaders) -> None:
+    def __init__(self, session: Session, downloaders: Downloaders, strikes: Counter[int]) -> None:
         self.session = session
         self.wakeup = asyncio.Event()  # set when there may be a step to do before `seconds_idle` are over
         self._inbox_changed = False
@@ -36,6 +38,7 @@ class Sync:
         self._follower = follower = Follower(session, intake, self._poller)
         self._budget = budget = Budget(session)
         self._reporter = Reporter(session)
+        self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
 
         # The first step that has something to do is the one that runs. Then the list starts over.
         self._steps: list[Step] = [
@@ -51,6 +54,7 @@ class Sync:
         self._background: list[Step] = [
             self._backfill,
             Maintenance(session, intake, budget).step,
+            self._attachments.step,
         ]
 
     async def start(self) -> None:
@@ -72,6 +76,9 @@ class Sync:
         if worked := background and await _run_first(self._background):
             self._budget.step_done()
         return worked
+
+    def close(self) -> None:
+        self._attachments.close()
 
     def seconds_idle(self) -> float:
         """How long there is nothing to do, once `step` has found nothing."""

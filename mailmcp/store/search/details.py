@@ -1,0 +1,81 @@
+"""What a row of search results shows of a message, read in one statement for a whole page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Boolean, Text, bindparam, case, cast, func, or_, select
+
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import views
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.search.reach import any_row, own_addresses
+from mailmcp.store.tables.index import documents
+from mailmcp.store.tables.mirror import attachments, contents, labels, messages, placements
+
+
+@dataclass(frozen=True)
+class Found:
+    folders: list[str]
+    labels: list[str]
+    attachments: dict[str, str]  # part to handle
+    id: int
+    handle: str
+    mailbox_id: int
+    thread: str
+    date: int
+    sender_name: str
+    sender_address: str
+    subject: str
+    unread: bool
+    flagged: bool
+    has_attachments: bool
+    automatic: bool
+    mine: bool
+    opening: str | None
+    packed: bytes | None  # its content, where asked for, and where the row names recipients or files
+
+
+def _lines(table: Any, value: Any) -> Any:
+    """The value of each of a message's rows in a table, one a line."""
+    joined = select(func.aggregate_strings(value, "\n"))
+    return joined.where(table.c.message_id == messages.c.id).scalar_subquery()
+
+
+_SENT = placements.alias("sent").c
+_MINE = or_(
+    messages.c.sender_address.in_(bindparam("me", expanding=True)),
+    any_row(
+        _SENT.uid, _SENT.message_id == messages.c.id, _SENT.folder_id.in_(bindparam("sent", expanding=True))
+    ),
+)
+_PACKED = select(contents.c.packed).where(contents.c.message_id == messages.c.id).scalar_subquery()
+_DETAILS = select(
+    _lines(placements, cast(placements.c.folder_id, Text)),
+    _lines(labels, labels.c.label),
+    _lines(attachments, attachments.c.part + " " + attachments.c.handle),
+    *(messages.c[name] for name in Found.__dataclass_fields__ if name in messages.c),
+    _MINE,
+    select(documents.c.opening).where(documents.c.message_id == messages.c.id).scalar_subquery(),
+    case((or_(bindparam("texts", type_=Boolean), messages.c.has_attachments, _MINE), _PACKED)),
+).where(messages.c.id.in_(bindparam("ids", expanding=True)))
+
+
+def of(tx: Tx, view: View, visible: list[Folder], ids: Sequence[int], *, texts: bool) -> list[Found]:
+    """These messages, in the same order. The caller has checked that the view includes them."""
+    if not ids:
+        return []
+    names = {str(folder.id): folder.name for folder in visible}
+    me = [address for _, address in own_addresses(view)]
+    sent = [folder.id for folder in visible if folder.role == "sent"]
+    hidden = views.hidden_labels(tx, view)
+    found = {}
+    for placed, labelled, files, *row in tx.execute(
+        _DETAILS, {"ids": ids, "me": me, "sent": sent, "texts": texts}
+    ):
+        seen = sorted({names[id] for id in (placed or "").split() if id in names})
+        handles = dict(line.split(" ") for line in files.split("\n")) if files else {}
+        one = Found(seen, sorted(set((labelled or "").split("\n")) - hidden - {""}), handles, *row)
+        found[one.id] = one
+    return [found[id] for id in ids if id in found]

@@ -1,0 +1,41 @@
+"""What a row of search results shows, so that mail can be sorted without reading it."""
+
+import pytest
+
+from mailmcp.mail.search import search_messages
+from tests import mails
+from tests.query.stored import ME, Stored
+from tests.servers.dovecot import letter
+
+
+@pytest.mark.both_databases
+async def test_a_row_has_its_recipient_labels_bulk_mark_and_files(installation):
+    stored = await Stored.mailbox(installation)
+    with_file = mails.multipart(mails.part("See it."), mails.file(b"1", "q3 plan.pdf"), subject="file")
+    await stored.add([letter("mine", sender=ME, to="Bo <bo@x.org>")], "sent")
+    await stored.add([letter("news", list_id="<news.x.org>")], labels=["Project-A", "archive"])
+    await stored.add([with_file], labels=["project_b"])
+    caller = await stored.caller()
+
+    found = await search_messages(caller)
+    rows = {one.subject: one.model_dump(exclude_none=True) for one in found.messages}
+    assert rows["mine"]["to"] == [{"name": "Bo", "address": "bo@x.org"}] and "to" not in rows["news"]
+    assert (rows["news"]["bulk"], rows["news"]["labels"]) == (True, ["Project-A", "archive"])
+    assert not {"bulk", "labels", "attachments"} & rows["mine"].keys()
+    [file] = rows["file"]["attachments"]
+    assert file["name"] == "q3 plan.pdf"
+    for shown in (
+        'to:"Bo <bo@x.org>"',
+        ' bulk labels:["Project-A",',
+        f'"{file["attachment"]}":"q3 plan.pdf"',
+    ):
+        assert shown in found.as_text()
+
+    assert {one.subject for one in (await search_messages(caller, "label:project*")).messages} == {
+        "news",
+        "file",
+    }
+    # On Gmail a label is a folder, whose name a grant for other folders must not learn.
+    limited = await stored.caller(folders=["inbox"])
+    assert (await search_messages(limited, "news")).messages[0].labels == ["Project-A"]
+    assert not (await search_messages(limited, "label:arch*")).messages
