@@ -13,13 +13,13 @@ from tests.faults.checks import violations
 from tests.faults.run import run, staged
 
 
-async def main(sends, seed):
+async def main(sends, seed, rounds):
     began = time.monotonic()
     async with staged(seed) as stage:
         broken = True
         try:
             seen, calls = await run(
-                stage, sends, lambda line: print(f"{time.monotonic() - began:4.0f} s {line}")
+                stage, sends, lambda line: print(f"{time.monotonic() - began:4.0f} s {line}"), rounds
             )
             broken = violations(seen)
         finally:
@@ -49,6 +49,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description="Sends mail under faults.")
     parser.add_argument("--sends", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rounds", type=int, help="of every fault; one for each 200 sends unless given")
     sys.stdout.reconfigure(line_buffering=True)
     logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns at each login
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

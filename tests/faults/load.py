@@ -10,13 +10,12 @@ from tests.faults.owner import FOLDERS
 from tests.world import request
 
 RECEIVED = "from:ann@example.org in:anywhere"
-SENDS_AT_ONCE = 16
 
 
 class Load:
     """Each mail has a subject of its own, by which the checks know it."""
 
-    def __init__(self, stage):
+    def __init__(self, stage, sends_at_once):
         self.stage = stage
         self.sends = 0
         self.calls = Counter()  # by outcome
@@ -25,7 +24,7 @@ class Load:
         self.discarded = set()
         self.reported = defaultdict(set)  # subject -> each state that any answer gave
         self._serial = itertools.count(1)
-        self._slots = asyncio.Semaphore(SENDS_AT_ONCE)
+        self._slots = asyncio.Semaphore(sends_at_once)
 
     async def call(self, rng, tool, **arguments):
         """The result, or None. Now and then the caller hangs up early, or tries a replica that is down."""

@@ -24,7 +24,7 @@ from mailmcp.store.outbox import drafts
 from mailmcp.store.tables.core import jobs
 from tests.cluster import Cluster
 from tests.faults.checks import Evidence, violations
-from tests.faults.havoc import SENDS_A_ROUND, Havoc, plan
+from tests.faults.injection import SENDS_A_ROUND, Injector, plan
 from tests.faults.load import Load
 from tests.faults.owner import Owner
 from tests.servers.dovecot import Dovecot
@@ -35,7 +35,6 @@ from tests.worker.conftest import Mirror
 from tests.world import add_mailbox, synced
 
 MESSAGES = 30  # in each mailbox at the start
-ORGANISERS = 3
 SETTLE_SECONDS = 300
 AGENT = "fault run"
 
@@ -72,14 +71,15 @@ async def staged(seed):
             yield Stage(seed, postgres, dovecot, relay, smtp, cluster, installation, http, token)
 
 
-async def run(stage, sends, tell=lambda line: None):
+async def run(stage, sends, tell=lambda line: None, rounds=None):
     """Returns the evidence, and a count of calls by outcome. It makes at least `sends` sends."""
-    load, owner = Load(stage), Owner()
+    # A mailbox's worker does one thing at a time, each of several round trips, so a long run needs more.
+    mailboxes = 4 if sends < SENDS_A_ROUND else 12
+    load, owner = Load(stage, sends_at_once=8 + 2 * mailboxes), Owner()
     # Only in plain text can the relay tell which command's reply to lose.
     config = {"imap": f"imap://127.0.0.1:{stage.relay.port}", "plain_text": True}
     config |= {"mails_per_hour": 100 * sends, "trash_per_day": 10_000 * sends}
-    # A mailbox's worker does one thing at a time, each of several round trips, so a long run needs more.
-    for _ in range(4 if sends < SENDS_A_ROUND else 12):
+    for _ in range(mailboxes):
         account = stage.dovecot.account()
         owner.set_up(account, MESSAGES)
         mailbox = await add_mailbox(stage.installation, account, stage.smtp, **config)
@@ -87,13 +87,13 @@ async def run(stage, sends, tell=lambda line: None):
     for mailbox, _ in stage.mailboxes:
         await synced(stage.installation, mailbox)
 
-    faults = plan(stage.random("plan"), sends)
+    faults = plan(stage.random("plan"), sends, rounds)
     background = _in_background(stage, load, owner)
     async with asyncio.timeout(300 + 6 * sends), background, asyncio.TaskGroup() as group:
-        havoc = Havoc(stage, group)
+        injector = Injector(stage, group)
         for done, fault in enumerate(faults):
             tell(f"{load.sends:5} sends  {', then '.join(fault.names)}")
-            playing = group.create_task(havoc.play(fault))
+            playing = group.create_task(injector.play(fault))
             for _ in range(math.ceil((sends - load.sends) / (len(faults) - done))):
                 await load.start_send(group)
             # A fault of SMTP needs a mail to strike.
@@ -106,7 +106,7 @@ async def run(stage, sends, tell=lambda line: None):
         """Nothing is asked of the replicas meanwhile: they must catch up by themselves."""
         give_up = time.monotonic() + SETTLE_SECONDS
         while True:
-            seen = await _evidence(stage, load, owner.received, alone, planned, havoc.struck)
+            seen = await _evidence(stage, load, owner.received, alone, planned, injector.struck)
             if not violations(seen) or time.monotonic() > give_up:
                 return seen
             await asyncio.sleep(2)
@@ -134,7 +134,8 @@ async def _in_background(stage, load, owner):
 
     async with asyncio.TaskGroup() as group:
         group.create_task(own(stage.random("owner")))
-        agents = [group.create_task(load.organise(stage.random(f"agent {n}"))) for n in range(ORGANISERS)]
+        organisers = 1 + len(stage.mailboxes) // 2
+        agents = [group.create_task(load.organise(stage.random(f"agent {n}"))) for n in range(organisers)]
         yield
         over.set()
         for agent in agents:

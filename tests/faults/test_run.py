@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.faults.checks import Evidence, violations
-from tests.faults.havoc import plan
+from tests.faults.injection import plan
 from tests.faults.run import run, staged
 
 PLACED = {("me", "Sent", 1): ("mail", set()), ("me", "INBOX", 1): ("message", set())}

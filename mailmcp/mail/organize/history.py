@@ -146,6 +146,7 @@ class _Tally:
         self.messages: set[int] = set()
         self._names = names
         self._moved: set[int] = set()
+        self._ways: set[object] = set()
         self._left: set[str] = set()
         self._entered: set[str] = set()
         self._back = False
@@ -154,11 +155,13 @@ class _Tally:
     def add(self, step: Step, back: bool) -> None:
         self.messages.add(step.message_id)
         if step.moved:
-            left, entered = self._names.of_move(step)
             self._moved.add(step.message_id)
-            self._left |= left
-            self._entered |= entered
             self._back = back
+            if (way := step.way) not in self._ways:
+                self._ways.add(way)
+                left, entered = self._names.of_move(step)
+                self._left |= left
+                self._entered |= entered
             return
         for mark, earlier in net_marks([step]).items():
             self._marked[mark, not earlier].add(step.message_id)

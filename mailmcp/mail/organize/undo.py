@@ -3,7 +3,6 @@
 The plan comes from the record and the mirror alone. The jobs then ask the server about these messages only.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -24,6 +23,7 @@ from mailmcp.store.mirror.views import View
 from mailmcp.store.worker import jobs as queue
 from mailmcp.worker import jobs
 
+GONE = "It is no longer in the mailbox."
 NOT_MIRRORED = "It went to a folder that is not mirrored. Only a mail program can move it back."
 MOVED_SINCE = "It was moved again since, and stays where it is."
 BROKE_OFF = "The change broke off with an error, so it is not known what became of this message."
@@ -93,32 +93,47 @@ def plan_undo(tx: Tx, view: View, entries: Collection[Entry], taken: Iterable[St
 def _plan_moves(
     mailbox: Mailbox, histories: Histories, now: dict[int, State], emptied: set[int], plan: Plan
 ) -> None:
+    # A large change takes nearly all its messages the same way, so each way is worked out once.
+    ways: dict[object, list[int] | str | None] = {}
     places: dict[int, list[int]] = {}
     for id, history in histories.items():
-        if (move := steps.net_move(history)) is None:
-            continue
-        if id not in now:
-            plan.failed[id] = "It is no longer in the mailbox." if move.after else NOT_MIRRORED
-        elif back := move.back_from(Counter(now[id].folders)):
-            places[id] = sorted(back.elements())
-        elif not move.before.keys() <= set(now[id].folders):
-            plan.failed[id] = MOVED_SINCE
+        state = now.get(id)
+        way = (state and tuple(state.folders), *(step.way for step in history if step.moved))
+        if way not in ways:
+            ways[way] = _way_back(history, state)
+        if isinstance(back := ways[way], str):
+            plan.failed[id] = back
+        elif back:
+            places[id] = back
     for some in in_batches(places, BATCH):
         args = {"places": [[id, places[id]] for id in some], **batches.expected(some, now, ["folders"])}
         trashed = sum(not emptied.isdisjoint(set(places[id]) - set(now[id].folders)) for id in some)
         plan.batches.append(Batch(mailbox, some, "restore", args, trashed))
 
 
+def _way_back(history: list[Step], now: State | None) -> list[int] | str | None:
+    """The folders to put a message back in, or why it cannot be. None if there is nothing to do."""
+    if (move := steps.net_move(history)) is None:
+        return None
+    if now is None:
+        return GONE if move.after else NOT_MIRRORED
+    if back := move.back_from(Counter(now.folders)):
+        return sorted(back.elements())
+    return None if move.before.keys() <= set(now.folders) else MOVED_SINCE
+
+
 def _plan_flags(mailbox: Mailbox, histories: Histories, now: dict[int, State], plan: Plan) -> None:
-    """A flag that was changed again since already has its earlier value, so setting it does no harm."""
-    alike: dict[str, list[int]] = defaultdict(list)
+    # A flag that was changed again since already has its earlier value, so setting it does no harm.
+    alike: dict[frozenset[tuple[str, bool]], list[int]] = defaultdict(list)
     for id, history in histories.items():
         if not (marks := steps.net_marks(history)):
             continue
         if id not in now:
-            plan.failed.setdefault(id, "It is no longer in the mailbox.")
+            plan.failed.setdefault(id, GONE)
         elif steps.differs(now[id], marks):
-            alike[json.dumps(steps.as_arguments(marks))].append(id)
+            alike[frozenset(marks.items())].append(id)
     for same, ids in alike.items():
         for some in in_batches(ids, BATCH):
-            plan.batches.append(Batch(mailbox, some, "flag", {"messages": some, **json.loads(same)}))
+            plan.batches.append(
+                Batch(mailbox, some, "flag", {"messages": some, **steps.as_arguments(dict(same))})
+            )

@@ -58,6 +58,11 @@ class Step:
     before: State
     after: State
 
+    @property
+    def way(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The folders before and after, as a key."""
+        return tuple(self.before.folders), tuple(self.after.folders)
+
 
 _c = changes.c
 _undoing = changes.alias()

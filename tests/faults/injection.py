@@ -43,10 +43,10 @@ class Fault:
         return [name for name in (self.step and f"{self.how} at {self.step}", self.mishap) if name]
 
 
-def plan(rng, sends):
+def plan(rng, sends, rounds=None):
     """Each round drops and stalls at every step. A long run adds mishaps at any moment, and a timeout."""
     faults = []
-    for _ in range(math.ceil(sends / SENDS_A_ROUND)):
+    for _ in range(rounds or math.ceil(sends / SENDS_A_ROUND)):
         long = sends >= SENDS_A_ROUND
         mishaps = MISHAPS + LONG_MISHAPS if long else MISHAPS
         # The later steps first: those are the ones around the commit of `sending`.
@@ -62,14 +62,14 @@ def plan(rng, sends):
     return faults
 
 
-class Havoc:
+class Injector:
     """A mishap is a context manager that strikes, and then recovers while the next faults go on."""
 
     def __init__(self, stage, group):
         self.stage = stage
         self.struck = Counter()
         self._group = group
-        self._rng = stage.random("havoc")
+        self._rng = stage.random("faults")
         self._replicas = asyncio.Semaphore(MOST_DOWN)
         self._postgres = asyncio.Lock()
         self._dovecot = asyncio.Lock()
