@@ -274,6 +274,20 @@ async def test_excluded_folder_stays_out_under_a_new_name(mirror_of, account):
     assert sorted(await mirror.messages()) == ["Work", "later"]
 
 
+async def test_excluded_folder_stays_out_when_another_takes_its_name_between_two_listings(
+    mirror_of, account, monkeypatch
+):
+    monkeypatch.setattr(sync, "POLL_SECONDS", 3600)
+    account.fill([letter("secret")], "Private")
+    mirror = await mirror_of(account, exclude_folders=["Private"])
+    account.rename_folder("Private", "Private 2024")
+    for folder in ("Private", "Work"):
+        account.create_folder(folder)
+        account.append(letter(folder), folder)
+    await mirror.ask("refresh")
+    assert await mirror.where() == {"Work": ["Work"]}
+
+
 async def test_excluded_mail_does_not_come_in_through_protons_all_mail(mirror_of, account, faulty):
     faulty.rewrite(rb"\\Junk", rb"\\All")
     account.fill([secret := letter("secret")], "Private")

@@ -119,6 +119,8 @@ class Downloader:
         with suppress(KeyError, *UNREADABLE):
             transfer = self._transfers.setdefault(key, Transfer(structure.outline(message.structure)))
             while not transfer.done:
+                if transfer.received > 2 * structure.MAX_KEPT:
+                    raise ValueError("the parts are far longer than the server said")
                 items = transfer.items(connection.piece_bytes)
                 transfer.feed((await self._fetch(connection, [uid], items))[uid].sections)
                 if not transfer.done and give_way():

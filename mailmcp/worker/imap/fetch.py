@@ -50,7 +50,7 @@ class Intake:
         self._downloaders = downloaders
         self._give_way = give_way
         self._gained: set[int] = set()  # messages that have shown up in one more folder, not yet logged
-        self._backlogs: dict[tuple[int, int], _Backlog] = {}  # by folder and its count of renumberings
+        self._backlogs: dict[int, _Backlog] = {}  # by `FolderState.numbering`
         self._batch = FIRST_BATCH
 
     async def take(self, folder: FolderState, uids: Collection[int], *, news: bool) -> list[int]:
@@ -66,7 +66,7 @@ class Intake:
         session = self.session
         if not await session.stay(folder):
             return
-        key = folder.id, folder.renumberings
+        key = folder.numbering
         backlog = self._backlogs.setdefault(key, _Backlog(folder.floor))
         high, span = backlog.below - 1, SEARCH_SPAN
         while not backlog.uids and high > 0:

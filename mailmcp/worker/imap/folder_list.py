@@ -33,6 +33,7 @@ async def relist(session: Session, intake: Intake) -> None:
         session.set_folders([FolderState(**vars(position)) for position in stored])
     folders = {folder.name: folder for folder in session.folders.values()}
     listed = await _with_omitted(session, folders, listed)
+    await _exclude_replaced(session, [name for name in listed if name not in folders], listed)
     if {name: (folder.role or "", folder.mirrored) for name, folder in folders.items()} == {
         name: (each.role, _is_mirrored(session, each)) for name, each in listed.items()
     }:
@@ -50,7 +51,7 @@ async def relist(session: Session, intake: Intake) -> None:
             await leased.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
             await intake.clear(folder, erase=True)
             folder.validity = folder.floor = 0
-            folder.renumberings += 1
+            folder.renumber()
         if any(getattr(folder, key) != value for key, value in values.items()):
             await leased.write(checkpoints.redefine, mailbox_id, folder.id, **values)
             vars(folder).update(values)
@@ -74,6 +75,20 @@ async def _with_omitted(session: Session, folders: dict[str, FolderState], liste
             }
             listed[name] = replace(listed["INBOX"], name=name, role=role)
     return listed
+
+
+async def _exclude_replaced(session: Session, new: list[str], listed: Listed) -> None:
+    """Excludes a `new` folder that is an excluded one, renamed to make room for another of its name."""
+    known = session.excluded_validities
+    names = [name for name in session.config.exclude_folders if name in listed]
+    if not (new and names) and known.keys() >= set(names):
+        return
+    statuses = await session.imap.statuses(names + (new if known else []))
+    now = {name: statuses[name].validity if name in statuses else 0 for name in names}
+    replaced = {known[name] for name in names if known.get(name) and known[name] != now[name]}
+    known.update(now)
+    if renamed := [name for name in new if name in statuses and statuses[name].validity in replaced]:
+        await _exclude(session, renamed)
 
 
 def _is_mirrored(session: Session, folder: imap.ListedFolder) -> bool:

@@ -1,19 +1,24 @@
 """A folder as the worker knows it: its stored checkpoint, and what this connection has seen happen to it."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 
 from mailmcp.store.mirror.checkpoints import Position
 
 DOUBTED = -1  # a UIDVALIDITY that no server has, so that the folder is matched again
 
 _ORDER = {"inbox": 0, "sent": 1, "all": 3, "drafts": 4, "trash": 5, "junk": 6}
+_numberings = itertools.count()
 
 
 @dataclass
 class FolderState(Position):
     created: bool = False  # since the mailbox was first listed, so that what it holds is new mail
-    # How often its UIDs have lost their meaning. Whoever keeps UIDs between steps keeps this count with them.
-    renumberings: int = 0
+    # Changes whenever its UIDs lose their meaning. Whoever keeps UIDs between steps keeps this with them.
+    numbering: int = field(default_factory=_numberings.__next__)
+
+    def renumber(self) -> None:
+        self.numbering = next(_numberings)
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -132,7 +132,7 @@ class Follower:
         except Rejected as error:
             if folder.role == "inbox":
                 raise InboxRefused(f"The inbox cannot be read. {error} Run `mailmcp doctor`.") from None
-            self._folders[folder.id] = Pending(folder.renumberings, inspect=False, refusal=str(error))
+            self._folders[folder.id] = Pending(folder.numbering, inspect=False, refusal=str(error))
 
     async def _download(self, folder: FolderState) -> None:
         pending = self._pending(folder)
@@ -163,6 +163,6 @@ class Follower:
     def _pending(self, folder: FolderState) -> Pending:
         """A folder's pending work, which starts afresh when its UIDs lose their meaning."""
         pending = self._folders.get(folder.id)
-        if pending is None or pending.renumberings != folder.renumberings:
-            pending = self._folders[folder.id] = Pending(folder.renumberings)
+        if pending is None or pending.numbering != folder.numbering:
+            pending = self._folders[folder.id] = Pending(folder.numbering)
         return pending

@@ -107,7 +107,7 @@ class JobContext:
         if not (self._writing and self._writing[0] == folder.id and self.imap.selected == folder.name):
             self._writing = None
             if folder.mirrored and folder.validity:
-                self._numbering.setdefault(folder.id, folder.renumberings)
+                self._numbering.setdefault(folder.id, folder.numbering)
             status = await self.session.open(folder, write=not self.session.config.read_only)
             self._check_numbering(folder, status)
             self._writing = folder.id, status
@@ -168,6 +168,6 @@ class JobContext:
         """Raises `Renumbered` if the folder's UIDs have changed their meaning since this job first saw it."""
         if not (folder.mirrored or status.messages):
             return  # Courier gives an empty folder a new UIDVALIDITY at each EXAMINE.
-        numbering = folder.renumberings if folder.mirrored else status.validity
+        numbering = folder.numbering if folder.mirrored else status.validity
         if self._numbering.setdefault(folder.id, numbering) != numbering:
             raise Renumbered

@@ -28,7 +28,7 @@ class OriginalDownload:
         self.section = section_of(part)  # becomes "" if the whole message is fetched after all
         self._session = session
         self._folder = session.folders[placement.folder_id]
-        self._renumberings = self._folder.renumberings
+        self._numbering = self._folder.numbering
         self._uid = placement.uid
         self._transfer: Transfer | None = None
 
@@ -42,7 +42,7 @@ class OriginalDownload:
         session = self._session
         if self._uid > 0:
             await session.stay(self._folder)
-        if self._uid < 0 or self._folder.renumberings != self._renumberings:
+        if self._uid < 0 or self._folder.numbering != self._numbering:
             raise Conflict("The server has renumbered that message's folder. Try again shortly.")
         if self._transfer is None:
             self._transfer = Transfer(await self._plan())

@@ -36,7 +36,7 @@ class Sweep:
 
 @dataclass
 class Pending:
-    renumberings: int  # the folder's count, under which the UIDs here hold
+    numbering: int  # the folder's, under which the UIDs here hold
     inspect: bool = True  # whether the folder may have changed since it was last opened
     arrivals: set[int] = field(default_factory=set)  # UIDs to download as new mail
     older: set[int] = field(default_factory=set)  # and as old mail

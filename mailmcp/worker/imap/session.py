@@ -25,6 +25,7 @@ class Session:
         self.config = leased.mailbox.config
         self.folders: dict[int, FolderState] = {}  # the excluded ones too
         self.mirrored: list[FolderState] = []  # in the order in which they are worked on
+        self.excluded_validities: dict[str, int] = {}  # the UIDVALIDITY of excluded folders, by name
         self._storing: deque[asyncio.Task[None]] = deque()
 
     def start_storing(self, work: Callable[[asyncio.Task[None] | None], Coroutine[None, None, None]]) -> None:
@@ -62,10 +63,10 @@ class Session:
 
     async def stay(self, folder: FolderState) -> bool:
         """Opens a folder unless it is open. False if that shows it to have been renumbered."""
-        before = folder.renumberings
+        before = folder.numbering
         if self.imap.selected != folder.name:
             await self.open(folder)
-        return folder.renumberings == before
+        return folder.numbering == before
 
     async def first_visible(self) -> int:
         """The lowest UID of the open folder, if the provider may be hiding older mail. Otherwise 0."""
@@ -113,7 +114,8 @@ class Session:
 
         await self.leased.write(write)
         vars(folder).update(values)
-        folder.renumberings += renumbered
+        if renumbered:
+            folder.renumber()
 
     async def _was_empty(self, folder: FolderState) -> bool:
         """Whether a folder held nothing when last seen, so that nobody can have kept a UID of it."""
