@@ -171,3 +171,17 @@ def image(kind, size=(64, 48), mode="RGB", **options):
     out = io.BytesIO()
     picture.convert(mode).save(out, kind, **options)
     return out.getvalue()
+
+
+def signed(data):
+    """The data inside a CMS signature, as in a .p7m file."""
+    import trustme
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.serialization import pkcs7
+
+    signer = trustme.CA()
+    certificate = x509.load_pem_x509_certificate(signer.cert_pem.bytes())
+    key = serialization.load_pem_private_key(signer.private_key_pem.bytes(), None)
+    builder = pkcs7.PKCS7SignatureBuilder().set_data(data).add_signer(certificate, key, hashes.SHA256())
+    return builder.sign(serialization.Encoding.DER, [pkcs7.PKCS7Options.Binary])

@@ -9,7 +9,7 @@ from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message import reader
 from mailmcp.mime.message.content import Attachment, File
 from mailmcp.mime.message.reader import extract, read_message
-from tests.documents import pdf
+from tests.documents import pdf, signed
 from tests.mails import codes, file, html, multipart, part
 
 
@@ -207,19 +207,6 @@ def test_a_fault_in_the_reader_costs_only_the_body(monkeypatch, caplog):
 def test_signed_mail_is_read():
     content = read_message(multipart(part("Signed"), part("sig", "application/pgp-signature"), kind="signed"))
     assert (content.text, listed(content), content.warnings) == ("Signed", [("2", "signature.asc")], [])
-
-
-def signed(data):
-    import trustme
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.serialization import pkcs7
-
-    signer = trustme.CA()
-    certificate = x509.load_pem_x509_certificate(signer.cert_pem.bytes())
-    key = serialization.load_pem_private_key(signer.private_key_pem.bytes(), None)
-    builder = pkcs7.PKCS7SignatureBuilder().set_data(data).add_signer(certificate, key, hashes.SHA256())
-    return builder.sign(serialization.Encoding.DER, [pkcs7.PKCS7Options.Binary])
 
 
 @pytest.mark.parametrize("kind", ["pkcs7-mime", "x-pkcs7-mime; smime-type=signed-data", "octet-stream"])

@@ -1,6 +1,7 @@
 """The worker against servers that fail, and against faults of its own."""
 
 import asyncio
+import dataclasses
 import logging
 import os
 
@@ -9,6 +10,7 @@ import pytest
 from mailmcp.remote.imap import wire
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials
+from mailmcp.store.mirror import parsed_message
 from mailmcp.store.search import index
 from mailmcp.worker import credentials, jobs
 from mailmcp.worker.imap import main_loop, maintenance, parsing, provider
@@ -210,6 +212,26 @@ async def test_message_that_cannot_be_stored_stops_no_other(mirror_of, account, 
     assert (await mirror.content("")).warnings == [UNREADABLE]
     assert [record.levelno for record in caplog.records] == [logging.ERROR] and "poison" not in caplog.text
     caplog.clear()
+
+
+async def test_a_better_reader_that_fails_on_a_message_leaves_its_old_text(mirror_of, account, monkeypatch):
+    account.fill([letter("kept", "The old text")])
+    mirror = await mirror_of(account)
+    await mirror.stop()
+    newer = parsed_message.VERSION + 1000
+
+    async def parse(sources, urgent=False):
+        return [dataclasses.replace(unreadable(), version=newer) for _ in sources]
+
+    async def versions():
+        return [row.version for row in (await mirror.messages()).values()]
+
+    monkeypatch.setattr(parsing, "parse", parse)
+    monkeypatch.setattr(parsed_message, "VERSION", newer)
+    monkeypatch.setattr(parsed_message, "READER_VERSION", newer // 1000 * 1000)
+    await mirror.start()
+    await mirror.until(versions, [newer])
+    assert (await mirror.content("kept")).text == "The old text"
 
 
 class Fatal:

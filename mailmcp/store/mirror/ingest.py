@@ -167,6 +167,10 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
 def _refresh(tx: Tx, mailbox_id: int, pairs: list[tuple[Known, Entry]]) -> None:
     """Gives messages a better reading. Their handles stay, and those of the attachments that remain."""
     better = [(old, new, new.parsed) for old, new in pairs if new.parsed and new.parsed.version > old.version]
+    # Where the new reader fails, the old reading stays, and is not tried again.
+    if failed := {old.id: parsed.version for old, _, parsed in better if old.version and parsed.failed}:
+        tx.execute(_UPDATE, [{"message": id, "version": version} for id, version in failed.items()])
+        better = [each for each in better if each[0].id not in failed]
     if not better:
         return
     threads.assign(

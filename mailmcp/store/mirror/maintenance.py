@@ -1,4 +1,4 @@
-"""What the worker tidies in its spare time, and its record of a provider's download quota."""
+"""Finds mail to read again, purges hidden mail, and counts the bytes downloaded from a provider."""
 
 import time
 from collections.abc import Collection

@@ -1,15 +1,17 @@
-"""All the work on a message that needs no database, so that another process can do it."""
+"""A message ready to be stored. Making one needs no database, so the parser process does it."""
 
 from dataclasses import dataclass, replace
 
 from mailmcp.mime.message import reader
-from mailmcp.mime.message.content import Content
+from mailmcp.mime.message.content import Content, Notice
 from mailmcp.query import tokens
 from mailmcp.store.mirror import contents
 
 # What `messages.version` holds. A new reader needs the raw message again; a new tokeniser does not.
 READER_VERSION = reader.VERSION * 1000
 VERSION = READER_VERSION + tokens.VERSION
+
+UNREADABLE = Notice("unreadable", "This message could not be read.")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,12 @@ class ParsedMessage:
     document: tokens.Document
     version: int
 
+    @property
+    def failed(self) -> bool:
+        return any(warning.code == UNREADABLE.code for warning in self.content.warnings)
+
 
 def prepare(content: Content, *, complete: bool = True) -> ParsedMessage:
+    """Packs and tokenises the content. If it is not `complete`, the message will be downloaded again."""
     version = VERSION if complete else 0
     return ParsedMessage(replace(content, text=""), contents.pack(content), tokens.document(content), version)

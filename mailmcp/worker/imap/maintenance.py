@@ -1,4 +1,4 @@
-"""Work that can wait: re-indexing, asking again for missing texts, and purging."""
+"""Work that can wait: purging, and reading again the mail that has no text or that an older release read."""
 
 import time
 
@@ -22,13 +22,20 @@ class Maintenance:
         self._purging = True
         self._version = parsed_message.VERSION  # messages read before this are read again
         self._below: int | None = NEWEST  # how far that has come; None when it is done
+        self._found_outdated = False  # in this round
+        self._parser_started = False
 
     async def step(self) -> bool:
         """Does one batch. False if there is nothing to do."""
         session = self.session
+        if not self._parser_started:
+            self._parser_started = True
+            await parsing.start_parser()
         if time.monotonic() >= self._round_at and self._below is None:
             self._round_at = time.monotonic() + ROUND_SECONDS
-            self._purging, self._version, self._below = True, 1, NEWEST
+            # Some may have been hidden, or in a folder that would not open. Without any, an index is enough.
+            self._version = parsed_message.VERSION if self._found_outdated else 1
+            self._purging, self._below, self._found_outdated = True, NEWEST, False
             self.intake.forget_failures()
         if self._purging:
             await session.drain()
@@ -37,16 +44,18 @@ class Maintenance:
             )
             self._purging = purged == BATCH
         elif self._below is not None and await self.budget.allows():
-            await self._reindex(self._below)
+            await self._read_again(self._below)
         else:
             return False
         return True
 
-    async def _reindex(self, below: int) -> None:
+    async def _read_again(self, below: int) -> None:
+        """One batch, newest first. Only a new reader needs the mail itself; a new tokeniser has the text."""
         leased = self.session.leased
         found = await leased.db.read(
             maintenance.outdated, self.session.mailbox_id, self._version, below, BATCH
         )
+        self._found_outdated |= any(found.values())
         if same_text := [id for id, version in found.items() if version >= parsed_message.READER_VERSION]:
             stored = await leased.db.read(maintenance.packed, same_text)
             parsed = await parsing.parse([Source(data, {}, packed=True) for data in stored.values()])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mailmcp.mime.message.content import Content, Notice
 from mailmcp.mime.message.reader import read_message
 from mailmcp.store.mirror.contents import unpack
-from mailmcp.store.mirror.parsed_message import ParsedMessage, prepare
+from mailmcp.store.mirror.parsed_message import UNREADABLE, ParsedMessage, prepare
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,6 @@ MISSING = Notice(
     "not_downloaded", "The mail server did not give this message's text. mailmcp will ask again."
 )
 SHORTENED = Notice("over_limit", "This message is very long, and only the start of its text is mirrored.")
-UNREADABLE = Notice("unreadable", "This message could not be read.")
 
 
 class Source(NamedTuple):

@@ -1,0 +1,62 @@
+"""Mail that a release mirrored gets today's reading, under the handles that the release gave out."""
+
+import asyncio
+
+import pytest
+
+from tests import mails
+from tests.documents import pdf, signed
+from tests.servers.dovecot import letter
+from tests.upgrade.releases import COMMITS
+from tests.upgrade.test_stored_work import upgrade  # noqa: F401
+from tests.waiting import eventually
+
+HIDING = '<ol type=a><li>Seen</ol><p style="display:none;display:x">Secret'
+TRIP = "Booked.\r\n\r\nFrom: Leeds\r\nTo: York\r\nDate: 4 March 2024\r\n\r\nPay by Friday"
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("commit", COMMITS)
+async def test_mirrored_mail_is_read_again_and_keeps_its_handles(upgrade):  # noqa: F811
+    old, new, account = upgrade.old, upgrade.new, upgrade.account
+    files = (
+        mails.file(b"kept", "note.txt"),
+        mails.file(signed(pdf("Rent")), "a.pdf.p7m", "application/pkcs7-mime"),
+    )
+    account.append(mails.multipart(mails.html(HIDING), *files, subject="Signed"))
+    account.append(letter("Re: Trip", TRIP, references="null"))
+    account.append(letter("Stranger", "Hello", sender="x@example.net", references="null"))
+    await upgrade.set_up_with_the_release()
+    agent = await upgrade.pasted_token("reader")
+    hits = [
+        (await eventually(lambda s=s: agent.search(old, f"subject:{s}")))[0]
+        for s in ("signed", "trip", "stranger")
+    ]
+
+    async def read(replica):
+        return [await agent.call(replica, "read_message", message=hit["message"]) for hit in hits]
+
+    before = await read(old)
+    assert "Secret" in before[0]["text"] and before[1]["text"] == "Booked."
+    assert before[1]["thread"] == before[2]["thread"]
+
+    # The release still holds the mailbox, so nothing is read again yet. Folding needs no new reading.
+    await upgrade.start(new)
+    assert (await read(new))[1]["text"].endswith("Pay by Friday")
+    assert await asyncio.to_thread(old.stop) == 0
+
+    async def all_read_again():
+        return not await agent.search(new, "secret") and await read(new)
+
+    after = await eventually(all_read_again)
+    assert after[0]["text"] == "a. Seen" and after[1]["thread"] != after[2]["thread"]
+    assert after[0]["attachments"][0] == before[0]["attachments"][0]
+    lease = await agent.call(new, "read_attachment", attachment=after[0]["attachments"][1]["attachment"])
+    assert "Rent" in lease["text"]
+
+    # The release takes the mailbox back, mirrors new mail, and undoes none of it.
+    assert await asyncio.to_thread(new.stop) == 0
+    await upgrade.start(old)
+    account.append(letter("Later", "After all that."))
+    await eventually(lambda: agent.search(old, "later"))
+    assert [each["text"] for each in await read(old)] == [each["text"] for each in after]
