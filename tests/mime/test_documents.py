@@ -12,6 +12,7 @@ from mailmcp.mime.documents import images, office
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT
 from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message.content import Address, File
+from tests.compound_files import compound_file, doc, msg
 from tests.documents import archive, docx, image, odf, paragraph, pdf, pptx, xlsx
 
 
@@ -217,7 +218,8 @@ UNREADABLE = {
     "pgp": (b"-----BEGIN PGP MESSAGE-----\n", "encrypted"),
     "broken pdf": (b"%PDF-1.4 and no more", "damaged"),
     "cut docx": (docx(paragraph("x"))[:200], "damaged"),
-    "old word": (OLE, "unknown_type"),
+    "old slides": (compound_file({"PowerPoint Document": b"x"}), "unknown_type"),
+    "old word cut short": (OLE, "damaged"),
     "binary": (random.Random(1).randbytes(5000), "unknown_type"),
     "huge image": (b"GIF89a\xff\xff\xff\xff\0\0\0,\0\0\0\0\xff\xff\xff\xff\0\x02\x02D\x01\0;", "too_large"),
     "vast sheet": (xlsx({"Sparse": {"A1": 1, "XFD1048576": 2}}), "too_large"),
@@ -250,3 +252,16 @@ SAMPLES = [pdf("Hello"), docx(paragraph("Hello")), pptx("Hello"), odf("text", TA
 def test_any_damaged_file_gives_something_or_says_why_not(which, at, junk):
     document = read(SAMPLES[which][:at] + junk + SAMPLES[which][at + len(junk) :])
     assert document.text or document.warnings
+
+
+def test_an_old_word_file_is_read_without_its_hidden_text():
+    assert read(doc("Оренда is due", hidden=" Secret")).text.endswith("Оренда is due")
+    assert codes(read(doc("Locked", locked=True))) == ["encrypted"]
+
+
+def test_an_outlook_file_reads_as_an_attached_mail():
+    html = "<p>Підписано</p><p hidden>Secret words</p>".encode()
+    document = read(msg("Lease\r\nCc: x@y", "Plain", html, {"lease.doc": doc("Rent is due")}))
+    head = "From: Roy, Ada <ada@x.org>\nTo: Bo <bo@x.org>\nSubject: Lease Cc: x@y"
+    assert document.text.startswith(f"{head}\n\nПідписано\n\n## Attached: lease.doc")
+    assert document.text.endswith("Rent is due") and codes(document) == ["hidden_text"]

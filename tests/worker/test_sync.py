@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select, text, update
 
 from mailmcp.store.db import consistency
-from mailmcp.store.mirror import maintenance, parsed_message
+from mailmcp.store.mirror import maintenance
 from mailmcp.store.tables import mirror as tables
 from mailmcp.worker.imap import compare, fetch, sync
 from tests.servers.dovecot import letter
@@ -326,21 +326,22 @@ async def test_cut_off_date_can_move_both_ways(mirror_of, any_account):
 
 @pytest.mark.both_databases
 @pytest.mark.parametrize("risen", ["reader", "tokeniser"])
-async def test_better_release_reindexes_and_keeps_handles(mirror_of, account, faulty, monkeypatch, risen):
+async def test_better_release_reindexes_and_keeps_handles(mirror_of, account, faulty, risen):
     account.fill([letter("a", "%PDF", content_type='application/pdf; name="a.pdf"')])
     mirror = await mirror_of(account, faulty.server)
     before, files = (await mirror.messages())["a"], await mirror.rows(select(tables.attachments))
     await mirror.stop()
     step = 1000 if risen == "reader" else 1
-    monkeypatch.setattr(parsed_message, "VERSION", parsed_message.VERSION + step)
-    monkeypatch.setattr(parsed_message, "READER_VERSION", parsed_message.READER_VERSION + step // 1000 * 1000)
+    await mirror.db.write(
+        lambda tx: tx.execute(update(tables.messages).values(version=before.version - step))
+    )
     faulty.commands.clear()
     await mirror.start()
 
     async def row():
         return (await mirror.messages())["a"]._asdict()
 
-    await mirror.until(row, before._asdict() | {"version": before.version + step})
+    await mirror.until(row, before._asdict())
     assert files and await mirror.rows(select(tables.attachments)) == files
     assert bool(faulty.sent(r"BODY.PEEK\[\]")) == (risen == "reader")
 

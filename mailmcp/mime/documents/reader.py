@@ -33,8 +33,8 @@ _SIGNED = Notice("signed", "The file is inside a digital signature, which was no
 _TRUNCATED = Notice("truncated", f"Of a file inside this mail, only {MAX_TEXT:,} characters are given.")
 _UNKNOWN = unreadable(
     "unknown_type",
-    "Files of this kind cannot be read here. PDF, DOCX, XLSX, XLS, PPTX, OpenDocument, RTF, text, HTML, "
-    "calendar files, mail and common images can.",
+    "Files of this kind cannot be read here. PDF, DOCX, DOC, XLSX, XLS, PPTX, OpenDocument, RTF, text, "
+    "HTML, calendar files, mail and common images can.",
 )
 
 
@@ -89,14 +89,7 @@ def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Docume
 
         return read_image(data, first_scan)
     if data.startswith(_OLE):
-        # Office wraps a file that has a password in its old container, whose directory is in UTF-16.
-        if "EncryptedPackage".encode("utf-16-le") in data:
-            return ENCRYPTED
-        if name.endswith(".xls") or kind == "application/vnd.ms-excel":
-            from mailmcp.mime.documents.spreadsheets import read_sheets
-
-            return read_sheets(data, needed)
-        return _UNKNOWN
+        return _read_compound_file(data, needed, depth)
     if (
         data.startswith(b"-----BEGIN PGP MESSAGE")
         or name.endswith((".gpg", ".pgp"))
@@ -107,6 +100,25 @@ def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Docume
     if kind in ("message/rfc822", "message/global") or name.endswith(".eml"):
         return _read_mail(data, depth)
     return _read_text(file, kind, name)
+
+
+def _read_compound_file(data: bytes, needed: int, depth: int) -> Document:
+    from mailmcp.mime.documents import old_office
+
+    match old_office.kind_of(data):
+        case "encrypted":
+            return ENCRYPTED
+        case "doc":
+            return old_office.read_doc(data)
+        case "xls":
+            from mailmcp.mime.documents.spreadsheets import read_sheets
+
+            return read_sheets(data, needed)
+        case "msg":
+            from mailmcp.mime.documents.outlook_item import as_mime
+
+            return _read_mail(as_mime(data), depth)
+    return _UNKNOWN
 
 
 def _read_text(file: File, kind: str, name: str) -> Document:

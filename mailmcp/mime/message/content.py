@@ -83,7 +83,6 @@ class Content:
     delivered_to: list[str] = field(default_factory=list)
     subject: str = ""
     text: str = ""  # all that a human would see, quoted history included
-    history_at: int | None = None  # where in `text` the trailing quoted history starts
     plain_only: bool = False  # it shows no HTML, so `text` is all that a reply needs
     attachments: list[Attachment] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)

@@ -18,7 +18,6 @@ from mailmcp.mime.message.bounces import read_bounces
 from mailmcp.mime.message.content import Address, Bounce, Content, File, Notice
 from mailmcp.mime.message.file_names import file_name, file_type
 from mailmcp.mime.message.headers import Headers, decode_words, message_ids, references, timestamp
-from mailmcp.mime.message.quoted_history import history_at
 from mailmcp.mime.safety.dmarc import read_verdicts
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.mime.safety.warnings import find_warnings
@@ -134,12 +133,10 @@ def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], a
     titles = [invite.title, *(event.title for event in invite.other_events)] if invite else []
     missing = "\n".join(title for title in dict.fromkeys(titles) if title not in body.text)
     text = f"{missing}\n\n{body.text}".strip() if missing else body.text
-    history = history_at(text, content.subject, bool(content.references), sender.name if sender else "")
     return replace(
         content,
         text=text,
         plain_only=not any(is_html for _, is_html in body.sources),
-        history_at=None if body.forwards else history,
         attachments=incidental.marked(body.attachments, tree.root),
         warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),
         automatic=content.automatic
