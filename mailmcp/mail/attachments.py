@@ -1,13 +1,12 @@
 """Attached files: their exact bytes, and their text and pictures a page at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import lru_cache
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from pydantic import Field, PrivateAttr
 
-from mailmcp.errors import NotFound, Unavailable
+from mailmcp.errors import NotFound
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_BYTES, Outside, cut, fitting, json_size
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT, TOO_LARGE, Picture
@@ -17,12 +16,10 @@ from mailmcp.parsers import files
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.messages import Message
-from mailmcp.worker import originals
+from mailmcp.worker import large_mail, originals
 from mailmcp.worker.imap.original import section_of
 
 WARNING_BYTES = 2000
-LARGE_MAIL = 5_000_000
-WAIT_SECONDS = 60
 # A cursor holds a portion and an offset in it as one number. No portion is this long.
 _STRIDE = 5 * MAX_TEXT
 
@@ -99,28 +96,11 @@ async def find_attachment(caller: Caller, handle: str) -> tuple[Message, Attachm
     raise NotFound("There is no such attachment. Call read_message, and pass an `attachment` from it.")
 
 
-@asynccontextmanager
-async def _room_for(message: Message, listed: Attachment) -> AsyncIterator[None]:
-    """Held from before a file is fetched, so that only one large one is in memory at a time."""
-    together = (
-        each for each in message.content.attachments if section_of(each.part) == section_of(listed.part)
-    )
-    if sum(each.size for each in together) <= LARGE_MAIL:
-        yield
-        return
-    lock = _large_mail_lock(asyncio.get_running_loop())
-    try:
-        async with asyncio.timeout(WAIT_SECONDS):
-            await lock.acquire()
-    except TimeoutError:
-        raise Unavailable("Too many files are being read now. Try again soon.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _room_for(message: Message, listed: Attachment) -> AbstractAsyncContextManager[None]:
+    return large_mail.turn(fetched_size(message, listed))
 
 
-@lru_cache(maxsize=1)
-def _large_mail_lock(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
-    """One for the replica. A lock belongs to one event loop."""
-    return asyncio.Lock()
+def fetched_size(message: Message, listed: Attachment) -> int:
+    """The size of what `file_of` reads for this file: it, and any that are packed with it."""
+    section = section_of(listed.part)
+    return sum(each.size for each in message.content.attachments if section_of(each.part) == section)

@@ -41,26 +41,27 @@ class WrongCode(Conflict):
 
 async def approve(installation: Installation, handle: str, code: str) -> State:
     """Release the revision that `code` names. Approving the same one twice does no harm."""
+    return await _decide(installation, handle, lambda tx, draft: approve_locked(tx, draft, code))
 
-    def step(tx: Tx, draft: Draft) -> Draft:
-        fits = bool(draft.code) and re.sub(r"[\s-]", "", code.lower()) == draft.code
-        if fits and draft.cleared and draft.state in ("scheduled", "queued", "sending", "sent"):
-            return draft
-        if draft.state != "awaiting_approval":
-            raise _not_now(draft, "approve")
-        if not fits:
-            raise WrongCode(
-                f"That is not the code of {draft.handle} now: it may have been edited. Look at it again."
-            )
-        if draft.due is not None and draft.due < drafts.now(tx):
-            raise Conflict(f"The time to approve {draft.handle} has passed. Ask the agent to send it again.")
-        rules = Policy.of(tx, draft)
-        rules.check(draft)
-        policy.check_grant(grants.live(tx, draft.grant_id), draft)
-        policy.record(tx, audit.OWNER, "approve", draft)
-        return rules.release(tx, draft, cleared="approved", doubt="")
 
-    return await _decide(installation, handle, step)
+def approve_locked(tx: Tx, draft: Draft, code: str) -> Draft:
+    """The transaction of `approve`, for a draft that is locked in it."""
+    fits = bool(draft.code) and re.sub(r"[\s-]", "", code.lower()) == draft.code
+    if fits and draft.cleared and draft.state in ("scheduled", "queued", "sending", "sent"):
+        return draft
+    if draft.state != "awaiting_approval":
+        raise _not_now(draft, "approve")
+    if not fits:
+        raise WrongCode(
+            f"That is not the code of {draft.handle} now: it may have been edited. Look at it again."
+        )
+    if draft.due is not None and draft.due < drafts.now(tx):
+        raise Conflict(f"The time to approve {draft.handle} has passed. Ask the agent to send it again.")
+    rules = Policy.of(tx, draft)
+    rules.check(draft)
+    policy.check_grant(grants.live(tx, draft.grant_id), draft)
+    policy.record(tx, audit.OWNER, "approve", draft)
+    return rules.release(tx, draft, cleared="approved", doubt="")
 
 
 async def reject(installation: Installation, handle: str, reason: str = "") -> State:

@@ -23,6 +23,7 @@ from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job
+from mailmcp.worker import large_mail
 from mailmcp.worker.credentials import connect_graph, connect_smtp
 from mailmcp.worker.jobs import Later, backoff, record, run_due
 from mailmcp.worker.leased_mailbox import LeasedMailbox
@@ -56,7 +57,8 @@ async def _deliver(leased: LeasedMailbox, job: Job) -> None:
     if wait:
         raise Later(wait)
     try:
-        await (_request if draft.content.one_click else _send)(leased, job, draft)
+        async with large_mail.job_turn(draft.size):
+            await (_request if draft.content.one_click else _send)(leased, job, draft)
     except smtp.OutcomeUnknown as error:
         await conclude(_end, "no_reply", str(error))
     except (Refused, Invalid) as error:

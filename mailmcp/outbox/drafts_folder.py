@@ -20,6 +20,7 @@ from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Copy, Draft
 from mailmcp.store.worker import replicas
 from mailmcp.store.worker.jobs import Job
+from mailmcp.worker import large_mail
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.job_context import JobContext
 from mailmcp.worker.imap.main_loop import Handlers
@@ -38,6 +39,9 @@ UNCLEAR = (
     "Its copy left the Drafts folder while the mail server was out of reach, so the owner may have sent it. "
     "Ask them, then call create_draft."
 )
+NO_COPY = "It is saved and can be sent, but the owner will not find a copy in the Drafts folder."
+# A server's folder can look empty for a moment. For this long, a copy that is gone is looked for unasked.
+LOOK_AGAIN_SECONDS = 3600
 ORIGINAL_STAYS = (
     "The owner's own version stays in the Drafts folder: moving it to the trash needs mail:organize, "
     "and room under the daily cap."
@@ -61,6 +65,13 @@ async def keep_copy(context: JobContext, job: Job) -> None:
         except SETBACKS:
             raise Later(backoff(job.attempts)) from None
         if await context.leased.write(finish, draft):
+            recently_lost = (
+                draft.lost_copy
+                and draft.state == "detached"
+                and time.time() < draft.updated + LOOK_AGAIN_SECONDS
+            )
+            if recently_lost and not job.args.get("once"):
+                raise Later(backoff(job.attempts))
             return
 
 
@@ -78,23 +89,33 @@ async def check_copies(context: JobContext, job: Job) -> None:
 
 
 async def _align(context: JobContext, draft: Draft) -> None:
+    """Remove a copy that is out of date and add a current one. If the owner has touched it, detach."""
+    folder = await context.folder("drafts")
+    if folder and draft.lost_copy and draft.state == "detached":
+        found = await _locate(context, folder, draft.lost_copy)
+        if found or await _was_edited(context, draft.lost_copy):
+            await context.leased.write(_reattach, draft.handle, found)
     if copy := draft.copy:
-        folder = await context.folder("drafts")
-        found = folder and await _locate(context, folder, copy)
+        found = await _locate(context, folder, copy) if folder else None
         if folder and found:
             if draft.wants_copy and copy.revision == draft.revision:
                 await _store_copy(context, draft, found)
                 return
             if not await _take_out(context, draft, folder, found):
                 return
-        elif copy.step == "placed" or (copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS):
-            await context.leased.write(_detach, draft.handle, DETACHED if copy.step == "placed" else UNCLEAR)
+        elif copy.step == "placed":
+            lost = None if folder and await _was_edited(context, copy) else copy
+            await context.leased.write(_detach, draft.handle, DETACHED, lost)
             return
-        elif folder and not copy.owners and copy.validity == (await context.open(folder)).validity:
-            await context.remove(folder, [copy.uid])  # It may be marked deleted, and not yet expunged.
+        elif copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS:
+            await context.leased.write(_detach, draft.handle, UNCLEAR, None)
+            return
+        elif folder and copy.is_ours_to_erase and copy.validity == (await context.open(folder)).validity:
+            await _erase(context, folder, copy)  # An earlier try may have got only halfway.
         await _store_copy(context, draft, None)
     if draft.wants_copy:
-        await _place(context, draft)
+        async with large_mail.job_turn(draft.content.size):
+            await _place(context, draft)
 
 
 async def _locate(context: JobContext, folder: FolderState, copy: Copy) -> Copy | None:
@@ -104,9 +125,9 @@ async def _locate(context: JobContext, folder: FolderState, copy: Copy) -> Copy 
     uid = 0
     if copy.uid and copy.validity == validity:
         uid = max(await _present(context, [copy.uid]), default=0)
-    else:
+    if not uid:
         # A mail program may keep the Message-ID through an edit, or write none, so the bytes decide.
-        candidates = namesakes if copy.message_id else await _present(context, await context.imap.uids())
+        candidates = await _present(context, namesakes if copy.message_id else await context.imap.uids())
         for candidate in sorted(candidates, reverse=True):
             fetched = (await context.imap.fetch([candidate], "BODY.PEEK[]")).get(candidate)
             if fetched and await asyncio.to_thread(digest, fetched.sections.get("", b"")) == copy.digest:
@@ -117,7 +138,14 @@ async def _locate(context: JobContext, folder: FolderState, copy: Copy) -> Copy 
     return copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
 
 
+async def _was_edited(context: JobContext, copy: Copy) -> bool:
+    """Whether the open folder has another version of a copy that `_locate` did not find."""
+    namesakes = await context.imap.find(copy.message_id) if copy.message_id else []
+    return bool(await _present(context, namesakes))
+
+
 async def _present(context: JobContext, uids: list[int]) -> set[int]:
+    """Those of the UIDs that the open folder has, and that are not marked deleted."""
     found = await context.imap.fetch(uids, "FLAGS")
     return {uid for uid, each in found.items() if "\\Deleted" not in (each.flags or ())}
 
@@ -136,7 +164,7 @@ async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy
         if copy.may_trash:
             await _to_trash(context, folder, copy.uid)
         else:
-            await context.remove(folder, [copy.uid])
+            await _erase(context, folder, copy)
     except Rejected:
         await context.open(folder)
         if await _present(context, [copy.uid]):
@@ -160,15 +188,27 @@ def _may_trash(tx: Tx, draft: Draft) -> bool:
     return True
 
 
+async def _erase(context: JobContext, folder: FolderState, copy: Copy) -> None:
+    """Remove a copy that we wrote from the server for good."""
+    trash = await context.folder("trash") if context.provider.erases_only_from_trash else None
+    if not trash:
+        await context.remove(folder, [copy.uid])
+        return
+    await _to_trash(context, folder, copy.uid)
+    await context.remove(trash, await context.find(trash, copy.message_id))
+
+
 async def _to_trash(context: JobContext, folder: FolderState, uid: int) -> None:
     trash = await required_folder(context, "trash")
+    ours = (await context.leased.db.read(placements.of_uids, folder.id, [uid])).values()
+    # On Gmail it also leaves All Mail.
+    placed = await context.placed([each.message_id for each in ours])
     await context.open(folder)
     await context.session.before_writing()
     await context.imap.move([uid], trash.name)
     await context.sync(trash)
-    await context.settle(
-        folder, (await context.leased.db.read(placements.of_uids, folder.id, [uid])).values()
-    )
+    for source, group in context.by_folder(each for own in placed.values() for each in own):
+        await context.settle(source, group)
 
 
 async def _place(context: JobContext, draft: Draft) -> None:
@@ -188,8 +228,8 @@ async def _place(context: JobContext, draft: Draft) -> None:
     try:
         folder = await required_folder(context, "drafts")
         uid = await context.append(folder, raw, ["\\Draft", "\\Seen"])
-    except (Rejected, Refused):
-        await _store_copy(context, draft, None)
+    except (Rejected, Refused) as error:
+        await _store_copy(context, draft, None, f"{NO_COPY} {error}")
         return
     validity = (await context.open(folder)).validity
     uid = uid or max(await context.imap.find(message_id), default=0)
@@ -217,11 +257,20 @@ async def _store_copy(context: JobContext, draft: Draft, copy: Copy | None, rema
     await context.leased.write(store)
 
 
-def _detach(tx: Tx, handle: str, problem: str) -> None:
+def _detach(tx: Tx, handle: str, problem: str, lost: Copy | None) -> None:
     if (draft := drafts.lock(tx, handle)) and draft.state in drafts.OPEN:
-        states.move(tx, draft, "detach", problem, copy=None)
+        states.move(tx, draft, "detach", problem, copy=None, lost_copy=lost)
     elif draft:
         drafts.save(tx, draft, copy=None)
+
+
+def _reattach(tx: Tx, handle: str, copy: Copy | None) -> None:
+    """Make a detached draft a draft again. With no copy, or one that was adopted since, stop looking."""
+    if (draft := drafts.lock(tx, handle)) and draft.state == "detached":
+        if copy and not drafts.holding(tx, draft.mailbox_id, copy.digest):
+            states.move(tx, draft, "reattach", copy=copy, lost_copy=None, **states.UNSUBMITTED)
+        else:
+            drafts.save(tx, draft, lost_copy=None)
 
 
 HANDLERS: Handlers = {"check_copies": check_copies, "keep_copy": keep_copy}

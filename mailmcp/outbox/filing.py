@@ -4,6 +4,7 @@ from mailmcp.outbox.drafts_folder import SETBACKS, required_folder
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.worker.jobs import Job
+from mailmcp.worker import large_mail
 from mailmcp.worker.imap.job_context import JobContext
 from mailmcp.worker.imap.main_loop import Handlers
 from mailmcp.worker.jobs import Later, backoff
@@ -24,8 +25,10 @@ async def file_sent(context: JobContext, job: Job) -> None:
         # The provider may file it unannounced, and an earlier try may have lost only its reply.
         if await context.find(folder, draft.message_id):
             await context.sync(folder)
-        elif raw := await context.leased.db.read(draft_bytes.frozen, draft.id):
-            await context.append(folder, raw, ["\\Seen"])
+        else:
+            async with large_mail.job_turn(draft.size):
+                if raw := await context.leased.db.read(draft_bytes.frozen, draft.id):
+                    await context.append(folder, raw, ["\\Seen"])
     except SETBACKS as error:
         await context.leased.write(conclude, f"It was sent, and is not in the Sent folder yet. {error}")
         raise Later(backoff(job.attempts)) from None

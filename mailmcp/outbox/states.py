@@ -31,6 +31,7 @@ Transition = Literal[
     "retry",
     "give_up",
     "detach",
+    "reattach",
     "cancel",
 ]
 
@@ -49,10 +50,19 @@ NEXT: dict[Transition, tuple[tuple[State, ...], State]] = {
     "retry": (("failed", "unknown"), "queued"),  # only the owner
     "give_up": (("unknown",), "cancelled"),  # only the owner
     "detach": (OPEN, "detached"),
+    "reattach": (("detached",), "draft"),  # its copy is back in Drafts
     "cancel": ((*OPEN, "detached"), "cancelled"),
 }
 # Transitions of a delivery that goes on, in the same job.
 UNDER_WAY: tuple[Transition, ...] = ("come_due", "start", "defer")
+
+UNSUBMITTED: dict[str, Any] = {
+    "message_id": "",
+    "code": "",
+    "cleared": "",
+    "send_at": None,
+    "send_at_typed": "",
+}
 
 
 def create(
@@ -74,8 +84,7 @@ def edit(tx: Tx, draft: Draft, content: DraftContent, data: Mapping[str, bytes])
 def reopen(tx: Tx, draft: Draft, **values: Any) -> Draft:
     """Void a send and its approval. The new revision keeps a repeated `send_draft` from asking again."""
     draft_bytes.drop_frozen(tx, draft.id)
-    values |= {"message_id": "", "code": "", "cleared": "", "send_at": None, "send_at_typed": ""}
-    return move(tx, draft, "reopen", revision=draft.revision + 1, **values)
+    return move(tx, draft, "reopen", revision=draft.revision + 1, **values, **UNSUBMITTED)
 
 
 def move(tx: Tx, draft: Draft, transition: Transition, problem: str = "", **values: Any) -> Draft:
@@ -86,7 +95,7 @@ def move(tx: Tx, draft: Draft, transition: Transition, problem: str = "", **valu
     moved = drafts.save(tx, draft, state=state, problem=problem, updated=drafts.now(tx), **values)
     if (state, problem, moved.revision) != (draft.state, draft.problem, draft.revision):
         _log_event(tx, moved)
-    if state in ENDED:
+    if state in ENDED and not (state == "detached" and moved.lost_copy):
         draft_bytes.keep_files(tx, draft.id, [], {})
     if state in ("cancelled", "detached"):
         draft_bytes.drop_frozen(tx, draft.id)
@@ -104,6 +113,12 @@ def recheck_copy(tx: Tx, handle: str) -> None:
     if (draft := drafts.lock(tx, handle)) and draft.copy and not draft.copy_due:
         drafts.save(tx, draft, copy_due=True)
         jobs.add(tx, draft.mailbox_id, "keep_copy", {"draft": handle})
+
+
+def look_for_lost_copy(tx: Tx, draft: Draft) -> Draft:
+    """Queue one more look for the copy of a detached draft."""
+    jobs.add(tx, draft.mailbox_id, "keep_copy", {"draft": draft.handle, "once": True})
+    return drafts.save(tx, draft, copy_due=True)
 
 
 def locked(tx: Tx, draft: Draft) -> Draft:

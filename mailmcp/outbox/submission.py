@@ -7,7 +7,7 @@ import asyncio
 import json
 import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from weakref import WeakValueDictionary
 
@@ -23,6 +23,7 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Draft
+from mailmcp.worker import large_mail
 
 # Clocks differ, and "9:00" is often asked for at 9:00.
 LATE_SECONDS = 120
@@ -33,16 +34,26 @@ CODE_CHARS = 12
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
+@dataclass(frozen=True)
+class Frozen:
+    raw: bytes
+    message_id: str
+    size: int  # as it is sent, without Bcc
+    code: str  # the hash that an approval names
+
+
 async def submit(
     installation: Installation, grant: Grant, draft: Draft, revision: int, typed_time: str = ""
 ) -> Draft:
     """Freeze the draft and put it under the policy, unless that is done already."""
     async with _turns.setdefault(draft.handle, asyncio.Lock()):
         draft = await _reread(installation, draft)
+        if draft.content.edited_by_owner and draft.cleared and revision == draft.revision - 1:
+            return draft  # The call is a repeat from before the owner's edit.
         if draft.state in drafts.OPEN and draft.revision != revision:
             raise stale(draft)
         if _is_new_request(draft, typed_time):
-            return await _freeze(installation, grant, draft, typed_time)
+            return await _hold_or_release(installation, grant, draft, typed_time)
         return draft
 
 
@@ -52,8 +63,8 @@ def _is_new_request(draft: Draft, typed_time: str) -> bool:
     return draft.state == "draft" or moved
 
 
-async def _freeze(installation: Installation, grant: Grant, draft: Draft, typed_time: str) -> Draft:
-    """Compose the bytes that will go, store them, and hold or release the mail."""
+async def _hold_or_release(installation: Installation, grant: Grant, draft: Draft, typed_time: str) -> Draft:
+    """Freeze the mail, store its bytes, and hold it for the owner or release it."""
     content = draft.content
     if not content.recipients:
         raise Invalid("The draft has no recipient. Call update_draft with `to`, then send it.")
@@ -64,37 +75,42 @@ async def _freeze(installation: Installation, grant: Grant, draft: Draft, typed_
     policy.check_grant(grant, draft)
     (await installation.db.read(Policy.of, draft)).check(replace(draft, size=0))
 
-    message_id = content.new_message_id(draft.mailbox_id)
-    date = datetime.fromtimestamp(send_at or time.time(), installation.settings.zone)
-    data = await installation.db.read(draft_bytes.files, draft.id)
-    if not composing.has_files(content, data):
-        return await _overtaken(installation, draft)
-
-    def compose() -> tuple[bytes, int, str]:
-        raw = b"" if content.one_click else composing.compose(content, data, message_id, date)
-        data.clear()
-        shown = [draft.handle, digest(raw), content.recipients, content.one_click, send_at]
-        return raw, len(without_bcc(raw)), digest(json.dumps(shown).encode())[:CODE_CHARS]
-
-    raw, size, code = await asyncio.to_thread(compose)
-
-    def commit(tx: Tx) -> Draft | None:
+    def commit(tx: Tx, frozen: Frozen) -> Draft | None:
         now = locked(tx, draft)
         if now.revision != draft.revision or not _is_new_request(now, typed_time):
             return None
-        frozen = {"message_id": message_id, "size": size, "code": code, "cleared": ""}
+        values = {"message_id": frozen.message_id, "size": frozen.size, "code": frozen.code, "cleared": ""}
         now = drafts.save(
-            tx, now, send_at=send_at, send_at_typed=typed_time, submitted=drafts.now(tx), **frozen
+            tx, now, send_at=send_at, send_at_typed=typed_time, submitted=drafts.now(tx), **values
         )
         rules = Policy.of(tx, now)
         rules.check(now)
         if wait := rules.seconds_until_room(tx, now, "submitted"):
             raise Refused(f"{rules.at_limit} Call send_draft again in {math.ceil(wait / 60)} min.")
-        draft_bytes.freeze(tx, now.id, raw)
+        draft_bytes.freeze(tx, now.id, frozen.raw)
         reason = rules.reason_to_ask(tx, now)
         return policy.hold(tx, now, reason) if reason else rules.release(tx, now)
 
-    return await installation.db.write_durably(commit) or await _overtaken(installation, draft)
+    async with large_mail.turn(content.size):
+        frozen = await freeze(installation, draft, send_at)
+        stored = await installation.db.write_durably(commit, frozen) if frozen else None
+    return stored or await _overtaken(installation, draft)
+
+
+async def freeze(installation: Installation, draft: Draft, send_at: float | None) -> Frozen | None:
+    """Compose the bytes that will go. None if the draft's files have changed since it was read."""
+    content = draft.content
+    message_id = content.new_message_id(draft.mailbox_id)
+    date = datetime.fromtimestamp(max(send_at or 0, time.time()), installation.settings.zone)
+    data = await installation.db.read(draft_bytes.files, draft.id)
+
+    def compose() -> Frozen:
+        raw = b"" if content.one_click else composing.compose(content, data, message_id, date)
+        data.clear()
+        shown = [draft.handle, digest(raw), content.recipients, content.one_click, send_at]
+        return Frozen(raw, message_id, len(without_bcc(raw)), digest(json.dumps(shown).encode())[:CODE_CHARS])
+
+    return await asyncio.to_thread(compose) if composing.has_files(content, data) else None
 
 
 async def _overtaken(installation: Installation, draft: Draft) -> Draft:

@@ -26,6 +26,7 @@ SECTIONS = {
     "versus": versus.run,
     "growth": growth.run,
     "attachment": costs.attachment,
+    "forwards": costs.forwards,
     "quiet": costs.quiet,
     "push": costs.push,
     "downloads": traffic.downloads,

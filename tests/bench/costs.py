@@ -19,6 +19,7 @@ from tests.servers.dovecot import letter
 from tests.servers.smtp import SmtpServer
 
 ATTACHMENT_BYTES = 25 * 2**20
+FORWARDS, FORWARD_BYTES = 6, 40 * 10**6
 QUIET_MAILBOXES = 50
 QUIET_SECONDS = 30
 ARRIVALS = 10
@@ -79,6 +80,52 @@ async def attachment(bench):
             ]
             expect(sent == [table] * ("send" in name), "what the SMTP server received")
             report.at_most(name, [database, duration(took)], replica.peak_bytes / 1e6, 400, " MB")
+
+
+async def forwards(bench):
+    report.table(
+        "Six forwards of a 40 MB file at once: peak memory, with helpers", "Database", "Took", "Figure"
+    )
+    account = bench.dovecot.account()
+    for number in range(FORWARDS):
+        mail = EmailMessage(SMTP)
+        mail["From"], mail["Subject"] = "ann@example.org", f"Film {number}"
+        mail.set_content("<p>Here it is.</p>", "html")
+        mail.add_attachment(random.Random(number).randbytes(FORWARD_BYTES), "video", "mp4", filename="a.mp4")
+        account.append(mail.as_bytes())
+
+    async def forward(replica, message):
+        connection = await replica.connect()
+
+        async def call(tool, **arguments):
+            return (await connection.call(tool, **arguments)).result
+
+        draft = await call("create_draft", message=message, mode="forward", to=["bob@example.org"])
+        state = await call("send_draft", draft=draft["draft"], revision=draft["revision"])
+        while state["state"] in ("queued", "sending"):
+            await asyncio.sleep(0.5)
+            state = await call("get_draft", draft=draft["draft"])
+        expect(state["state"] == "sent", f"the draft is {state['state']}")
+
+    for round, database in enumerate(bench.databases, 1):
+        with SmtpServer(password=account.password) as smtp:
+            async with Replica(bench.installation(database, account, smtp=smtp)) as replica:
+                while (
+                    len(films := (await replica.call("search_messages", query="in:inbox"))["messages"])
+                    < FORWARDS
+                ):
+                    await asyncio.sleep(0.2)
+                began = replica.age()
+                await asyncio.gather(*(forward(replica, film["message"]) for film in films))
+                while len(account.flags("Sent")) < round * FORWARDS:
+                    await asyncio.sleep(0.5)
+                took = replica.age() - began
+        expect(
+            [len(each.data) > FORWARD_BYTES for each in smtp.received] == [True] * FORWARDS, "what was sent"
+        )
+        report.at_most(
+            "create, send and file", [database, duration(took)], replica.peak_bytes / 1e6, 400, " MB"
+        )
 
 
 async def quiet(bench):

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import io
 import json
@@ -9,10 +8,10 @@ import pytest
 from mcp import MCPError
 from PIL import Image
 
-from mailmcp.mail import attachments
 from mailmcp.mime.compose.serialize import OutgoingMail, compose
 from mailmcp.mime.message.content import Address, File
 from mailmcp.store.auth.grants import DRAFT
+from mailmcp.worker import large_mail
 from tests.documents import docx, image, odf, paragraph, pdf, pptx, xlsx
 from tests.servers.dovecot import letter
 from tests.world import ToolError
@@ -153,12 +152,12 @@ async def test_a_photo_from_an_iphone_is_shown(world):
 
 async def test_large_mail_waits_its_turn_and_small_mail_does_not(world, monkeypatch):
     agent, handles = await received(world, {"note.txt": b"A note"})
-    monkeypatch.setattr(attachments, "LARGE_MAIL", 5)
-    async with attachments._large_mail_lock(asyncio.get_running_loop()):
-        monkeypatch.setattr(attachments, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(large_mail, "LARGE_BYTES", 5)
+    async with large_mail.turn(6):
+        monkeypatch.setattr(large_mail, "WAIT_SECONDS", 0.01)
         with pytest.raises(ToolError, match="again soon"):
             await agent.read_attachment(attachment=handles["note.txt"])
-        monkeypatch.setattr(attachments, "LARGE_MAIL", 6)
+        monkeypatch.setattr(large_mail, "LARGE_BYTES", 6)
         assert (await agent.read_attachment(attachment=handles["note.txt"]))["text"] == "A note"
 
 

@@ -6,9 +6,11 @@ from mailmcp.outbox import drafts_folder, filing
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.outbox import drafts
 from mailmcp.worker import jobs
-from tests.outbox.steps import edit, mails, send, text, with_files, write
+from tests.agent.test_move_guards import connect_gmail
+from tests.outbox.steps import edit, files, mails, send, text, with_files, write
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.faulty_imap import FaultyImap
+from tests.servers.gmail import ALL, TRASH
 from tests.waiting import eventually
 from tests.world import ToolError
 
@@ -68,6 +70,65 @@ async def test_a_copy_that_the_owner_deleted_detaches_the_draft_unasked(world, a
 
     await agent.settled(deleted["draft"], "detached")
     assert (await send(agent, kept))["state"] == "sent"
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("unasked", [True, False])
+async def test_a_briefly_empty_drafts_folder_does_not_detach_a_draft_for_good(
+    world, proxy, monkeypatch, unasked
+):
+    monkeypatch.setattr(drafts_folder, "LOOK_AGAIN_SECONDS", 3600 if unasked else 0)
+    agent = await world.agent()
+    draft = await write(agent, attachments=[{"name": "a.txt", "text": "kept"}])
+    proxy.answer("^UID (FETCH|SEARCH)", "TAG OK Nothing here")
+    with pytest.raises(ToolError, match="detached"):
+        await send(agent, draft)
+
+    proxy.faults.clear()
+
+    if unasked:
+        await agent.settled(draft["draft"], "draft")
+    await send(agent, draft)
+    await agent.settled(draft["draft"], "sent")
+    assert [files(mail.message) for mail in world.smtp.received] == [{"a.txt": b"kept"}]
+    assert mails(world.account, "Drafts") == []
+
+
+async def test_a_draft_stays_detached_once_the_owner_has_sent_their_version(world, agent):
+    draft = await write(agent)
+    edit_on_the_phone(world.account, keep_old=True)
+    for _ in range(2):
+        with pytest.raises(ToolError, match="detached"):
+            await send(agent, draft)
+        world.account.delete(2, "Drafts")
+
+
+async def test_a_draft_whose_copy_is_refused_says_so_until_one_is_taken(world, proxy):
+    agent = await world.agent()
+    proxy.answer("^APPEND", "TAG NO [OVERQUOTA] Mailbox is full", times=1)
+
+    draft = await write(agent)
+
+    assert "Drafts folder" in draft["problem"] and "Mailbox is full" in draft["problem"]
+    assert "problem" not in await edit(agent, draft, body="Again.")
+    assert len(mails(world.account, "Drafts")) == 1
+
+
+async def test_on_gmail_a_superseded_copy_is_in_neither_all_mail_nor_the_trash(world, gmail):
+    await connect_gmail(world, gmail)
+    agent = await world.agent()
+
+    def on_server():
+        return [mail.raw for name in (ALL, TRASH) for mail in gmail.views[name].mail.values()]
+
+    draft = await write(agent, body="Superseded.")
+    await agent.find(f'in:"{ALL}" superseded')
+    draft = await edit(agent, draft, body="Current.")
+
+    assert [b"Current." in raw for raw in on_server()] == [True]
+    assert await agent.search("in:anywhere superseded") == []
+    await agent.discard_draft(draft=draft["draft"])
+    assert on_server() == []
 
 
 async def test_a_copy_is_found_again_when_the_folder_is_renumbered(world, agent):

@@ -82,6 +82,12 @@ class Gmail(socketserver.ThreadingTCPServer):
             self.change(mail, add=labels)
             return mail
 
+    def erase(self, mail):
+        with self.lock:
+            self.modseq += 1
+            for view in self.views.values():
+                view.mail = {uid: each for uid, each in view.mail.items() if each is not mail}
+
     def change(self, mail, add=(), remove=()):
         with self.lock:
             mail.labels = (mail.labels - set(remove)) | set(add)
@@ -214,6 +220,8 @@ class _Session(socketserver.StreamRequestHandler):
                 # The label of the open folder cannot be taken off this way.
                 change = {"add": words} if action[0] == "+" else {"remove": set(words) - {self.view.label}}
                 self.server.change(mail, **change)
+            elif "\\Deleted" in words and self.view.label in APART:
+                self.server.erase(mail)
             elif "\\Deleted" in words:
                 self.server.change(mail, remove=[self.view.label])
             else:

@@ -4,13 +4,14 @@ import asyncio
 import binascii
 import re
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from mailmcp import handles
 from mailmcp.errors import Invalid
-from mailmcp.mail.attachments import find_attachment
+from mailmcp.mail.attachments import fetched_size, file_of, find_attachment
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.compose.serialize import without_bcc
@@ -22,7 +23,7 @@ from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror.messages import Message
 from mailmcp.store.outbox.draft_content import DraftFile, digest, sources_named
-from mailmcp.worker import originals
+from mailmcp.worker import large_mail, originals
 
 MAX_FILES = 200
 MAX_BYTES = 50_000_000  # of all files together
@@ -59,6 +60,8 @@ class FileCollector:
         self.data: dict[str, bytes] = {}  # by digest
         self.inherited: set[int] = set()
         self._caller = caller
+        self._turn = AsyncExitStack()
+        self._bytes_read = 0
         self._sizes: dict[str, int] = {}
         self._original: tuple[int, bytes] | None = None
 
@@ -69,6 +72,7 @@ class FileCollector:
         # The worker is about to hold its own copies.
         self.data.clear()
         self._original = None
+        await self._turn.aclose()
 
     async def given(self, listed: Sequence[FileArgument], kept: Sequence[DraftFile] = ()) -> list[DraftFile]:
         """Collect the files that a call lists. `kept` are the draft's own, which their handles name too."""
@@ -100,11 +104,13 @@ class FileCollector:
 
     async def part(self, message: Message, part: str) -> DraftFile:
         file = await asyncio.to_thread(extract, await self.original(message), part)
-        added = await self.add(file, message.attachments.get(part, ""), message.mailbox_id)
-        return added.model_copy(update={"part": part})
+        return await self._add_part(message, part, file)
 
     async def original(self, message: Message) -> bytes:
+        """The whole message's bytes. The last one is kept, since its parts are read one by one."""
         if self._original is None or self._original[0] != message.id:
+            self._original = None
+            await self._make_room(sum(file.size for file in message.content.attachments))
             mailbox = self._caller.mailbox_by_id(message.mailbox_id)
             self._original = message.id, await originals.fetch(self._caller.db, mailbox, message.id)
         return self._original[1]
@@ -130,10 +136,21 @@ class FileCollector:
         """Note the mailboxes whose mail is in this message, if we wrote it."""
         self.inherited |= sources_named(message.content.message_id) & set(self._caller.view.mailbox_ids)
 
+    async def _make_room(self, more: int) -> None:
+        """Wait for the turn of large mail, once this call's messages add up to that."""
+        if self._bytes_read <= large_mail.LARGE_BYTES:
+            await self._turn.enter_async_context(large_mail.turn(self._bytes_read + more))
+        self._bytes_read += more
+
     async def _from_mail(self, handle: str) -> DraftFile:
         message, listed = await find_attachment(self._caller, handle)
         self.inherit_sources(message)
-        return await self.part(message, listed.part)
+        await self._make_room(fetched_size(message, listed))
+        return await self._add_part(message, listed.part, await file_of(self._caller, message, listed.part))
+
+    async def _add_part(self, message: Message, part: str, file: File) -> DraftFile:
+        added = await self.add(file, message.attachments.get(part, ""), message.mailbox_id)
+        return added.model_copy(update={"part": part})
 
     async def _whole_message(self, handle: str) -> DraftFile:
         self._caller.require(READ)

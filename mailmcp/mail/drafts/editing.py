@@ -102,7 +102,7 @@ async def update_draft(
     add_to: People = None,
     add_cc: People = None,
 ) -> DraftPage:
-    found = await find_draft(caller, draft)
+    found = await find_to_go_on(caller, draft)
     if found.content.one_click:
         raise Invalid("An unsubscribe request cannot be edited. Call discard_draft to withdraw it.")
     own = caller.mailbox_by_id(found.mailbox_id)
@@ -165,6 +165,15 @@ async def find_draft(caller: Caller, handle: str) -> Draft:
     if draft is None or draft.grant_id != caller.grant.id or draft.mailbox_id not in caller.view.mailbox_ids:
         raise missing()
     return draft
+
+
+async def find_to_go_on(caller: Caller, handle: str) -> Draft:
+    """Like `find_draft`, but a detached draft is reopened first if its copy is back in Drafts."""
+    draft = await find_draft(caller, handle)
+    if draft.state != "detached" or not draft.lost_copy or draft.copy_due:
+        return draft
+    looking = await caller.db.write(lambda tx: states.look_for_lost_copy(tx, locked(tx, draft)))
+    return await _copied(caller, looking)
 
 
 async def wait_until(caller: Caller, draft: Draft, done: Callable[[Draft], bool], seconds: float) -> Draft:

@@ -40,8 +40,8 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
     found = await find_message(caller, message)
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
-    collector = FileCollector(caller)
-    content = await source_message.whole_content(found, collector)
+    async with FileCollector(caller) as reader:
+        content = await source_message.whole_content(found, reader)
     invite = content.invite
     if invite is None:
         raise Invalid("This message holds no invitation. To answer it, call create_draft with mode reply.")
@@ -66,6 +66,7 @@ async def answer_invite(caller: Caller, message: str, answer: str) -> DraftPage:
 
     label, sentence = _WORDS[answer]
     when = f" for {invite.start}" if invite.start else ""
+    collector = FileCollector(caller)
     written = DraftContent(
         **replies.signed_by(identity),
         to=to,

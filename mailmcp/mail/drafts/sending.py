@@ -2,7 +2,7 @@
 
 from mailmcp.errors import Refused
 from mailmcp.mail.caller import Caller, needs
-from mailmcp.mail.drafts.editing import find_draft, wait_until
+from mailmcp.mail.drafts.editing import find_to_go_on, wait_until
 from mailmcp.mail.drafts.results import WITHHELD, Status, is_withheld, status
 from mailmcp.outbox import submission
 from mailmcp.outbox.states import closed
@@ -32,7 +32,7 @@ async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | N
 
 async def submit(caller: Caller, handle: str, revision: int, typed_time: str = "") -> Draft:
     """Hand the caller's draft to the outbox, and wait a while for the outcome."""
-    draft = await find_draft(caller, handle)
+    draft = await find_to_go_on(caller, handle)
     try:
         draft = await submission.submit(caller.installation, caller.grant, draft, revision, typed_time)
     except Refused:

@@ -29,8 +29,8 @@ def keep_files(tx: Tx, draft_id: int, wanted: Sequence[DraftFile], data: Mapping
     own = _c.draft_id == draft_id
     digests = {file.digest for file in wanted}
     tx.execute(delete(draft_pieces).where(own, _c.name.not_in([FROZEN, *digests])))
-    if digests:
-        for digest in digests - set(tx.scalars(select(_c.name).where(own))):
+    if new := digests & data.keys():
+        for digest in new - set(tx.scalars(select(_c.name).where(own))):
             _write(tx, draft_id, digest, data[digest])
 
 

@@ -75,6 +75,11 @@ class DraftContent(Stored):
         return [*self.files, *self.pictures, *filter(None, single)]
 
     @property
+    def size(self) -> int:
+        """The bytes that composing it reads into memory."""
+        return sum(file.size for file in self.all_files)
+
+    @property
     def sources(self) -> set[int]:
         """The mailboxes whose mail this discloses."""
         named = (self.source, *self.inherited, *(file.source for file in self.files))

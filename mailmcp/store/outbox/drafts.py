@@ -76,6 +76,10 @@ class Copy(Stored):
     owners: bool = False  # the owner wrote these bytes, so they are never erased
     may_trash: bool = False  # the move to the trash was allowed, and is not counted again
 
+    @property
+    def is_ours_to_erase(self) -> bool:
+        return not (self.owners or self.may_trash)
+
 
 @dataclass(frozen=True)
 class Draft:

@@ -30,6 +30,7 @@ class Gmail(Provider):
     shares_marks = True
     labels_are_folders = True
     filters_all_mail = True  # It names each message's labels.
+    erases_only_from_trash = True  # Elsewhere, expunging takes a label off. Geary erases drafts this way too.
 
     _excluded_labels: frozenset[str] = frozenset()
 

@@ -23,6 +23,8 @@ class Provider:
     labels_are_folders = False
     # Whether All Mail can be mirrored without the mail of excluded folders. Proton's cannot.
     filters_all_mail = False
+    # Whether a message that is expunged from any other folder stays on the server.
+    erases_only_from_trash = False
 
     def __init__(self, imap: Connection) -> None:
         self.imap = imap
