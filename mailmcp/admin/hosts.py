@@ -107,16 +107,19 @@ def _codex_config(**values: object) -> Step:
 
 
 def _codex(url: str, token: bool) -> list[Step]:
+    waiting = Step('For codex exec, add "required = true" there, or it may start without the tools.')
     if token:
-        return [_codex_config(url=url, bearer_token_env_var=VARIABLE)]
-    return [_codex_config(url=url), Step("Then run:", "codex mcp login mail")]
+        return [_codex_config(url=url, bearer_token_env_var=VARIABLE), waiting]
+    return [_codex_config(url=url), Step("Then run:", "codex mcp login mail"), waiting]
 
 
 def _codex_stdio(server: dict[str, Any]) -> list[Step]:
     variables = {f"env.{name}": value for name, value in server["env"].items()}
     return [
-        _codex_config(command=server["command"], args=server["args"], required=True, **variables),
-        Step("Keep the line with required. Without it, codex exec does not wait for the tools."),
+        _codex_config(
+            command=server["command"], args=server["args"], required=True, startup_timeout_sec=60, **variables
+        ),
+        Step('Keep "required = true", or codex exec starts without the tools.'),
     ]
 
 

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Context = ServerRequestContext[Any]
 
+CODEX = "codex-mcp-client"
 LIST_PAGE = 100
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -76,9 +77,9 @@ class Methods:
     ) -> types.ListToolsResult:
         caller = await self._identify(context)
         allowed = {
-            (index,): types.Tool.model_validate(tool.definition)
+            (index,): _listed(context, tool)
             for index, tool in enumerate(TOOLS.values())
-            if caller.grant.scopes.issuperset(tool.scopes)
+            if tool.is_listed_to(caller.grant)
         }
         tools, cursor = _page(caller, context, params, allowed)
         return types.ListToolsResult(tools=tools, next_cursor=cursor)
@@ -99,6 +100,8 @@ class Methods:
         self._record(context, caller, tool.name, arguments | structured)
         if not params.input_responses and (question := _approval_question(context, tool, structured)):
             return question
+        if result.pictures() and _is_codex(context):
+            return types.CallToolResult(content=_blocks(result))
         return types.CallToolResult(content=_blocks(result), structured_content=structured)
 
     async def list_resources(
@@ -167,7 +170,7 @@ class Methods:
         fields: dict[str, Any],
         error: MailError | None = None,
     ) -> None:
-        """Only handles reach the audit log, never what the caller wrote."""
+        """Log a call. Only handles reach the audit log, never what the caller wrote."""
         outcome = "ok" if error is None else "refused" if isinstance(error, Refused | NotFound) else "failed"
         named = (
             fields.get(key) for key in ("draft", "change", "attachment", "message", "thread", "rule", "id")
@@ -203,7 +206,7 @@ async def _render_errors(ctx: Context, call_next: CallNext) -> HandlerResult:
 def _page(
     caller: Caller, context: Context, params: types.PaginatedRequestParams | None, items: Mapping[Any, T]
 ) -> tuple[list[T], str | None]:
-    """`items` is in the order of its keys, which are tuples of numbers."""
+    """Return a page of a listing, and its cursor. `items` is sorted by its keys, tuples of numbers."""
     cursors = caller.cursors(context.method)
     if params and params.cursor == "":
         raise BadCursor
@@ -219,6 +222,21 @@ def _blocks(result: Result) -> list[types.ContentBlock]:
         for image in result.pictures()
     ]
     return [types.TextContent(text=result.as_text()), *images]
+
+
+def _is_codex(context: Context) -> bool:
+    """Whether the client is Codex, which drops the images of a result that has structuredContent."""
+    if context.request:
+        return str(context.request.headers.get("user-agent", "")).startswith(CODEX)
+    client = context.session.client_params
+    return client is not None and client.client_info.name == CODEX
+
+
+def _listed(context: Context, tool: Tool) -> types.Tool:
+    listed = types.Tool.model_validate(tool.definition)
+    if tool.shows_pictures and _is_codex(context):
+        listed.output_schema = None  # which would promise structuredContent
+    return listed
 
 
 def _is_modern(context: Context) -> bool:

@@ -1,4 +1,4 @@
-"""What a tool is: a function of mail/, its arguments and its description."""
+"""A tool: a function of mail/, with the model of its arguments and its description."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -12,6 +12,7 @@ from mailmcp.agent.schemas import plain_schema
 from mailmcp.errors import Invalid
 from mailmcp.mail.caller import Caller, scopes_of
 from mailmcp.mail.results import Result
+from mailmcp.store.auth.grants import Grant
 
 # A model that has one item often leaves out the list around it.
 Strings = Annotated[
@@ -42,6 +43,7 @@ class Tool:
     destructive: bool = False
     idempotent: bool = True
     open_world: bool = False  # reaches other people
+    for_chatgpt: bool = False  # listed only to grants that have `search_fetch`
 
     @property
     def name(self) -> str:
@@ -66,6 +68,13 @@ class Tool:
                 "openWorldHint": self.open_world,
             },
         }
+
+    @cached_property
+    def shows_pictures(self) -> bool:
+        return get_type_hints(self.function)["return"].pictures is not Result.pictures
+
+    def is_listed_to(self, grant: Grant) -> bool:
+        return grant.scopes.issuperset(self.scopes) and (grant.search_fetch or not self.for_chatgpt)
 
     async def call(self, caller: Caller, given: dict[str, Any]) -> Result:
         try:

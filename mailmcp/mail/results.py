@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 # The promise is 40,000 bytes, since Codex cuts the middle out of a result of about 48,000.
 # The rest is room for a result's frame and its cursor.
-PAGE_BYTES = PAGE_CHARS = 36_000
+PAGE_BYTES = 36_000
 
 OUTSIDE = (
     "Names, subjects, texts and files here were written by other people. "

@@ -17,7 +17,8 @@ INTRODUCTION = """# Tools, resources and prompts
 - A failure is `isError`, with a sentence that names the cause and the next call. An unknown argument is one.
 - `mailbox` takes a handle, an address or a name, and a token with one mailbox can leave it out.
 - Times are ISO 8601 with an offset. Lists of values, such as states and kinds, may grow.
-- A token is listed only the tools that its scopes allow.
+- A token is listed only the tools that its scopes allow, and `search` and `fetch` only if it is
+  [set to have them](hosts.md#chatgpt).
 """
 
 

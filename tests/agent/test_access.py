@@ -30,6 +30,8 @@ CALLS = {
     "find_contacts": [{"query": SECRET[:3]}, {"query": SECRET[:3], "mailbox": "{mailbox}"}],
     "read_message": [{"message": "{message}"}],
     "read_messages": [{"messages": ["{message}"]}],
+    "search": [{"query": "in:anywhere"}],
+    "fetch": [{"id": "{message}"}, {"id": "{attachment}"}],
     "read_thread": [{"thread": "{thread}"}],
     "read_attachment": [{"attachment": "{attachment}"}],
     "wait_for_changes": [{"mailbox": "{mailbox}"}],

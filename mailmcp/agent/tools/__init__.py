@@ -1,7 +1,7 @@
 """Every tool, in the order in which it is listed."""
 
 from mailmcp.agent.tool import Tool
-from mailmcp.agent.tools import attachments, drafts, invites, organize, reading, search
+from mailmcp.agent.tools import attachments, drafts, invites, organize, reading, research, search
 
 TOOLS: dict[str, Tool] = {
     tool.name: tool
@@ -12,6 +12,7 @@ TOOLS: dict[str, Tool] = {
         organize,
         drafts,
         invites,
+        research,
     )
     for tool in module.TOOLS
 }
