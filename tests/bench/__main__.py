@@ -16,7 +16,7 @@ import uvloop
 
 import mailmcp
 from tests import ham
-from tests.bench import costs, growth, traffic, versus
+from tests.bench import costs, growth, moves, traffic, versus
 from tests.bench.mail import Ham, Inbox
 from tests.bench.ours import Site
 from tests.servers.dovecot import Dovecot
@@ -31,6 +31,7 @@ SECTIONS = {
     "push": costs.push,
     "downloads": traffic.downloads,
     "folders": traffic.idle_folders,
+    "moves": moves.run,
     "start": costs.start,
 }
 DATABASES = ["sqlite", "postgresql"]

@@ -37,10 +37,11 @@ class Site:
         expect(done.returncode == 0, done.stderr)
         return done.stdout
 
-    def add(self, account, smtp=None, url=None):
+    def add(self, account, smtp=None, url=None, plain=False):
         authorities = self.home / f"{account.address}.pem"
         authorities.write_text(account.server.ca_pem + (smtp.ca_pem if smtp else ""))
         reading = ["--imap", url or account.url, "--ca-file", authorities, "--password-stdin", "--no-wait"]
+        reading += ["--plain-text"] * plain
         sending = ["--smtp", smtp.url, "--send", "auto"] if smtp else ["--smtp", "none"]
         self.run("mailbox", "add", account.address, *reading, *sending, typed=account.password)
 
