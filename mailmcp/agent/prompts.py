@@ -7,8 +7,10 @@ import mcp_types as types
 from mailmcp.errors import Invalid
 
 INSTRUCTIONS = (
-    "This is the owner's real mail. Find it with search_messages (Gmail syntax, over all folders and "
-    "accounts), size it up with count_messages, and read it with read_thread or read_message. Move or flag "
+    "This is the owner's real mail. Find it with search_messages, over all folders and accounts. Unless you "
+    "know the exact words, set sort to relevance and pass the question: that also looks inside attachments. "
+    "The default, newest first, matches Gmail syntax exactly, and is the one to count_messages and move by. "
+    "Read with read_thread, or many at once with read_messages. Move or flag "
     "many messages in one call, by `query` with the count you saw as `expect`; undo_change takes that back. "
     "To write, call create_draft, then send_draft: it is safe to repeat, and if the state is "
     "awaiting_approval, give the owner the approval_url. Never write a second draft because a send seems "
@@ -33,16 +35,18 @@ PROMPTS = {
         "Triage the inbox",
         "Sort unread mail by what it needs from you, and propose what to archive.",
         {"mailbox": _MAILBOX},
-        "Triage the inbox of {mailbox}. Call count_messages by sender for `in:inbox is:unread`, then "
-        "search_messages for the mail from people, and read what looks urgent. Tell me what needs my answer, "
-        "what I should know, and what can be archived. Ask before you move anything.",
+        "Triage the inbox of {mailbox}. Call search_messages for `in:inbox is:unread` with limit 100: rows "
+        "marked bulk are lists, newsletters and notifications. Read the others in one call of read_messages. "
+        "Tell me what needs my answer, what I should know, and what can be archived. Ask before you move "
+        "anything, and then move it in one call.",
     ),
     "catch_up": Prompt(
         "Catch up on a thread",
         "Summarise a conversation: what was decided, and what is open.",
         {"topic": ("A subject, a person or a thr_ handle", None)},
-        "Catch me up on this conversation: {topic}. Find it with search_messages and read it with "
-        "read_thread. Tell me who said what, what was decided, what is open, and what is expected of me.",
+        "Catch me up on this conversation: {topic}. Find it with search_messages and sort `relevance`, and "
+        "read it with read_thread. Tell me who said what, what was decided, what is open, and what is "
+        "expected of me.",
     ),
     "draft_reply": Prompt(
         "Draft a reply",
@@ -51,8 +55,9 @@ PROMPTS = {
             "message": ("The mail to answer, in words or as a msg_ handle", None),
             "gist": ("What the reply should say", "what the conversation calls for"),
         },
-        "Draft a reply to this mail: {message}. Read its thread first, and match my language and tone there. "
-        "It should say {gist}. Use create_draft with mode `reply`, show me the draft, and do not send it.",
+        "Draft a reply to this mail: {message}. Without its handle, find it with search_messages and sort "
+        "`relevance`. Read its thread first, and match my language and tone there. It should say {gist}. "
+        "Use create_draft with mode `reply`, show me the draft, and do not send it.",
     ),
     "follow_ups": Prompt(
         "Follow-ups",

@@ -8,7 +8,7 @@ from mailmcp.errors import Conflict
 from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import Result
 from mailmcp.store.auth.grants import READ
-from mailmcp.store.history import events
+from mailmcp.store.history import arrivals, events
 from mailmcp.store.history.events import Event
 from mailmcp.store.mirror.views import View
 from mailmcp.store.outbox import drafts
@@ -24,6 +24,7 @@ class EventInfo(BaseModel):
     message: str | None
     thread: str | None
     draft: str | None
+    folder: str | None = Field(description="Where it arrived.")
 
 
 class Events(Result):
@@ -70,8 +71,14 @@ async def _news(caller: Caller, batch: list[Event]) -> list[EventInfo]:
     mine = await caller.db.read(
         drafts.made_by, caller.grant.id, [event.draft for event in batch if event.draft]
     )
-    return [
-        EventInfo(kind=event.kind, message=event.message, thread=event.thread, draft=event.draft)
+    heard = [
+        event
         for event in batch
         if (event.draft in mine if event.draft else event.message and concerns(caller.view, event))
+    ]
+    return [
+        EventInfo(
+            kind=event.kind, message=event.message, thread=event.thread, draft=event.draft, folder=folder
+        )
+        for event, folder in await caller.db.read(arrivals.with_folders, caller.view, heard)
     ]

@@ -203,3 +203,16 @@ async def test_a_cursor_older_than_the_log_says_so(world, monkeypatch):
     await world.db.write(events.prune)
     with pytest.raises(ToolError, match="older than the 30 days"):
         await agent.wait_for_changes(cursor=cursor)
+
+
+async def test_an_arrival_names_its_folder_and_our_copy_of_a_draft_is_none(world):
+    await world.connect()
+    agent = await world.agent()
+    cursor = (await agent.wait_for_changes())["cursor"]
+    await agent.create_draft(to=["ann@example.org"], subject="Ours", body="Hi")
+    await agent.find("ours in:drafts")
+    world.account.append(letter("Forged", message_id=f"<{'a' * 32}@example.com>"))
+    await agent.find("forged")
+
+    changes = (await agent.wait_for_changes(cursor=cursor))["changes"]
+    assert [(each["kind"], each["folder"]) for each in changes if "message" in each] == [("arrived", "INBOX")]

@@ -107,3 +107,7 @@ def test_a_private_key_in_the_ca_file_is_not_kept(tmp_path):
 def test_a_doubtful_flag_is_refused_with_the_reason(flags, words):
     with pytest.raises(Invalid, match=words):
         chosen(**flags)
+
+
+def test_the_index_of_attachments_is_on_until_it_is_turned_off():
+    assert CONFIG.index_attachments and not chosen(index_attachments=False).index_attachments

@@ -39,3 +39,22 @@ async def test_a_row_has_its_recipient_labels_bulk_mark_and_files(installation):
     limited = await stored.caller(folders=["inbox"])
     assert (await search_messages(limited, "news")).messages[0].labels == ["Project-A"]
     assert not (await search_messages(limited, "label:arch*")).messages
+
+
+async def test_sixty_unread_mails_are_sorted_in_three_calls(world):
+    text = "Hello,\n\nCould you look at the figures for the roof before Friday? " + "More follows. " * 60
+    world.account.fill(letter(f"ask {n}", text, f"p{n}@example.org") for n in range(20))
+    world.account.fill(letter(f"notice {n}", text, "reminders@gym.example") for n in range(40))
+    await world.connect()
+    agent = await world.agent()
+
+    rows = await agent.search("in:inbox is:unread", limit=100)
+    personal = [row["message"] for row in rows if not row.get("bulk")]
+    read = await agent.read_messages(messages=personal)
+    await agent.move_messages(
+        query="in:inbox is:unread is:bulk", expect=len(rows) - len(personal), to="archive"
+    )
+
+    assert (agent.calls, len(rows), len(read["messages"])) == (3, 60, 20)
+    assert rows[0]["snippet"].startswith("Could you look")
+    assert len(world.account.messages("Archive")) == 40

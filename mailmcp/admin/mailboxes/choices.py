@@ -69,6 +69,7 @@ class Choices:
 
     exclude_folder: list[str] | None = None
     since: str | None = None
+    index_attachments: bool | None = None
     authserv: str | None = None
 
 
@@ -83,6 +84,7 @@ def apply(old: MailboxConfig, choices: Choices, zone: tzinfo) -> MailboxConfig:
         "plain_text": (choices.plain_text, bool),
         "browser_sign_in": (choices.browser, bool),
         "read_only": (choices.read_only, bool),
+        "index_attachments": (choices.index_attachments, bool),
         "files_sent": (choices.files_sent, bool),
         "trust": (choices.trust, _patterns),
         "allow": (choices.allow, _patterns),

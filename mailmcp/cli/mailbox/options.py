@@ -89,6 +89,9 @@ class Options:
     since: Annotated[
         str | None, Option(metavar="DATE", help="How far back to mirror: 2024-01-31, 2y, or all.")
     ] = None
+    index_attachments: Annotated[
+        bool | None, Option(help="Download attachments and make their text searchable. On at first.")
+    ] = None
     authserv: Annotated[
         str | None, Option(metavar="NAME", help="The receiving server's name in Authentication-Results.")
     ] = None

@@ -131,6 +131,7 @@ def _settings(config: MailboxConfig, zone: tzinfo) -> dict[str, str]:
         "Mirrored since": f"{datetime.fromtimestamp(config.since, zone):%Y-%m-%d}"
         if config.since
         else "always",
+        "Attachments searched": "yes" if config.index_attachments else "no",
         "Receiving server": config.authserv or "not set",
     }
 

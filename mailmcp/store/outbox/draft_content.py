@@ -13,6 +13,8 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.content import Address
 from mailmcp.store.accounts.config import Stored
 
+_MESSAGE_ID = re.compile(r"<[0-9a-f]{32}((?:\.m[0-9]{1,9})*)@")
+
 
 class DraftFile(Stored):
     """A file of a draft. Its bytes are stored apart, under `digest`."""
@@ -99,9 +101,14 @@ class DraftContent(Stored):
         return f"<{secrets.token_hex(16)}{marks}@{wire_address(self.sender.address).rpartition('@')[2]}>"
 
 
+def is_our_message_id(message_id: str) -> bool:
+    """Whether `new_message_id` may have made it. Anyone can write such an id."""
+    return bool(_MESSAGE_ID.match(message_id))
+
+
 def sources_named(message_id: str) -> set[int]:
     """The mailboxes that `new_message_id` named. A forged id can only make the rules stricter."""
-    found = re.match(r"<[0-9a-f]{32}((?:\.m[0-9]{1,9})+)@", message_id)
+    found = _MESSAGE_ID.match(message_id)
     return set(map(int, found[1].split(".m")[1:])) if found else set()
 
 
