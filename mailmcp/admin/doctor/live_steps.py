@@ -112,6 +112,7 @@ class Steps:
         if "IDLE" not in self._observer.imap.capabilities:
             raise Note("The server has no IDLE, so new mail is found by polling.")
         await self._observer.imap.select(self._there)
+        deadline = time.monotonic() + PUSH_SECONDS
         waiting = asyncio.create_task(self._observer.imap.wait_for_news(PUSH_SECONDS))
         try:
             await actions.move_messages(
@@ -119,7 +120,8 @@ class Steps:
             )
         finally:
             heard = await waiting
-        if not heard:
+        # Courier tells the news only when the IDLE is ended, which is no push.
+        if not heard or time.monotonic() >= deadline:
             raise Note(f"IDLE said nothing for {PUSH_SECONDS:.0f} seconds, so new mail may wait for a poll.")
         return "IDLE reported a new message."
 
