@@ -38,7 +38,7 @@ async def show(page: PageRequest) -> Response:
 
 
 async def show_sync(page: PageRequest) -> Response:
-    """A page of its own, since it reloads itself and would clear a form."""
+    """Show the first sync. The page reloads itself, so it holds no form."""
     shown = await page.installation.db.read(status.of, await find(page))
     return page.render("mailbox_sync", shown=shown, for_page=for_page)
 

@@ -66,13 +66,15 @@ async def come_back(page: PageRequest) -> Response:
     answer = page.request.query_params
     pending = await provider_sign_in.take(page.installation, page.csrf, answer.get("state", ""))
     mailbox = await find(page, pending.mailbox) if pending.mailbox else None
-    proposal = _Proposal(session=page.csrf, config=pending.config)
     try:
-        if mailbox:  # Its other settings may have changed while the owner was away.
-            proposal.config = mailbox.config.model_copy(update={"oauth": pending.config.oauth})
-        return await _save(page, proposal.config, await provider_sign_in.redeem(pending, answer), mailbox)
+        given = await provider_sign_in.redeem(pending, answer)
+        # With the revision that it had, an edit made while the owner was away is not overwritten.
+        return await _save(
+            page, pending.config, given, mailbox and replace(mailbox, revision=pending.revision)
+        )
     except MailError as error:
-        return _login_form(page, proposal, mailbox, error)
+        config = mailbox.config if mailbox else pending.config
+        return _login_form(page, _Proposal(session=page.csrf, config=config), mailbox, error)
 
 
 async def _find_servers(page: PageRequest) -> Response:
@@ -106,7 +108,8 @@ async def _find_servers(page: PageRequest) -> Response:
 async def _take_login(page: PageRequest, proposal: _Proposal, mailbox: Mailbox | None) -> Response:
     """Try a password, or lead the browser to the provider's sign-in."""
     installation, form = page.installation, page.form
-    choices = Choices(smtp="none" if "no_sending" in form and not mailbox else None, use_password=True)
+    smtp = "none" if "no_sending" in form else "graph" if "graph" in form else None
+    choices = Choices(smtp=smtp, use_password=True)
     if "oauth" in form:
         client_id, tenant = form.get("client_id", ""), form.get("tenant", "common")
         provider = _oauth_provider(proposal.config)
@@ -116,9 +119,8 @@ async def _take_login(page: PageRequest, proposal: _Proposal, mailbox: Mailbox |
         old = logins.stored(installation, mailbox, config) if mailbox else Credentials()
         if config.oauth:
             secret = checked_password(form.get("client_secret", "").strip()) or old.client_secret
-            handle = mailbox.handle if mailbox else ""
             url = await provider_sign_in.start(
-                installation, page.csrf, config, secret, _return_url(page), handle
+                installation, page.csrf, config, secret, _return_url(page), mailbox
             )
             # A redirect would be stopped by the form's Content-Security-Policy.
             return page.render("mailbox_leave", url=url, provider=config.oauth.provider.title())
@@ -189,7 +191,7 @@ def _oauth_provider(config: MailboxConfig) -> str | None:
 
 
 def _return_url(page: PageRequest) -> str:
-    """The browser must come back under the name that its cookie is for, which in a tunnel is loopback."""
+    """Return the redirect address, on the host that has the cookie. In an SSH tunnel that is loopback."""
     public, url = page.installation.settings.public_url, page.request.url
     own = public if public.partition("://")[2] == url.netloc else f"{url.scheme}://{url.netloc}"
     return own + RETURN_PATH

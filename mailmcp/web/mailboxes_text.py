@@ -6,7 +6,7 @@ _PHRASES = [
     (r" ?The owner must run `[^`]* --sign-in` on the server\.", ""),
     (r" Change it with `mailmcp mailbox set`\.", ""),
     (r" ?(For sending through Graph|If it blocks device codes)[^.]*--browser[^.]*\.", ""),
-    (r" Where SMTP is turned off, --smtp graph [^.]*\.", ""),
+    (r"--smtp graph sends", "you can send"),
     (r"give them: --imap \S+ --smtp \S+\.", "give them under Servers."),
     (r"--smtp none", "“Do not send”"),
     (r"Give --ca-file one", "Paste one"),

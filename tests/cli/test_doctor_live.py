@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,15 +15,14 @@ from tests.world import add_mailbox
 
 
 class Delivering(list):
-    """What an SMTP server has received, each of which it also puts in these folders."""
+    """What an SMTP server has received, each of which it also delivers."""
 
-    def __init__(self, account, *folders):
-        self.account, self.folders = account, folders
+    def __init__(self, deliver):
+        self.deliver = deliver
 
     def append(self, mail):
         super().append(mail)
-        for folder in self.folders:
-            self.account.append(mail.data, folder)
+        self.deliver(mail.data)
 
 
 async def examine(installation, mailbox, report):
@@ -32,7 +32,7 @@ async def examine(installation, mailbox, report):
 async def test_it_asks_first_tries_everything_and_leaves_nothing(cli, installation, account, smtp):
     account.append(letter("Private"))
     before = account.everything(), account.folders()
-    smtp.received = Delivering(account, "INBOX")
+    smtp.received = Delivering(account.append)
     await add_mailbox(
         installation, account, smtp, send="approve", allow=["ann@example.org"], delay_seconds=600
     )
@@ -63,7 +63,7 @@ async def test_a_failure_is_reported_without_private_words_and_cleaned_up(instal
 async def test_a_provider_that_does_not_file_sent_after_all_is_noticed(
     installation, account, smtp, monkeypatch
 ):
-    smtp.received = Delivering(account, "INBOX")
+    smtp.received = Delivering(account.append)
     findings = []
 
     def report(finding):
@@ -74,6 +74,21 @@ async def test_a_provider_that_does_not_file_sent_after_all_is_noticed(
     await examine(installation, await add_mailbox(installation, account, smtp, files_sent=True), report)
     [failure] = [each for each in findings if each.status != "ok"]
     assert failure.check == "Sent copy" and "--no-files-sent" in failure.text
+
+
+async def test_on_gmail_the_test_mail_leaves_through_the_trash(installation, gmail, smtp, monkeypatch):
+    def delete(session, name):
+        del gmail.views[name]
+
+    monkeypatch.setattr(gmail.RequestHandlerClass, "do_delete", delete, raising=False)
+    private = gmail.deliver(letter("Private"))
+    smtp.received = Delivering(lambda raw: gmail.deliver(raw, ["\\Inbox", "\\Sent"]))
+    account = SimpleNamespace(**vars(gmail), url=gmail.server.url("imap"))
+    mailbox = await add_mailbox(installation, account, smtp, plain_text=True, files_sent=True)
+    findings = []
+    await examine(installation, mailbox, findings.append)
+    assert [each for each in findings if each.status != "ok"] == []
+    assert {mail.raw for view in gmail.views.values() for mail in view.mail.values()} == {private.raw}
 
 
 async def test_ctrl_c_still_cleans_up(installation, account, smtp):

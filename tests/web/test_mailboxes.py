@@ -86,6 +86,12 @@ async def first_step(browser, address, **fields):
     return await browser.confirm(asked)
 
 
+async def at_the_provider(leaving):
+    """Signs in at the stand-in, and returns the address to which it sends the browser back."""
+    page = html(leaving).css_first("a.primary").attributes["href"]
+    return (await asyncio.to_thread(httpx2.get, page, trust_env=False)).headers["location"]
+
+
 async def stored(db):
     return await db.read(mailboxes.every)
 
@@ -190,9 +196,9 @@ async def test_googles_answer_works_once_on_any_replica_and_only_in_its_own_brow
     form = await first_step(browser, hosted.account.address, ca_pem=hosted.ca_pem)
 
     async def go_to_google(**fields):
-        leaving = await browser.submit(form, "details form", client_id=CLIENT_ID, **fields)
-        page = html(leaving).css_first("a.primary").attributes["href"]
-        return (await asyncio.to_thread(httpx2.get, page, trust_env=False)).headers["location"]
+        return await at_the_provider(
+            await browser.submit(form, "details form", client_id=CLIENT_ID, **fields)
+        )
 
     assert "secret too" in words(
         await browser.submit(form, "details form", client_id=CLIENT_ID, client_secret="")
@@ -220,6 +226,27 @@ async def test_googles_answer_works_once_on_any_replica_and_only_in_its_own_brow
     assert {r.form["client_secret"] for r in sign_in_service.requests if r.path == "/google/token"} == {
         "s3cret"
     }
+
+
+async def test_signing_in_again_can_change_to_graph_and_overwrites_no_other_edit(
+    browser, installation, hosted_at, sign_in_service
+):
+    hosted = hosted_at("outlook.com")
+    sign_in_service.redirects = ["https://mail.example.com/mailboxes/signed-in"]
+    fields = {"client_id": CLIENT_ID, "client_secret": ""}
+    form = await first_step(browser, hosted.account.address, ca_pem=hosted.ca_pem)
+    await browser.open(await at_the_provider(await browser.submit(form, **fields)))
+    [mailbox] = await stored(installation.db)
+    assert mailbox.config.smtp and not mailbox.config.graph
+
+    form = await browser.open(f"/mailboxes/{mailbox.handle}/sign-in")
+    back = await at_the_provider(await browser.submit(form, **fields, graph="on"))
+    await setup.change(installation, mailbox, mailbox.config.model_copy(update={"send": "off"}), {})
+    form = await browser.open(back)
+    assert "changed elsewhere" in words(form)
+    await browser.open(await at_the_provider(await browser.submit(form, **fields, graph="on")))
+    [config] = [each.config for each in await stored(installation.db)]
+    assert (config.smtp, config.graph, config.send) == ("", sign_in_service.base_url, "off")
 
 
 async def test_a_server_from_a_page_must_be_public_at_each_connection(

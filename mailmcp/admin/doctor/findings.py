@@ -19,6 +19,7 @@ class Note(MailError):
 
 
 async def outcome(check: str, work: Awaitable[str]) -> Finding:
+    """Run a check, which returns its text or raises."""
     try:
         return Finding(check, "ok", await work)
     except Note as note:

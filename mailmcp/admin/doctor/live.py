@@ -59,13 +59,13 @@ async def examine(
         tell(replace(finding, text=f"{finding.text.strip()} ({time.monotonic() - began:.1f} s)"))
         return finding.status == "ok"
 
-    tell(Finding("account", "ok", _describe(mailbox.config)))
+    tell(Finding("account", "ok", _describe_account(mailbox.config)))
     try:
         observer = Observer(await credentials.signed_in(installation, mailbox, "imap", imap.connect))
     except MailError as error:
         return tell(Finding("server", "failed", str(error)))
     try:
-        if not await check("server", _meet(observer)):
+        if not await check("server", _describe_server(observer)):
             return None
         private |= {each.name for each in observer.folders if not each.role}
         try:
@@ -92,7 +92,7 @@ async def _run(steps: Steps, check: Check) -> None:
         await check("Sent copy", steps.sent_copy())
 
 
-def _describe(config: MailboxConfig) -> str:
+def _describe_account(config: MailboxConfig) -> str:
     preset = presets.for_server(credentials.server_of(config, "imap"))
     sends = "Graph" if config.graph else "SMTP" if config.smtp else "nothing"
     return (
@@ -102,7 +102,7 @@ def _describe(config: MailboxConfig) -> str:
     )
 
 
-async def _meet(observer: Observer) -> str:
+async def _describe_server(observer: Observer) -> str:
     await observer.start()
     roles = ", ".join(sorted({each.role for each in observer.folders if each.role}))
     offers = " ".join(sorted(observer.imap.capabilities))

@@ -67,43 +67,48 @@ class Steps:
 
     async def folders(self) -> str:
         mark = self._observer.mark
-        self._here = (await actions.create_folder(await self._caller(), f"{mark}-a")).name
-        self._there = (await actions.create_folder(await self._caller(), f"{mark}-b")).name
-        if not {self._here, self._there} <= {each.name for each in await self._observer.imap.list_folders()}:
+        self._first = (await actions.create_folder(await self._caller(), f"{mark}-a")).name
+        self._second = (await actions.create_folder(await self._caller(), f"{mark}-b")).name
+        if not {self._first, self._second} <= {
+            each.name for each in await self._observer.imap.list_folders()
+        }:
             raise MailError("The server accepted two new folders and does not list them.")
-        return f"Made {self._here} and {self._there}."
+        return f"Made {self._first} and {self._second}."
 
     async def read(self) -> str:
         address, mark = self._mailbox.address, self._observer.mark
         headers = f"From: {address}\nTo: {address}\nSubject: {mark}\nMessage-ID: <{mark}@mailmcp.invalid>"
-        await self._observer.imap.append(self._here, f"{headers}\nDate: {formatdate()}\n\n{BODY}\n".encode())
+        await self._observer.imap.append(self._first, f"{headers}\nDate: {formatdate()}\n\n{BODY}\n".encode())
         await jobs.ask(self._installation.db, self._mailbox, "refresh", {})
-        if not (message := await _within(STEP_SECONDS, lambda: self._mirrored(self._here))):
+        if not (message := await _within(STEP_SECONDS, lambda: self._mirrored(self._first))):
             raise MailError("A message that another program added did not reach the mirror.")
         self._message = message
         return "A message that another program added was found by a search."
 
     async def flag(self) -> str:
         await actions.flag_messages(await self._caller(), [self._message], read=True, flagged=True)
-        found = await self._observer.test_mail(self._here)
+        found = await self._observer.find_marked(self._first)
         if not any({"\\Seen", "\\Flagged"} <= flags for flags in found.values()):
             raise MailError("The server does not show the message as read and flagged.")
         return "The server shows it as read and flagged."
 
     async def move(self) -> str:
-        self._change = (
-            await actions.move_messages(await self._caller(), self._there, [self._message])
-        ).change
-        await self._expect_only_in(self._there)
+        self._change = await self._move()
+        await self._expect_only_in(self._second)
         return "It is in the second folder, and only there."
 
     async def undo(self) -> str:
         await undo.undo_change(await self._caller(), self._change)
-        await self._expect_only_in(self._here)
+        await self._expect_only_in(self._first)
         return "It is back in the first folder, and only there."
 
+    async def _move(self) -> str:
+        # On Gmail, a move takes off a label only if it is told which.
+        caller, messages = await self._caller(), [self._message]
+        return (await actions.move_messages(caller, self._second, messages, from_folder=self._first)).change
+
     async def _expect_only_in(self, folder: str) -> None:
-        counts = {name: len(await self._observer.test_mail(name)) for name in (self._here, self._there)}
+        counts = {name: len(await self._observer.find_marked(name)) for name in (self._first, self._second)}
         if counts != {name: int(name == folder) for name in counts}:
             raise MailError(f"It should be in {folder} alone, and the server has {counts}.")
 
@@ -111,12 +116,12 @@ class Steps:
         """Wait in IDLE, as the worker does on the inbox, while the worker moves a message in."""
         if "IDLE" not in self._observer.imap.capabilities:
             raise Note("The server has no IDLE, so new mail is found by polling.")
-        await self._observer.imap.select(self._there)
+        await self._observer.imap.select(self._second)
         deadline = time.monotonic() + PUSH_SECONDS
         waiting = asyncio.create_task(self._observer.imap.wait_for_news(PUSH_SECONDS))
         try:
             await actions.move_messages(
-                await self._caller(), self._there, [self._message], mailbox=self._mailbox.handle
+                await self._caller(), self._second, [self._message], mailbox=self._mailbox.handle
             )
         finally:
             heard = await waiting
@@ -165,4 +170,4 @@ class Steps:
         raise MailError(f"The Sent folder has {copies} copies. {remedy}")
 
     async def _count(self, role: str) -> int:
-        return len(await self._observer.test_mail(await self._observer.folder(role)))
+        return len(await self._observer.find_marked(await self._observer.folder(role)))

@@ -28,7 +28,7 @@ class Observer:
         """Return the name of the folder with this role. The check itself may just have made it."""
         return next((each.name for each in await self.imap.list_folders() if each.role == role), None)
 
-    async def test_mail(self, folder: str | None, *, write: bool = False) -> dict[int, frozenset[str]]:
+    async def find_marked(self, folder: str | None, *, write: bool = False) -> dict[int, frozenset[str]]:
         """Open a folder, and return the flags of each test message in it, by UID."""
         if folder is None:
             return {}
@@ -48,7 +48,7 @@ class Observer:
         trash, left = await self.folder("trash"), 0
         for name in [*scratch, *(each.name for role in ROLES for each in listed if each.role == role)]:
             try:
-                uids = await self.test_mail(name, write=True)
+                uids = await self.find_marked(name, write=True)
                 if self.imap.gmail and trash and name != trash:
                     await self.imap.move(uids, trash)  # erasing would only take a label off
                 else:

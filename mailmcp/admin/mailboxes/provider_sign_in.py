@@ -16,6 +16,7 @@ from mailmcp.auth.tokens import digest
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.remote.providers.oauth import SIGN_IN_SECONDS, Authorization
 from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
@@ -30,6 +31,7 @@ class Pending(BaseModel):
     config: MailboxConfig
     client_secret: str
     mailbox: str  # the handle of the one that signs in again, or "" for a new one
+    revision: int
     authorization: Authorization
 
 
@@ -39,7 +41,7 @@ async def start(
     config: MailboxConfig,
     client_secret: str,
     redirect_uri: str,
-    mailbox: str = "",
+    mailbox: Mailbox | None,
 ) -> str:
     """Store the sign-in, and return the provider's page to which the browser must go."""
     assert config.oauth
@@ -53,7 +55,8 @@ async def start(
         session=session,
         config=config,
         client_secret=client_secret,
-        mailbox=mailbox,
+        mailbox=mailbox.handle if mailbox else "",
+        revision=mailbox.revision if mailbox else 0,
         authorization=authorization,
     )
     await installation.db.write(_prune)

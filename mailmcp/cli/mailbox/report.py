@@ -1,4 +1,4 @@
-"""Mailboxes as the owner reads them, and as JSON."""
+"""Prints mailboxes as text and tables, and turns them into JSON."""
 
 from datetime import datetime, timedelta, tzinfo
 from typing import Any

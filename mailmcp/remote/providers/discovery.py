@@ -1,4 +1,4 @@
-"""From a mail address to its servers: presets, then MX records, then autoconfig and SRV records."""
+"""Finds the servers of a mail address: by presets, then MX records, then autoconfig and SRV records."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -81,7 +81,7 @@ async def _autoconfig(url: str, address: str, fetch: Fetch) -> Found | None:
 
 
 def _best(root: ElementTree.Element, protocol: Protocol, address: str) -> tuple[Server | None, str]:
-    """TLS before STARTTLS (RFC 8314 3), and never plain text."""
+    """Return the best server and its login: TLS before STARTTLS (RFC 8314 3), and never plain text."""
     offers = sorted(_offers(root, protocol, address), key=lambda offer: offer[0].security != "tls")
     return offers[0] if offers else (None, address)
 

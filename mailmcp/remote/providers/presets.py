@@ -45,7 +45,7 @@ def for_mx(host: str) -> Preset | None:
 
 
 def for_server(server: Server) -> Preset | None:
-    """The provider behind a server that the owner typed. One on this machine could be anything."""
+    """Return the provider that has this server. One on this machine could be anything, so it has none."""
     if is_loopback(server.host):
         return None
     return next((preset for preset in presets() if server.host in preset.hosts), None)
