@@ -86,6 +86,10 @@ class Runner:
             raise
         return result
 
+    def warm_up(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+        """Makes a call that nobody waits for, so that a process has the function's imports behind it."""
+        self._background.submit(self._run, _Call(function, arguments, math.inf))
+
     def close(self, keep: int = 0) -> None:
         """Ends the idle processes."""
         with self._lock:

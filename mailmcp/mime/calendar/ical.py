@@ -164,7 +164,7 @@ def _onsets(observance: Component, year: int) -> list[datetime]:
 
 
 def _day_by_rule(rule: dict[str, str], year: int, month: int, otherwise: int) -> date:
-    """Zones change on "the last Sunday" (-1SU), or "the Sunday among the 8th to the 14th"."""
+    """The day of a zone's change, such as "the last Sunday" (-1SU) or "the Sunday from the 8th on"."""
     days = [date(year, month, day + 1) for day in range(monthrange(year, month)[1])]
     if "BYMONTHDAY" in rule:
         days = [day for day in days if str(day.day) in rule["BYMONTHDAY"].split(",")]

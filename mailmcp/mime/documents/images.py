@@ -43,7 +43,7 @@ def read_image(data: bytes, first_scan: int | None) -> Document:
 
 
 def shrink(original: Image.Image, page: int = 0) -> Picture:
-    """Upright, on white, and encoded anew, so that no metadata or second payload passes through."""
+    """The image upright, on white and encoded anew, so that no metadata or second payload survives."""
     image = ImageOps.exif_transpose(original)
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda value: value / 256)

@@ -84,7 +84,7 @@ def _relations(archive: ZipFile, path: str) -> dict[str, tuple[str, str]]:
 
 
 def _local(name: str) -> str:
-    """Without the namespace, of which each format has several editions."""
+    """The name without its namespace, of which each format has several editions."""
     return name.rpartition("}")[2]
 
 
@@ -94,7 +94,7 @@ def _attribute(element: Element | None, name: str) -> str:
 
 
 class _Reader:
-    """One walk serves all three formats: they agree on paragraphs and tables, and no names clash."""
+    """Turns the XML of all three formats into text. They agree on paragraphs and tables."""
 
     def __init__(self, archive: ZipFile) -> None:
         self.hid_text = False

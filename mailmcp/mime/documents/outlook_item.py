@@ -32,7 +32,7 @@ def as_mime(data: bytes) -> bytes:
 
 
 def _set_body(mail: EmailMessage, item: Message) -> None:
-    """The form that Outlook shows, since the plain one includes hidden text."""
+    """Sets the form of the body that Outlook shows, since the plain one includes hidden text."""
     properties = item.properties
     if html := properties.binary_prop_value(tags.PID_HTML):
         mail.set_content(charsets.decode(html, properties.body_encoding), "html", cte="base64")

@@ -70,7 +70,7 @@ def _boundary(text: str, portion: int) -> int:
 
 
 def _read(file: File, first_scan: int | None, needed: int, depth: int) -> Document:
-    """A reader may stop once it has more than `needed` characters."""
+    """Calls the reader for the file's kind, which may stop once it has more than `needed` characters."""
     # Each file gets a new process, so each reader is imported only when it is needed.
     data, kind, name = file.data, file.type.partition(";")[0].strip().lower(), file.name.lower()
     if depth < MAX_MAIL_DEPTH and (signed := containers.signed_content(data)):
@@ -144,7 +144,7 @@ def _read_text(file: File, kind: str, name: str) -> Document:
 
 
 def _read_html(html: str) -> Document:
-    """Read as the body of a mail, so that hidden text is dropped and reported in the same way."""
+    """Reads HTML as the body of a mail, so that hidden text is dropped and reported in the same way."""
     from mailmcp.mime.message.reader import read_message
 
     page = html.encode("utf-8", "replace")

@@ -37,7 +37,7 @@ class _Applies(IntEnum):
 
 @dataclass
 class Sheets:
-    """Elements are named by their `mem_id`."""
+    """What the style sheets say about each element, by its `mem_id`."""
 
     applied: dict[int, list[Declaration]] = field(default_factory=dict)  # weakest first
     responsive: set[int] = field(default_factory=set)  # shown on another screen, such as a phone's
@@ -148,7 +148,7 @@ def _specificity(selector: str) -> tuple[int, int, int]:
 
 
 class _Matcher:
-    """The parser finds each simple selector; joining them here needs none of its backtracking."""
+    """Finds the elements of a selector. The parser matches only its simple parts, so nothing backtracks."""
 
     def __init__(self, markup: Markup) -> None:
         self._markup = markup

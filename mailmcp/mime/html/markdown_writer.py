@@ -50,7 +50,7 @@ class Writer:
         self._tables: list[_Table] = []
 
     def end_line(self, gap: bool = False) -> bool:
-        """Whether there was any text on it."""
+        """Ends the line, and returns whether it had any text."""
         text = " ".join("".join(self.pieces).split()) if self.pieces else ""
         self.pieces = []
         if text:
@@ -64,7 +64,7 @@ class Writer:
             self._gap = True
 
     def verbatim(self, text: str) -> None:
-        """Text whose line breaks and indentation are meant."""
+        """Writes text whose line breaks and indentation are meant."""
         first, *others = text.split("\n")
         self.pieces.append(first)
         for line in others:
@@ -120,7 +120,7 @@ class Writer:
             self._tables[-1].rows[-1][-1].end = len(self.lines)
 
     def end_row(self) -> None:
-        """In a layout table, short cells that stand side by side stay on one line, as "Total | 5.00"."""
+        """Ends a row. In a layout table, its short cells are joined on one line, as "Total | 5.00"."""
         if not self._tables or not self._tables[-1].layout or not self._tables[-1].rows:
             return
         self._join(self._tables[-1].rows.pop())

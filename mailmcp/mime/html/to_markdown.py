@@ -47,6 +47,8 @@ class Link:
 
 @dataclass
 class Page:
+    """The text of an HTML part, and what was left out of it."""
+
     text: str = ""
     links: list[Link] = field(default_factory=list)
     hidden: str = ""  # dropped, with no ordinary reason for being hidden
@@ -144,7 +146,7 @@ class _Reader:
         elif tag in ("s", "strike", "del"):
             return partial(self._strike, out.position())
         elif tag == "sup":
-            return partial(self._raise, out.position())
+            return partial(self._superscript, out.position())
         else:
             return self._enter_block(element)
         return None
@@ -190,13 +192,13 @@ class _Reader:
         self._out.quotes -= 1
 
     def _strike(self, start: Position) -> None:
-        """Bold and italics are left out, but a crossed-out price means the opposite of a plain one."""
+        """Marks crossed-out text, since a crossed-out price means the opposite of a plain one."""
         if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
             plain = not text.strip() or "~~" in text or len(text) > MAX_URL
             self._out.pieces.append(text if plain else _padded(text, f"~~{text.strip()}~~"))
 
-    def _raise(self, start: Position) -> None:
-        """A price with its cents raised must not read as a hundred times as much."""
+    def _superscript(self, start: Position) -> None:
+        """Marks raised digits, or a price with raised cents would read as a hundred times as much."""
         if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
             self._out.pieces.append(f"^{text}" if text[0].isdecimal() else text)
 

@@ -62,7 +62,7 @@ def parse(html: str) -> Markup:
 
 
 def _could_explode(html: str, tags: int) -> bool:
-    """Looks at every "<", inside comments too, so that no trick of syntax hides a tag from the estimate."""
+    """Whether parsing could take quadratic time or memory. Every "<" counts, inside comments too."""
     if _CROWDED.search(html) or len(_ROOT_TAG.findall(html)) > 20:
         return True
     # The parser keeps three equal formatting elements open, and one link.

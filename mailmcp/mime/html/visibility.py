@@ -180,7 +180,7 @@ def _background(styles: Values, inherited: Colour | None, text: Colour | None) -
 
 
 def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
-    """None for a colour that we cannot work out."""
+    """The colour that a value gives, or None if we cannot work it out."""
     if not value:
         return inherited
     value = value[:60].strip("\"' ").lower()

@@ -25,8 +25,8 @@ _NOT_PROSE = re.compile(r"calendar|vcard|directory|csv|css|xml|rtf|script|header
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a part stands."""
+class _Context:
+    """What a part inherits from the parts around it."""
 
     prefix: str = ""  # the sections of the parts that it is packed in
     shown: bool = True  # false in an alternative that was not chosen
@@ -35,6 +35,8 @@ class _Place:
 
 
 class Body:
+    """The text, attachments and faults that a walk over a message's parts finds."""
+
     def __init__(self, tree: Tree, omitted: Mapping[str, int]) -> None:
         self.texts: list[str] = []
         self.pages: list[Page] = []
@@ -50,31 +52,31 @@ class Body:
         self._budget = MAX_SOURCE
         self._parts = 0
         self._calendars_seen: set[bytes] = set()
-        self._read(tree.root, _Place())
+        self._read(tree.root, _Context())
         self.text = "\n\n".join(self.texts)
         if len(self.text) > MAX_TEXT:
             self.text = self.text[:MAX_TEXT]
             self.exceeded.add(f"more than {MAX_TEXT:,} characters of text")
 
-    def _read(self, part: Part, place: _Place) -> None:
+    def _read(self, part: Part, context: _Context) -> None:
         self._parts += 1
         if self._parts > MAX_PARTS:
             self.exceeded.add(f"more than {MAX_PARTS:,} parts")
         elif part.type.startswith("multipart/"):
-            self._multipart(part, place)
-        elif _is_prose(part) and place.prefix + part.section not in self._omitted:
+            self._multipart(part, context)
+        elif _is_prose(part) and context.prefix + part.section not in self._omitted:
             named = bool(declared_name(part))
             if named:
-                self._attach(part, place)
-            if place.shown and not (named and self.texts):
-                self._show(part, place)
+                self._attach(part, context)
+            if context.shown and not (named and self.texts):
+                self._show(part, context)
         elif part.type not in ("application/pgp-encrypted", "application/applefile") or declared_name(part):
-            self._attach(part, place)
+            self._attach(part, context)
 
-    def _multipart(self, part: Part, place: _Place) -> None:
+    def _multipart(self, part: Part, context: _Context) -> None:
         self.encrypted |= part.type == "multipart/encrypted"
         if part.type == "multipart/alternative":
-            self._alternatives(part, place)
+            self._alternatives(part, context)
         elif part.type == "multipart/related" and part.children:
             start = part.parameters.get("start")
             root = next(
@@ -82,15 +84,17 @@ class Body:
             )
             for child in part.children:
                 if child is not root and _is_prose(child) and "content-id" in child.headers:
-                    self._attach(child, place)
+                    self._attach(child, context)
                 else:
-                    self._read(child, place)
+                    self._read(child, context)
         else:
             for child in part.children:
-                self._read(child, replace(place, returned=True) if part.type == "multipart/report" else place)
+                self._read(
+                    child, replace(context, returned=True) if part.type == "multipart/report" else context
+                )
 
-    def _alternatives(self, part: Part, place: _Place) -> None:
-        """People see the HTML. The plain part may be a placeholder, or say something else altogether."""
+    def _alternatives(self, part: Part, context: _Context) -> None:
+        """Shows one alternative, HTML first: the plain one may be a placeholder, or say something else."""
         before, first_page = len(self.texts), len(self.pages)
         last_first = part.children[::-1]  # senders put the best last (RFC 2046 5.1.4)
         for child in sorted(last_first, key=_preference):
@@ -100,19 +104,19 @@ class Body:
             if child.type == "text/plain" and (pages := self.pages[first_page:]):
                 # Of a mail that is all pictures, only the plain part tells what they say.
                 chosen = chosen and any(page.worded for page in pages)
-            self._read(child, replace(place, shown=False) if chosen else place)
+            self._read(child, replace(context, shown=False) if chosen else context)
             if len(self.pages) > first_page and child.type == "text/plain":
                 del self.sources[sources:]  # a person sees the pictures
 
-    def _show(self, part: Part, place: _Place) -> None:
+    def _show(self, part: Part, context: _Context) -> None:
         size = part.end - part.start
         data, whole = part.decoded(at_most=max(self._budget, 0))
         if size > self._budget:
             self.exceeded.add(f"more than {MAX_SOURCE >> 20} MB of text parts")
         elif not whole:
-            self.damaged.append(place.prefix + part.section)
-        if not place.prefix and size <= self._budget and (inside := containers.uuencoded(part, data)):
-            self._read(inside.root, replace(place, prefix=f"{part.section}/"))
+            self.damaged.append(context.prefix + part.section)
+        if not context.prefix and size <= self._budget and (inside := containers.uuencoded(part, data)):
+            self._read(inside.root, replace(context, prefix=f"{part.section}/"))
             return
         self._budget -= size
         charset = part.parameters.get("charset", "")
@@ -121,7 +125,7 @@ class Body:
             try:
                 text = self._html(rtf.to_html(rtf.decompress(data)))
             except ValueError:
-                self.damaged.append(place.prefix + part.section)
+                self.damaged.append(context.prefix + part.section)
                 return
         elif part.type == "text/html":
             self._budget -= _TAG_COST * data.count(b"<")
@@ -154,30 +158,30 @@ class Body:
         self.sources.append((text, False))
         return text
 
-    def _attach(self, part: Part, place: _Place) -> None:
-        section, name = place.prefix + part.section, file_name(part)
+    def _attach(self, part: Part, context: _Context) -> None:
+        section, name = context.prefix + part.section, file_name(part)
         kind = file_type(part, name)
         self.smuggled |= smuggles(declared_name(part))
         self.encrypted |= name.lower().endswith(".rpmsg")
         if part.children:
             size = self._omitted.get(section, part.end - part.start)
             self.attachments.append(Attachment(section, name, kind, size))
-            self._forwarded(part.children[0], place)
+            self._forwarded(part.children[0], context)
             return
         if section in self._omitted:
             size = self._omitted[section]
-            # 57 bytes make a line of 76 letters and its line break.
+            # 57 bytes make a line of 76 characters and its line break.
             size = size * 57 // 78 if part.encoding == "base64" else size
             self.attachments.append(Attachment(section, name, kind, size))
             self.encrypted |= "enveloped" in part.parameters.get("smime-type", "").lower()
-            if _is_prose(part) and place.shown and not declared_name(part):
+            if _is_prose(part) and context.shown and not declared_name(part):
                 self.exceeded.add("a text part too large to mirror, which is listed as an attachment")
             return
         data, whole = part.decoded()
         if not whole:
             self.damaged.append(section)
-        inside = containers.unpack(part, data) if place.prefix.count("/") < containers.MAX_PACKING else None
-        if kind in ("text/calendar", "application/ics") and not place.forwarded:
+        inside = containers.unpack(part, data) if context.prefix.count("/") < containers.MAX_PACKING else None
+        if kind in ("text/calendar", "application/ics") and not context.forwarded:
             lines = data.replace(b"\r", b"").strip()
             if lines in self._calendars_seen:
                 return  # Google sends an invitation twice
@@ -192,28 +196,28 @@ class Body:
                 containers.is_smime(part) and "enveloped" in declared and not containers.is_signed(data)
             )
         else:
-            self._unpacked(part, inside, replace(place, prefix=f"{section}/"))
+            self._unpacked(part, inside, replace(context, prefix=f"{section}/"))
 
-    def _unpacked(self, part: Part, inside: Tree, place: _Place) -> None:
+    def _unpacked(self, part: Part, inside: Tree, context: _Context) -> None:
         self.exceeded |= inside.exceeded
         if inside.damaged:
-            self.damaged.append(place.prefix.rstrip("/"))
+            self.damaged.append(context.prefix.rstrip("/"))
         if part.type in MESSAGE_TYPES:
-            self._forwarded(inside.root, place)
+            self._forwarded(inside.root, context)
         else:
             # The text in a winmail.dat repeats the text beside it.
             repeats = bool(self.texts) and not containers.is_smime(part)
-            self._read(inside.root, replace(place, shown=place.shown and not repeats))
+            self._read(inside.root, replace(context, shown=context.shown and not repeats))
 
-    def _forwarded(self, message: Part, place: _Place) -> None:
-        if place.returned:
+    def _forwarded(self, message: Part, context: _Context) -> None:
+        if context.returned:
             return
         # Of a large message the mirror may have kept nothing.
-        if place.shown and (message.end > message.start or "from" in message.headers):
+        if context.shown and (message.end > message.start or "from" in message.headers):
             self.forwards = True
             self.texts.append(_introduction(message.headers))
             self.sources.append((self.texts[-1], False))
-        self._read(message, replace(place, forwarded=True))
+        self._read(message, replace(context, forwarded=True))
 
 
 def _is_prose(part: Part) -> bool:

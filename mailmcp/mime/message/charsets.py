@@ -49,7 +49,7 @@ def is_wide(data: bytes, label: str) -> bool:
 
 
 def decode(data: bytes, label: str = "") -> str:
-    """Never raises: a byte that fits no reading becomes U+FFFD."""
+    """The text under a charset label. Never raises: a byte that fits no reading becomes U+FFFD."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and _codec(label) != "utf-32":
         return data.decode("utf-16", "replace")
     codec = _codec(label)

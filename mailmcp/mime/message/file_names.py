@@ -41,7 +41,7 @@ def declared_name(part: Part) -> str:
 
 
 def file_name(part: Part) -> str:
-    """Never empty, and never a path."""
+    """The name under which a part is listed. It is never empty, and never a path."""
     location = unquote(part.headers.get("content-location").partition("?")[0])
     name = declared_name(part) or (location if re.search(r"\.\w{2,4}$", location) else "")
     name = clean_line(re.split(r"[/\\]", name)[-1])

@@ -59,7 +59,7 @@ class Headers:
 
 
 def decode_words(value: str) -> str:
-    """RFC 2047. Neighbouring words are joined first, since senders cut characters in two."""
+    """Decodes RFC 2047 words. Neighbours are joined first, since senders cut characters in two."""
     if "=?" not in value:
         return value
     pieces: list[str] = []
@@ -80,11 +80,11 @@ _NOT_BASE64 = bytes(c for c in range(256) if not re.match(rb"[A-Za-z0-9+/=]", by
 
 
 def decode_base64(data: bytes) -> tuple[bytes, bool]:
-    """What can be read, and whether that is all. Padding may be missing, or come in the middle."""
-    letters = data.translate(None, _NOT_BASE64)
-    whole = len(letters) == len(data.translate(None, b" \t\r\n"))
+    """The bytes that decode, and whether all did. Padding may be missing, or come in the middle."""
+    encoded = data.translate(None, _NOT_BASE64)
+    whole = len(encoded) == len(data.translate(None, b" \t\r\n"))
     decoded = bytearray()
-    for found in re.finditer(rb"[^=]+", letters):
+    for found in re.finditer(rb"[^=]+", encoded):
         run = found[0]
         if len(run) % 4 == 1:
             run, whole = run[:-1], False

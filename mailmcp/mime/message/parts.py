@@ -73,7 +73,7 @@ class Tree:
 
 
 def parse(raw: bytes, into_messages: bool = True) -> Tree:
-    """Without `into_messages`, an attached message is one part, however many it holds."""
+    """The tree of a raw message. Without `into_messages`, an attached message is one part."""
     if b"\n" not in raw:
         raw = raw.replace(b"\r", b"\n")  # saved by an old Mac
     scanner = _Scanner(raw, into_messages)
@@ -177,7 +177,10 @@ class _Scanner:
             at += 3
 
     def _delimiter(self, at: int) -> _Delimiter | None:
-        """A line need only start with the boundary (RFC 2046 5.1.1). As in Dovecot, the longest one wins."""
+        """The delimiter after the line break at `at`, if there is one.
+
+        A line need only start with the boundary (RFC 2046 5.1.1). As in Dovecot, the longest one wins.
+        """
         raw, name = self.raw, at + 3
         if not raw.startswith(self._boundaries, name):
             return None
@@ -198,18 +201,18 @@ def _below(section: str, number: int) -> str:
 
 
 def _base64(raw: bytes, start: int, end: int) -> tuple[bytes, bool]:
-    """In chunks, so that a large file is in memory once, and not also as two copies of its encoding."""
+    """Decodes in chunks, so that a large file is in memory once. Also says whether all of it decoded."""
     out, rest = io.BytesIO(), b""
     for at in range(start, end, _CHUNK):
-        letters = rest + raw[at : min(end, at + _CHUNK)].translate(None, b" \t\r\n")
-        cut = len(letters) if at + _CHUNK >= end else len(letters) // 4 * 4
+        encoded = rest + raw[at : min(end, at + _CHUNK)].translate(None, b" \t\r\n")
+        cut = len(encoded) if at + _CHUNK >= end else len(encoded) // 4 * 4
         try:
-            out.write(binascii.a2b_base64(letters[:cut], strict_mode=True))
+            out.write(binascii.a2b_base64(encoded[:cut], strict_mode=True))
         except binascii.Error:
             data, whole = _damaged_base64(rest + raw[at:end])
             out.write(data)
             return out.getvalue(), whole
-        rest = letters[cut:]
+        rest = encoded[cut:]
     return out.getvalue(), True
 
 

@@ -38,6 +38,6 @@ def unenriched(text: str) -> str:
 
 
 def compact(text: str) -> str:
-    """Without trailing spaces, and with no more than one blank line in a row."""
+    """The text without trailing spaces, and with no more than one blank line in a row."""
     text = "\n".join([line.rstrip() for line in text.split("\n")])
     return re.sub("\n\n\n+", "\n\n", text).strip("\n")

@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 def read_message(raw: bytes, omitted: Mapping[str, int] = {}, authserv: str = "") -> Content:
-    """Never raises, since one message must not stop the sync of a mailbox.
+    """Parses a raw message. Never raises, since one message must not stop the sync of a mailbox.
 
     `omitted` gives the encoded size of each IMAP section whose body was left out of `raw`. `authserv` is the
     name under which the receiving server writes Authentication-Results, where the owner has set it.
@@ -167,7 +167,7 @@ def _bounces(root: parts.Part) -> list[Bounce]:
 
 
 def _as_message(part: parts.Part) -> Message:
-    """Built from our tree, because the standard library's parser would read the mail again without limits."""
+    """The part as the standard library's Message, without its parser, which has no limits."""
     message = Message()
     message["Content-Type"] = part.type
     for name in _BOUNCE_FIELDS:

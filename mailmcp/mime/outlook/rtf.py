@@ -37,7 +37,7 @@ _CHARACTERS |= {"lquote": "‘", "rquote": "’", "ldblquote": "“", "rdblquote
 
 
 def decompress(data: bytes) -> bytes:
-    """Raises ValueError where it is of an unknown kind, or too long."""
+    """The RTF inside Outlook's compression. Raises ValueError if it is of an unknown kind, or too long."""
     size, method = int.from_bytes(data[4:8], "little"), data[8:12]
     if size > MAX_UNPACKED or method not in (b"MELA", b"LZFu"):
         raise ValueError
@@ -64,7 +64,7 @@ def decompress(data: bytes) -> bytes:
 
 
 def to_html(rtf: bytes) -> str:
-    """Raises ValueError where it nests too deep."""
+    """The document as HTML. Raises ValueError if it nests too deep."""
     return _Converter(rtf).html()
 
 

@@ -21,7 +21,7 @@ _MAX_VALUES = 100_000
 
 
 @dataclass
-class Packed:
+class WinmailFile:
     name: str = ""
     data: bytes = b""
 
@@ -31,12 +31,12 @@ class Winmail:
     plain: str = ""
     html: str = ""
     rtf: bytes = b""  # compressed
-    files: list[Packed] = field(default_factory=list)
+    files: list[WinmailFile] = field(default_factory=list)
     whole: bool = True
 
 
 def read_winmail(data: bytes) -> Winmail:
-    """Whatever can be read before the first fault."""
+    """The text and files of a winmail.dat, as far as its first fault."""
     winmail, reader = Winmail(), _Reader(data)
     try:
         reader.read(winmail)
@@ -67,7 +67,7 @@ class _Reader:
             elif name == _MESSAGE_PROPERTIES:
                 self._read_bodies(winmail, value)
             elif name == _NEW_FILE:
-                winmail.files.append(Packed())
+                winmail.files.append(WinmailFile())
             elif winmail.files:
                 self._read_file(winmail.files[-1], name, value)
 
@@ -83,7 +83,7 @@ class _Reader:
                 *found[_HTML], f"cp{int.from_bytes(page[1][:4], 'little')}" if page else ""
             )
 
-    def _read_file(self, file: Packed, name: int, value: bytes) -> None:
+    def _read_file(self, file: WinmailFile, name: int, value: bytes) -> None:
         if name == _TITLE:
             file.name = file.name or self._text(_TEXT_8, value)
         elif name == _DATA:

@@ -73,7 +73,7 @@ def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[
         real[1] or f"{registrable_domain(claimed)}." in host or re.fullmatch(r"[\d.]+|0x\w+|\[.*", host)
     )
     if not disguised:
-        # Newsletters count clicks by sending them through their own site or their mail service's.
+        # Newsletters count clicks by sending them through their own domain or their mail service's.
         own = _same_owner(claimed, sender_domain)
         counted = _COUNTER.search(host + real[3][:500])
         wrapped = re.search(
@@ -103,14 +103,14 @@ def _same_owner(one: str, other: str) -> bool:
     return one == other or registrable_domain(one) == registrable_domain(other)
 
 
-def _same_mailbox(shown: str, real: str, by_site: bool) -> bool:
+def _same_mailbox(shown: str, real: str, by_domain: bool) -> bool:
     (local, _, domain), (real_local, _, real_domain) = shown.rpartition("@"), real.rpartition("@")
     same_local = local.partition("+")[0] == real_local.partition("+")[0]
-    return _same_owner(domain, real_domain) and (same_local or by_site)
+    return _same_owner(domain, real_domain) and (same_local or by_domain)
 
 
 def _mixes_scripts(word: str) -> bool:
-    """A Latin word with Cyrillic or Greek letters in it that pass for Latin ones."""
+    """Whether it is a Latin word with Cyrillic or Greek letters that pass for Latin ones."""
     if word.isascii():
         return False
     foreign = {letter for letter in word if not letter.isascii()}

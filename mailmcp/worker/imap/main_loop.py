@@ -14,7 +14,7 @@ from mailmcp.remote.imap.download import Downloader
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import credentials, jobs, originals
-from mailmcp.worker.imap import flag, move, refused_login
+from mailmcp.worker.imap import flag, move, parsing, refused_login
 from mailmcp.worker.imap.fetch import Downloaders
 from mailmcp.worker.imap.follow import InboxRefused
 from mailmcp.worker.imap.job_context import JobContext
@@ -58,6 +58,7 @@ HANDLERS: Handlers = {
 
 async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
     """Connects and works, again after each failure. Returns once only the owner can mend the sign-in."""
+    parsing.start_parser()
     mailbox = await leased.db.read(mailboxes.get, leased.mailbox.id)
     if mailbox is None or mailbox.state == "needs_sign_in":
         return

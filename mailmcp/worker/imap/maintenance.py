@@ -23,14 +23,10 @@ class Maintenance:
         self._version = parsed_message.VERSION  # messages read before this are read again
         self._below: int | None = NEWEST  # how far that has come; None when it is done
         self._found_outdated = False  # in this round
-        self._parser_started = False
 
     async def step(self) -> bool:
         """Does one batch. False if there is nothing to do."""
         session = self.session
-        if not self._parser_started:
-            self._parser_started = True
-            await parsing.start_parser()
         if time.monotonic() >= self._round_at and self._below is None:
             self._round_at = time.monotonic() + ROUND_SECONDS
             # Some may have been hidden, or in a folder that would not open. Without any, an index is enough.

@@ -20,9 +20,9 @@ async def parse(sources: Sequence[Source], *, urgent: bool = False) -> list[Pars
         return [await _parse_alone(source) for source in sources]
 
 
-async def start_parser() -> None:
-    """Starts the parser process ahead of the first new mail."""
-    await runner.messages.run(parse_sources, [], background=True)
+def start_parser() -> None:
+    """Starts the parser process while the worker is still connecting."""
+    runner.messages.warm_up(parse_sources, [])
 
 
 async def _parse_alone(source: Source) -> ParsedMessage:
