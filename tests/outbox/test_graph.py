@@ -10,15 +10,17 @@ import httpx2
 import pytest
 from sqlalchemy import insert
 
+from mailmcp.admin.doctor import live
 from mailmcp.admin.mailboxes import logins, setup
 from mailmcp.admin.mailboxes.choices import Choices, apply
+from mailmcp.app import Replica
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.remote import graph
 from mailmcp.remote.providers import oauth
 from mailmcp.remote.smtp import OutcomeUnknown, Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.tables.core import replicas
-from mailmcp.worker.credentials import app_of
+from mailmcp.worker.credentials import app_of, unseal
 from tests.servers.microsoft import Microsoft, error
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
@@ -148,6 +150,23 @@ async def test_smtp_is_kept_where_it_works_and_graph_waits_for_older_replicas(
         await add(installation, microsoft, oauth_account[0], smtp, smtp="graph")
     config = (await add(installation, microsoft, oauth_account[0], smtp)).config
     assert (config.smtp, config.graph) == (smtp.url, "")
+
+
+async def test_the_live_check_sends_through_graph_and_spends_no_refresh_token(
+    installation, microsoft, oauth_account, smtp
+):
+    def deliver_and_file(request):
+        answer = microsoft.accept(request)
+        for folder in ("INBOX", "Sent"):
+            oauth_account[0].append(microsoft.received[-1].data, folder)
+        return answer
+
+    microsoft.faults.append(deliver_and_file)
+    mailbox, findings = await add(installation, microsoft, oauth_account[0], smtp, smtp="graph"), []
+    await live.examine(installation, mailbox, lambda copy: Replica(copy).working(), findings.append)
+    assert [each for each in findings if each.status != "ok"] == []
+    assert len(microsoft.received) == 1
+    assert microsoft.refresh_tokens == {unseal(installation.vault, mailbox).refresh_token}
 
 
 async def test_with_smtp_turned_off_mail_goes_through_graph_at_most_once(

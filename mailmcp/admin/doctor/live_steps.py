@@ -120,9 +120,7 @@ class Steps:
         deadline = time.monotonic() + PUSH_SECONDS
         waiting = asyncio.create_task(self._observer.imap.wait_for_news(PUSH_SECONDS))
         try:
-            await actions.move_messages(
-                await self._caller(), self._second, [self._message], mailbox=self._mailbox.handle
-            )
+            await self._move()
         finally:
             heard = await waiting
         # Courier tells the news only when the IDLE is ended, which is no push.
