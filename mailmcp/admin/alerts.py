@@ -54,7 +54,7 @@ async def look(installation: Installation) -> None:
         return
     notes = defaultdict(list)
     for need in due:
-        notes[need.kind, need.mailbox].append(need)
+        notes[need.kind, need.name].append(need)
     for first, *others in notes.values():
         more = f", like {len(others)} more" if others else ""
         try:

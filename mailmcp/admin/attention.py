@@ -1,6 +1,7 @@
 """Finds what needs the owner: mail that waits, is stuck, failed or bounced, and broken mailboxes."""
 
 import json
+import time
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,16 +10,26 @@ from mailmcp.admin.outbox import Entry
 from mailmcp.outbox.notifications import NEWS
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import bounced
 
 Kind = Literal[
-    "needs_sign_in", "unreachable", "cannot_send", "unknown", "failed", "stuck", "bounced", "waiting"
+    "needs_sign_in",
+    "unreachable",
+    "cannot_send",
+    "unknown",
+    "failed",
+    "token_reused",
+    "stuck",
+    "bounced",
+    "waiting",
 ]
 
 BOUNCE_SECONDS = 14 * 86400
+REUSE_SECONDS = 3 * 86400
 DISMISSED = "dismissed bounces"
 
 # What is wrong, and what the owner can do about it. The most urgent comes first.
@@ -31,6 +42,7 @@ WORDS: dict[Kind, tuple[str, str]] = {
     "cannot_send": ("cannot send", "Sign in to it again, or check its settings."),
     "unknown": NEWS["unknown"],
     "failed": NEWS["failed"],
+    "token_reused": ("was called with an outdated token", "If you do not know why, end that sign-in."),
     "stuck": ("is stuck", "mailmcp keeps trying. Mend the cause, or stop the mail."),
     "bounced": ("bounced", "Check the address, and write again."),
     "waiting": NEWS["awaiting_approval"],
@@ -39,10 +51,10 @@ WORDS: dict[Kind, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Need:
-    """One thing that needs the owner. It is about a mail if `mail` is set, else about the mailbox."""
+    """One thing that needs the owner. It is about a mail if `mail` is set."""
 
     kind: Kind
-    mailbox: str  # its address
+    name: str  # the address of the mailbox, or the name of the agent
     path: str  # of the page on which to act
     cause: str = ""  # in a server's words, which may quote the mail's recipients
     mail: Entry | None = None
@@ -56,7 +68,7 @@ class Need:
     def headline(self) -> str:
         """What is wrong, with nothing of the mail."""
         what = "An unsubscribe request" if self.mail and self.mail.unsubscribe_url else "A mail"
-        return f"{f'{what} from ' if self.mail else ''}{self.mailbox} {WORDS[self.kind][0]}"
+        return f"{f'{what} from ' if self.mail else ''}{self.name} {WORDS[self.kind][0]}"
 
     @property
     def remedy(self) -> str:
@@ -68,6 +80,7 @@ async def needs(installation: Installation) -> list[Need]:
     db = installation.db
     found = [need for mailbox in await db.read(mailboxes.every) for need in _of_mailbox(mailbox)]
     found += filter(None, map(_of_unsent, await outbox.waiting(installation)))
+    found += await db.read(_reused_tokens)
     dismissed = await db.read(_dismissed)
     found += [need for need in await _bounced(installation) if need.key not in dismissed]
     return sorted(found, key=lambda need: list(WORDS).index(need.kind))
@@ -103,6 +116,12 @@ def _of_mailbox(mailbox: Mailbox) -> list[Need]:
     if mailbox.send_problem:
         found.append(Need("cannot_send", mailbox.address, path, mailbox.send_problem))
     return found
+
+
+def _reused_tokens(tx: Tx) -> list[Need]:
+    since = time.time() - REUSE_SECONDS
+    ids = dict.fromkeys(each.grant_id for each in sign_ins.every(tx) if (each.reused or 0) > since)
+    return [Need("token_reused", grant.name, f"/agents/{id}") for id in ids if (grant := grants.live(tx, id))]
 
 
 def _of_unsent(mail: Entry) -> Need | None:

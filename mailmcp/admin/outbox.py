@@ -1,5 +1,6 @@
 """What the owner sees of outgoing mail, and decides about it. The state changes are in outbox/."""
 
+import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from mailmcp.errors import Conflict, Invalid, NotFound
+from mailmcp.mime.compose.body import text_and_html
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.documents.document import Picture
 from mailmcp.mime.message.content import Address, Attachment, File
@@ -107,11 +109,7 @@ async def entries(installation: Installation, found: list[Draft]) -> list[Entry]
 async def show(installation: Installation, handle: str) -> Shown:
     """Exactly what will go, read from the frozen bytes. Where there are none, what the draft says."""
     draft, raw = await _frozen(installation, handle)
-    seen = _unfrozen(draft.content)
-    try:
-        seen = await runner.messages.run(message.preview, raw, _picture_url(draft)) if raw else seen
-    except runner.Stopped:
-        seen = replace(seen, incomplete=True)
+    seen = await _preview(draft, raw)
 
     def complete(tx: Tx) -> Shown:
         view = View(mailboxes.every(tx))
@@ -157,7 +155,7 @@ async def styled_html(installation: Installation, handle: str) -> str:
 async def approve(installation: Installation, handle: str, code: str, *, for_later: bool = False) -> State:
     """Approve the mail that was shown with `code`. With `for_later`, only if its time is still to come."""
     if for_later:
-        draft = await _get(installation, handle)
+        draft = await find(installation, handle)
         if draft.code == code and _time_passed(draft):
             raise Conflict("Its time has passed, so it was not approved. Approve it again to send it now.")
     return await approval.approve(installation, handle, code)
@@ -173,7 +171,7 @@ async def retry(installation: Installation, handle: str) -> State:
     return await approval.retry(installation, handle)
 
 
-async def _get(installation: Installation, handle: str) -> Draft:
+async def find(installation: Installation, handle: str) -> Draft:
     if (draft := await installation.db.read(drafts.get, handle)) is None:
         raise approval.missing()
     return draft
@@ -181,10 +179,10 @@ async def _get(installation: Installation, handle: str) -> Draft:
 
 async def _frozen(installation: Installation, handle: str) -> tuple[Draft, bytes | None]:
     """A draft and the bytes that its code stands for. Reading it twice rules out an edit in between."""
-    draft = await _get(installation, handle)
+    draft = await find(installation, handle)
     while True:
         raw = await installation.db.read(draft_bytes.frozen, draft.id)
-        before, draft = draft, await _get(installation, handle)
+        before, draft = draft, await find(installation, handle)
         if draft.code == before.code:
             return draft, raw
 
@@ -200,8 +198,16 @@ def _picture_url(draft: Draft) -> str:
     return f"/approvals/{draft.handle}/files/{{}}/pages/1"
 
 
+async def _preview(draft: Draft, raw: bytes | None) -> Preview:
+    if raw:
+        with suppress(runner.Stopped):
+            return await runner.messages.run(message.preview, raw, _picture_url(draft))
+    return replace(await asyncio.to_thread(_unfrozen, draft.content), incomplete=bool(raw))
+
+
 def _unfrozen(content: DraftContent) -> Preview:
-    text = "\n\n".join(filter(None, (content.body, content.signature, content.quoted)))
+    """What a draft says, for a mail whose bytes are not frozen or are no longer kept."""
+    text, _ = text_and_html(content.body, content.format, content.signature, content.quoted, "")
     return Preview(
         subject=content.subject,
         people={"from": [content.sender], "to": content.to, "cc": content.cc, "bcc": content.bcc},

@@ -1,6 +1,7 @@
 """`mailmcp outbox`: the owner's say over outgoing mail."""
 
 import json
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import datetime
@@ -9,9 +10,10 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.admin import outbox, webhook
+from mailmcp.admin import outbox, outbox_edits, webhook
 from mailmcp.admin.outbox import Entry, Shown
 from mailmcp.admin.owner_text import for_owner
+from mailmcp.cli import editor
 from mailmcp.cli.installation import with_installation
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
@@ -103,6 +105,42 @@ async def approve(
 
 @command.command()
 @with_installation
+async def edit(
+    installation: Installation,
+    draft: Handle,
+    body_stdin: Annotated[
+        bool, typer.Option("--body-stdin", help="Read the new text from standard input.")
+    ] = False,
+    subject: Annotated[str | None, typer.Option(help="The new subject.")] = None,
+    to: Annotated[str | None, typer.Option(help="The new recipients, with commas between them.")] = None,
+    cc: Annotated[str | None, typer.Option(help="Likewise; '' for none.")] = None,
+    bcc: Annotated[str | None, typer.Option(help="Likewise.")] = None,
+    code: Annotated[
+        str, typer.Option(help="The code from `outbox show`, to name the revision you saw.")
+    ] = "",
+) -> None:
+    """Change a held mail's text, subject or recipients, and send it. With no change given, in $EDITOR."""
+    before = await outbox_edits.editable(installation, draft)
+    given = {"to": to, "cc": cc, "bcc": bcc, "subject": subject}
+    changes = {name: value for name, value in given.items() if value is not None}
+    if body_stdin:
+        changes["body"] = editor.decoded(sys.stdin.buffer.read())
+    if can_ask():
+        _print(await outbox.show(installation, draft))
+    elif changes and before.revised and not code:
+        raise Invalid(
+            "The agent has changed this mail since it wrote it, perhaps its recipients too. "
+            "Look at it with `mailmcp outbox show DRAFT`, and give its --code."
+        )
+    fields = before.fields._replace(**changes) if changes else editor.edit(before.fields)
+    if can_ask():
+        confirm("\nSend it with your changes?")
+    send = partial(outbox_edits.edit_and_send, installation, draft, code or before.code, fields)
+    await _each("Edited: ", [(draft, send)])
+
+
+@command.command()
+@with_installation
 async def reject(
     installation: Installation,
     draft: Annotated[list[str], typer.Argument(metavar="DRAFT...", show_default=False)],
@@ -148,7 +186,7 @@ async def _each(prefix: str, decisions: list[tuple[str, Callable[[], Awaitable[s
         try:
             say(f"{prefix}{handle} {OUTCOMES[await decide()]}")
         except MailError as error:
-            warn(f"{handle}: {for_owner(str(error))}")
+            warn(str(error) if handle in str(error) else f"{handle}: {for_owner(str(error))}")
             failed = True
     if failed:
         raise typer.Exit(1)

@@ -5,7 +5,8 @@ import contextlib
 from starlette.responses import Response
 
 from mailmcp import handles
-from mailmcp.admin import attention, outbox
+from mailmcp.admin import attention, outbox, outbox_edits
+from mailmcp.admin.outbox_edits import Fields
 from mailmcp.errors import Conflict, Invalid, MailError, NotFound, StorageUnavailable
 from mailmcp.outbox.approval import WrongCode
 from mailmcp.web.page_request import POLICY, PageRequest
@@ -117,3 +118,30 @@ async def _retry(page: PageRequest, draft: str) -> None:
     if mail.state == "unknown" and not page.form.get("checked"):
         raise Invalid("If it did arrive, it would arrive twice. Check that it did not, and tick the box.")
     await outbox.retry(page.installation, draft)
+
+
+async def show_editor(
+    page: PageRequest, status: int = 200, problem: str = "", typed: Fields | None = None
+) -> Response:
+    """`typed` is what the owner has entered already."""
+    draft = draft_of(page)
+    try:
+        editable = await outbox_edits.editable(page.installation, draft)
+    except (Conflict, NotFound):
+        return page.redirect(f"/approvals/{draft}", problem, "bad")
+    mail = await outbox.show(page.installation, draft)
+    if mail.code != editable.code:
+        return await show(page, 409, EDITED)
+    fields = (typed or editable.fields)._asdict()
+    return _render(
+        page, "edit", status, mail=mail, fields=fields, is_markdown=editable.is_markdown, problem=problem
+    )
+
+
+async def edit_and_send(page: PageRequest) -> Response:
+    typed = Fields(*(page.form.get(name, "") for name in Fields._fields))
+    try:
+        await outbox_edits.edit_and_send(page.installation, draft_of(page), page.form.get("code", ""), typed)
+    except MailError as error:
+        return await show_editor(page, status_of(error), _explain(error), typed)
+    return page.redirect(f"/approvals/{draft_of(page)}")

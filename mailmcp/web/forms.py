@@ -9,26 +9,28 @@ from starlette.requests import ClientDisconnect, Request
 from mailmcp.errors import Invalid
 
 LARGEST_BODY = 64 * 1024
+# The longest text of a mail, percent-encoded.
+LARGEST_OWNERS_FORM = 4 * 1024 * 1024
 
 
 def address(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, largest: int = LARGEST_BODY) -> bytes:
     body = b""
     try:
         async for chunk in request.stream():
-            if len(body) + len(chunk) > LARGEST_BODY:
-                raise Invalid(f"This request may be {LARGEST_BODY // 1024} KB at most.")
+            if len(body) + len(chunk) > largest:
+                raise Invalid(f"This request may be {largest // 1024} KB at most.")
             body += chunk
     except ClientDisconnect:
         raise Invalid("The request was cut short. Send it again.") from None
     return body
 
 
-async def read_form(request: Request) -> QueryParams:
-    return QueryParams(parse_qsl((await read_body(request)).decode(errors="replace")))
+async def read_form(request: Request, largest: int = LARGEST_BODY) -> QueryParams:
+    return QueryParams(parse_qsl((await read_body(request, largest)).decode(errors="replace")))
 
 
 def single_valued(params: QueryParams) -> dict[str, str]:

@@ -63,9 +63,11 @@ class Pages:
     ) -> Response | None:
         """The answer to a request that may not reach its handler, or None."""
         request = page.request
-        if request.method == "POST":
-            page.form = await forms.read_form(request)
         page.signed_in = await owner.is_signed_in(self._installation.db, page.secret)
+        if request.method == "POST":
+            page.form = await forms.read_form(
+                request, forms.LARGEST_OWNERS_FORM if page.signed_in else forms.LARGEST_BODY
+            )
         if not page.signed_in:
             try:
                 self._limits.check_address(forms.address(request))

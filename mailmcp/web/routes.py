@@ -85,6 +85,8 @@ def routes(
         page("POST", "/approvals", approvals.decide_ticked),
         page("GET", "/approvals/{draft}", approvals.show),
         page("POST", "/approvals/{draft}", approvals.decide),
+        page("GET", "/approvals/{draft}/edit", approvals.show_editor),
+        page("POST", "/approvals/{draft}/edit", approvals.edit_and_send),
         page("GET", "/approvals/{draft}/files/{part}", mail_files.download),
         page("GET", "/approvals/{draft}/files/{part}/pages", mail_files.show_pages),
         page("GET", "/approvals/{draft}/files/{part}/pages/{number}", mail_files.draw_page),

@@ -1,9 +1,13 @@
 """The faults that only a real browser shows, on a phone's screen."""
 
 import asyncio
+import base64
+import io
 import re
+from email.message import EmailMessage
 
 import pytest
+from PIL import Image
 
 from mailmcp.admin import first_password, outbox
 from mailmcp.store.accounts import mailboxes
@@ -132,3 +136,81 @@ async def test_a_mail_says_that_it_bounced_or_why_it_is_held_up(world, agent, ta
     await tab.get_by_text("Not sent yet").wait_for()
     assert re.search("out of the Drafts folder.*127.0.0.1", await shown(tab))
     await sending
+
+
+def picture(kind):
+    out = io.BytesIO()
+    Image.new("RGB", (60, 40), "red").save(out, kind)
+    return out.getvalue()
+
+
+async def test_a_mail_loads_nothing_covers_nothing_and_fits_with_big_text(world, agent, tab, https):
+    original = EmailMessage()
+    original["From"], original["Subject"], original["Message-ID"] = (
+        "air@example.org",
+        "Ticket",
+        "<t@example.org>",
+    )
+    original.set_content(
+        '<style>button{display:none}</style><div style="position:fixed;inset:0;color:red">Your ticket'
+        f'<img src="{https.url("/pixel", "127.0.0.1")}"><img src="cid:code">'
+        '<a href="https://evil.example/">Boarding pass</a></div>',
+        "html",
+    )
+    original.add_related(picture("PNG"), "image", "png", cid="<code>")
+    world.account.append(original.as_bytes())
+    message = (await agent.find("subject:Ticket"))["message"]
+    files = [{"name": "scan.pdf", "base64": base64.b64encode(picture("PDF")).decode()}]
+    forward = await held(world, agent, mode="forward", message=message, body="**Here**", attachments=files)
+    reply = await held(world, agent, mode="reply", message=message)
+    requests = []
+    tab.on("request", lambda request: requests.append(request.url))
+
+    async def widths(selector, frame=tab):
+        script = "all => Promise.all(all.map(each => each.decode().then(() => each.naturalWidth)))"
+        await frame.locator(selector).first.scroll_into_view_if_needed()
+        return await frame.locator(selector).evaluate_all(script)
+
+    await tab.goto(forward["approval_url"])
+    text = await shown(tab)
+    assert "Boarding pass https://evil.example/" in text and "**" not in text
+    assert https.url("/pixel", "127.0.0.1") in await tab.inner_text("aside")
+    assert await widths(".mail-body img") == [60]
+    await tab.get_by_text("its own colours").click()
+    styled = tab.frame_locator("iframe")
+    assert (
+        await styled.get_by_text("Your ticket").evaluate("it => getComputedStyle(it).color")
+        == "rgb(255, 0, 0)"
+    )
+    assert await widths("img[src]", styled) == [60]
+    await tab.get_by_role("button", name="Reject").click(trial=True)
+    await tab.get_by_role("link", name="scan.pdf").click()
+    assert (await widths("figure img"))[0] > 1000
+    assert all(url.startswith(world.url) for url in requests)
+
+    await tab.goto(reply["approval_url"])
+    await tab.get_by_text("It answers air@example.org").click()
+    assert "Your ticket" in await tab.inner_text("details[open]")
+
+    await tab.set_viewport_size({"width": 320, "height": 568})
+    devtools = await tab.context.new_cdp_session(tab)
+    await devtools.send("Page.setFontSizes", {"fontSizes": {"standard": 32}})
+    sections = await tab.locator("nav a").evaluate_all("links => links.map(link => link.href)")
+    for url in [*sections, forward["approval_url"]]:
+        await tab.goto(url)
+        assert await tab.evaluate(MISFITS) == [32, 0, []], url
+
+
+# The text's size, how far the page runs off the side, and the words of buttons that are split over lines.
+MISFITS = """() => {
+  const split = [];
+  for (const button of document.querySelectorAll("button, .button, nav a"))
+    for (const word of button.firstChild.textContent.matchAll(/\\w+/g)) {
+      const range = new Range();
+      range.setStart(button.firstChild, word.index);
+      range.setEnd(button.firstChild, word.index + word[0].length);
+      if (range.getClientRects().length > 1) split.push(word[0]);
+    }
+  const root = document.documentElement;
+  return [parseInt(getComputedStyle(document.body).fontSize), root.scrollWidth - root.clientWidth, split];
+}"""

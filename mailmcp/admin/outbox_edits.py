@@ -1,0 +1,58 @@
+"""The owner corrects a held mail, and sends it in the same step."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mailmcp.admin import outbox
+from mailmcp.errors import Conflict
+from mailmcp.mime.message.content import Address
+from mailmcp.outbox import owner_edit
+from mailmcp.store.installation import Installation
+from mailmcp.store.outbox.drafts import State
+
+
+class Fields(NamedTuple):
+    """What the owner can change, as it is typed."""
+
+    to: str
+    cc: str
+    bcc: str
+    subject: str
+    body: str
+
+
+@dataclass(frozen=True)
+class Editable:
+    code: str
+    fields: Fields
+    is_markdown: bool
+    revised: bool  # the agent has changed it since writing it
+
+
+async def editable(installation: Installation, handle: str) -> Editable:
+    """The mail as the owner starts to edit it. Raises Conflict unless it waits for approval."""
+    draft = await outbox.find(installation, handle)
+    content = draft.content
+    if draft.state != "awaiting_approval" or content.one_click:
+        raise Conflict("Only a mail that waits for your approval can be edited.")
+    fields = Fields(*map(_typed, (content.to, content.cc, content.bcc)), content.subject, content.body)
+    return Editable(draft.code, fields, content.format == "markdown", draft.revision > 1)
+
+
+async def edit_and_send(installation: Installation, handle: str, code: str, fields: Fields) -> State:
+    """Put these fields in the revision that `code` names, and approve the result."""
+    to, cc, bcc = ([line for line in typed.splitlines() if line.strip()] for typed in fields[:3])
+    return await owner_edit.edit_and_approve(
+        installation, handle, code, body=fields.body, subject=fields.subject, to=to, cc=cc, bcc=bcc
+    )
+
+
+def _typed(people: list[Address]) -> str:
+    def one(person: Address) -> str:
+        name = person.name
+        if not re.fullmatch(r"[\w ]*", name):
+            name = '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
+        return f"{name} <{person.address}>" if name else person.address
+
+    return ", ".join(map(one, people))
