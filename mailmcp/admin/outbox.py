@@ -12,6 +12,7 @@ from mailmcp.mime.compose.body import text_and_html
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.documents.document import Picture
 from mailmcp.mime.message.content import Address, Attachment, File
+from mailmcp.mime.message.quoting import split_quoted
 from mailmcp.mime.preview import message, pages
 from mailmcp.mime.preview.message import Preview
 from mailmcp.outbox import approval, policy
@@ -32,7 +33,7 @@ KINDS: tuple[Kind, ...] = ("to", "cc", "bcc")
 UNFINISHED: tuple[State, ...] = (*drafts.WAITING, "sending", "failed", "unknown")
 # Mail that is due goes within seconds, unless something is wrong.
 LATE_SECONDS = 60
-ANSWERED_CHARS = 20_000
+ANSWERED_CHARS = 4000
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,10 @@ class Recipient:
 class Answered:
     """The mail that a reply answers, from the mirror."""
 
+    message: str
     sender: Address | None
     date: int
-    text: str
+    text: str  # its start, without what it quotes
 
 
 @dataclass(frozen=True)
@@ -235,10 +237,8 @@ def _on_the_wire(address: str) -> str:
 
 def _answered(tx: Tx, view: View, content: DraftContent) -> Answered | None:
     for found in messages.by_ids(tx, view, [content.answers] if content.answers else []):
-        text = found.content.text
-        return Answered(
-            found.content.sender, found.date, text[:ANSWERED_CHARS] + "…" * (len(text) > ANSWERED_CHARS)
-        )
+        text = found.content.text[:ANSWERED_CHARS]
+        return Answered(found.handle, found.content.sender, found.date, split_quoted(text)[0] or text)
     return None
 
 

@@ -36,7 +36,9 @@ async def editable(installation: Installation, handle: str) -> Editable:
     content = draft.content
     if draft.state != "awaiting_approval" or content.one_click:
         raise Conflict("Only a mail that waits for your approval can be edited.")
-    fields = Fields(*map(_typed, (content.to, content.cc, content.bcc)), content.subject, content.body)
+    fields = Fields(
+        _typed(content.to), _typed(content.cc), _typed(content.bcc), content.subject, content.body
+    )
     return Editable(draft.code, fields, content.format == "markdown", draft.revision > 1)
 
 

@@ -7,6 +7,7 @@ from mailmcp.admin.access import Choices
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.mirror import folders
+from mailmcp.web.mailboxes_text import for_page
 from mailmcp.web.page_request import PageRequest
 
 RECENT = 8
@@ -17,6 +18,7 @@ async def show(page: PageRequest) -> Response:
     every = await db.read(mailboxes.every)
     return page.render(
         "overview",
+        for_page=for_page,
         needs=await attention.needs(page.installation),
         webhook=await webhook.host(page.installation),
         mailboxes=every,

@@ -44,7 +44,7 @@ async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser
     stuck, came_back, waits = (" ".join(row.text().split()) for row in html(page).css(".needs li"))
     assert "is stuck Secret two" in stuck and "Down for repairs" in stuck and "stop the mail" in stuck
     assert "bounced Secret one" in came_back and "1 mail waits for your approval" in waits
-    assert not html(page).css(".good")
+    assert not html(page).css(".good") and not html(await browser.open("/mailboxes")).css(".good")
 
     await webhook.set_address(world.installation, ntfy.url("/topic", "127.0.0.1"))
     (mailbox,) = await world.db.read(mailboxes.every)

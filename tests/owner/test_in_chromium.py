@@ -175,6 +175,7 @@ async def test_a_mail_loads_nothing_covers_nothing_and_fits_with_big_text(world,
     text = await shown(tab)
     assert "Boarding pass https://evil.example/" in text and "**" not in text
     assert https.url("/pixel", "127.0.0.1") in await tab.inner_text("aside")
+    assert "monospace" in await tab.locator(".remark").last.evaluate("it => getComputedStyle(it).fontFamily")
     assert await widths(".mail-body img") == [60]
     await tab.get_by_text("its own colours").click()
     styled = tab.frame_locator("iframe")

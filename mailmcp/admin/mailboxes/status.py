@@ -8,6 +8,7 @@ from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import folders, messages
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
+from mailmcp.store.outbox import drafts
 from mailmcp.store.worker import leases
 
 
@@ -17,6 +18,7 @@ class Status:
     folders: list[Folder]
     messages: int
     worker: str | None  # the replica that holds its lease
+    stuck: bool  # mail that is due has been put off
 
     @property
     def percent(self) -> int:
@@ -33,7 +35,8 @@ class Status:
 
 def of(tx: Tx, mailbox: Mailbox) -> Status:
     count = messages.counts(tx, View([mailbox])).get(mailbox.id, 0)
-    return Status(mailbox, folders.of(tx, [mailbox.id]), count, leases.holders(tx).get(mailbox.id))
+    stuck = any(each.problem for each in drafts.in_states(tx, ["queued"]) if each.mailbox_id == mailbox.id)
+    return Status(mailbox, folders.of(tx, [mailbox.id]), count, leases.holders(tx).get(mailbox.id), stuck)
 
 
 def every(tx: Tx) -> list[Status]:
