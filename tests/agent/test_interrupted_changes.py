@@ -11,6 +11,7 @@ from mailmcp.store.tables.core import jobs as job_rows
 from mailmcp.store.worker import jobs as queue
 from mailmcp.worker import jobs
 from mailmcp.worker.imap import sync
+from tests.agent.test_move_guards import connect_gmail
 from tests.agent.test_organizing import subjects
 from tests.servers.dovecot import Dovecot, letter
 from tests.servers.faulty_imap import FaultyImap
@@ -172,3 +173,46 @@ async def test_undo_asks_only_about_the_folders_concerned(world, no_polling, cap
         await agent.create_folder(name="Marker")  # Its turn comes after whatever the undo led to.
         commands = proxy.commands[: proxy.commands.index('CREATE "Marker"')]
         assert len(commands) <= 20 and not [each for each in commands if "Project" in each], commands
+
+
+async def test_other_calls_go_between_the_batches_of_a_large_change(world, faulty, relay, monkeypatch):
+    monkeypatch.setattr(actions, "BATCH", 2)
+    world.account.fill([letter("other")], "Archive")
+    agent = await through(world, relay.port)
+    change = await interrupted(world, relay, monkeypatch, b"UID MOVE", agent.move_messages(**TRASH_ALL))
+    flagging = asyncio.create_task(agent.flag_messages(query="other", expect=1, read=True))
+    queued = select(job_rows.c.id).where(job_rows.c.kind == "flag")
+    await eventually(lambda: world.db.read(lambda tx: tx.scalar(queued)))
+    relay.drop()
+    await flagging
+    await eventually(lambda: subjects(world.account, "Trash") == MAILS)
+    assert [each.split()[1] for each in faulty.sent("UID (MOVE|STORE)")] == ["MOVE", "STORE", "MOVE", "MOVE"]
+    assert (await agent.undo_change(change=change))["changed"] == 6
+
+
+async def test_a_change_that_cannot_start_in_time_is_withdrawn_whole(world, relay, monkeypatch):
+    monkeypatch.setattr(actions, "BATCH", 2)
+    agent = await through(world, relay.port)
+    relay.silent = True
+    relay.drop()
+    await eventually(lambda: relay.connections)
+    monkeypatch.setattr(jobs, "START_SECONDS", 0.1)
+    with pytest.raises(ToolError, match="nothing was changed"):
+        await agent.move_messages(**TRASH_ALL)
+    assert await world.db.read(lambda tx: tx.scalars(select(job_rows.c.kind)).all()) == []
+    assert await agent.list_changes() == {"changes": []}
+
+
+@pytest.mark.parametrize("to", ["archive", "trash"])
+async def test_a_move_at_gmail_survives_a_lost_reply_both_ways(world, gmail, no_polling, to):
+    mails = [gmail.deliver(letter(subject), ["\\Inbox", "Work"]) for subject in MAILS]
+    with Relay(gmail.server.port, round_trip=0) as relay:
+        await connect_gmail(world, gmail, relay.before(gmail.server))
+        agent = await world.agent()
+        relay.lose_reply(b"UID MOVE", hang_up=True)
+        moved = await agent.move_messages(**TRASH_ALL | {"to": to})
+        assert (moved["changed"], moved["failed"], await agent.search("in:inbox")) == (6, [], [])
+        loss = relay.lose_reply(b"UID (MOVE|COPY)", hang_up=True)
+        undone = await agent.undo_change(change=moved["change"])
+    assert (undone["changed"], undone["failed"], loss.struck) == (6, [], True)
+    assert [mail.labels for mail in mails] == [{"\\Inbox", "Work"}] * 6
