@@ -91,7 +91,7 @@ class Replica:
         return Methods(_admitted_caller, self.audit, self.feed).server()
 
     async def serve(self, listener: socket.socket, lame_duck: int = 0) -> None:
-        """Until `drain`. For `lame_duck` more seconds it then answers, but is unhealthy."""
+        """Serve HTTP until `drain`, and for `lame_duck` more seconds in which it is unhealthy."""
         sdk = StreamableHTTPSessionManager(
             self.mcp_server(),
             stateless=True,

@@ -1,4 +1,4 @@
-"""One replica's turn at one mailbox, for as long as it holds the lease."""
+"""A mailbox whose lease this replica holds. Writes made through it stop once the lease is lost."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class LeasedMailbox:
     def __init__(self, installation: Installation, mailbox: Mailbox, lease: Lease) -> None:
         self.installation = installation
         self.db = installation.db
-        self.mailbox = mailbox  # as it was when the shift began; an edit starts a new shift
+        self.mailbox = mailbox  # as it was when the worker began; an edit starts a new worker
         self.lease = lease
         self.stopping = False
         # Set when a lane has a job that is due.
@@ -43,7 +43,7 @@ class LeasedMailbox:
         return await self.db.write_durably(self._fenced, lambda tx: function(tx, *args, **kwargs))
 
     async def check(self) -> None:
-        """Call just before each write to the provider."""
+        """Raise unless enough of the lease is left. Call it just before each write to the provider."""
         asked = time.monotonic()  # The answer is old if this process was frozen while it waited.
         left = await self.db.look_up(leases.seconds_left, self.lease)
         if left is None:

@@ -62,7 +62,7 @@ class MailboxConfig(Stored):
 
 
 class Credentials(Stored):
-    """Stored only sealed."""
+    """A mailbox's passwords and tokens. They are stored only encrypted."""
 
     password: str = ""
     smtp_password: str = ""

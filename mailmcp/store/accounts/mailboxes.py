@@ -57,7 +57,7 @@ def every(tx: Tx) -> list[Mailbox]:
 
 
 def get(tx: Tx, mailbox_id: int, *, lock: bool = False) -> Mailbox | None:
-    """With `lock`, other writers of this mailbox wait until the transaction ends."""
+    """Read one mailbox. With `lock`, its other writers wait until the transaction ends."""
     query = _ALL.where(mailboxes.c.id == mailbox_id)
     row = tx.execute(query.with_for_update(key_share=True) if lock else query).first()
     return None if row is None else _mailbox(row)
@@ -75,7 +75,7 @@ def add(tx: Tx, address: str, config: MailboxConfig, sealed: str) -> Mailbox:
 
 
 def edit(tx: Tx, mailbox_id: int, config: MailboxConfig, sealed: str | None = None) -> None:
-    """The owner's edit. With new credentials, a mailbox that needed sign-in tries again."""
+    """Store the owner's edit. With new credentials, a mailbox that needed sign-in tries again."""
     values: dict[str, Any] = {"config": config.model_dump_json(), "revision": mailboxes.c.revision + 1}
     values["send_problem"] = ""
     if sealed is not None:

@@ -23,7 +23,7 @@ def reseal(tx: Tx, vault: Vault) -> int:
     # A token refresh takes the same lock, so neither writes back what the other has replaced.
     for mailbox_id, sealed in tx.execute(_CREDENTIALS.with_for_update(key_share=True)).all():
         if not vault.is_current(sealed):
-            # A worker keeps the credentials that its shift began with. A new revision starts another.
+            # A worker keeps the credentials that it began with. A new revision starts another.
             fresh = {"sealed": vault.seal(vault.unseal(sealed)), "revision": mailboxes.c.revision + 1}
             tx.execute(update(mailboxes).where(mailboxes.c.id == mailbox_id).values(fresh))
             signal(tx, "mailboxes")

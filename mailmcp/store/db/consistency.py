@@ -14,7 +14,7 @@ from mailmcp.store.tables.mirror import contents, folders, labels, merged_thread
 
 
 def check(tx: Tx) -> list[str]:
-    """What is wrong, in words; nothing, for a sound store. A check is one statement, so workers may run."""
+    """Describe each fault found. Each check is one statement, so workers may run meanwhile."""
     counts = ((tx.execute(query).scalar_one(), what) for what, query in _checks())
     return [f"{count} {what}" for count, what in counts if count] + index.drift(tx)
 

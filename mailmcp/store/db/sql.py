@@ -38,6 +38,6 @@ def upsert(tx: Tx, table: Table) -> sqlite.Insert | postgresql.Insert:
 
 
 def in_batches(ids: Iterable[Any], size: int = 5000) -> list[list[Any]]:
-    """Both databases cap the parameters of one statement, near 32,000."""
+    """Split ids into lists, since both databases cap the parameters of one statement near 32,000."""
     items = list(ids)
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -80,14 +80,8 @@ def remove(tx: Tx, message_ids: Iterable[int]) -> None:
 
 def erase_mailbox(tx: Tx, mailbox_id: int) -> None:
     """Take out what deleting the mailbox's row would leave behind."""
-    if not is_sqlite(tx):
-        return
-    if tx.scalar(select(exists().where(messages.c.mailbox_id != mailbox_id))):
+    if is_sqlite(tx):
         remove(tx, tx.scalars(select(messages.c.id).where(messages.c.mailbox_id == mailbox_id)))
-        # Deleted words stay in the file until their segments are merged.
-        tx.execute(insert(words).values(words="optimize"))
-    else:
-        tx.execute(insert(words).values(words="delete-all"))
 
 
 def drift(tx: Tx) -> list[str]:

@@ -43,7 +43,7 @@ folders = Table(
     Column("unread", Integer, nullable=False, default=0),
     # How many the server holds, for showing progress.
     Column("on_server", Integer, nullable=False, default=0),
-    # How far the worker has come: see store/mirror/positions.py.
+    # How far the worker has come: see store/mirror/checkpoints.py.
     *(
         Column(name, BigInteger, nullable=False, default=0)
         for name in ("validity", "next_uid", "floor", "modseq", "since")
@@ -108,7 +108,7 @@ messages = Table(
     ),
 )
 
-# A `Content`, packed by store/contents.py.
+# A `Content`, packed by store/mirror/contents.py.
 contents = Table(
     "contents",
     metadata,

@@ -70,7 +70,7 @@ def suspend(tx: Tx, mailbox_id: int) -> None:
 
 
 def seconds_left(tx: Tx, lease: Lease, *, fence: bool = False) -> float | None:
-    """None once the lease has gone to another replica."""
+    """How long the lease still lasts, or None once it has gone to another replica."""
     query = _FENCE if fence else _LEFT
     left: float | None = tx.scalar(query, {"mailbox": lease.mailbox_id, "epoch": lease.epoch})
     return left
