@@ -119,7 +119,7 @@ class Settings(BaseSettings):
 
     @property
     def key_file(self) -> Path:
-        """One key a line: the current one first, then those it replaced."""
+        """The file with one key on each line: the current one first, then those it replaced."""
         return self.home / "secret.key"
 
     def keys(self) -> list[str]:

@@ -36,7 +36,7 @@ class Vault:
             raise WrongKey from None
 
     def is_current(self, sealed: str) -> bool:
-        """Whether it opens without any earlier key."""
+        """Whether a sealed value is encrypted under the current key."""
         try:
             self._ciphers()[0].decrypt(sealed)
         except InvalidToken:
@@ -51,7 +51,7 @@ class Vault:
 
 
 def fingerprint(secret_key: str) -> str:
-    """Names a key without giving it away."""
+    """Return a short hash that names a key without giving it away."""
     return _derived(secret_key, "fingerprint").hex()[:16]
 
 

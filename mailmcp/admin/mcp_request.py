@@ -6,7 +6,7 @@ VERSION = "2026-07-28"
 
 
 def mcp_request(method: str, params: dict[str, object], token: str = "") -> tuple[dict[str, str], str]:
-    """The headers and the body."""
+    """Return the headers and the body of a request."""
     meta = {
         "io.modelcontextprotocol/protocolVersion": VERSION,
         "io.modelcontextprotocol/clientCapabilities": {},

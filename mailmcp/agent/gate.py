@@ -1,4 +1,4 @@
-"""Stands in front of the SDK at POST /mcp: token, scope, size and rate, and the one log line of a call."""
+"""Checks a request's token, scope, size and rate before the SDK gets it at POST /mcp, and logs it."""
 
 import asyncio
 import contextlib
@@ -43,7 +43,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{,]', re.DOTALL)
 
 
 class Denied(Exception):
-    """Answered as a JSON-RPC error, whose code is the HTTP status unless the protocol has one."""
+    """A refusal, sent as a JSON-RPC error whose code is the HTTP status unless the protocol has one."""
 
     def __init__(self, status: int, text: str, code: int = 0, headers: dict[str, str] | None = None) -> None:
         super().__init__(text)
@@ -155,7 +155,7 @@ class Gate:
         return no_entry
 
     def _admit(self, request: Request, call: Call, message: Any, no_entry: Denied | None) -> None:
-        """Decide on the body alone: nothing ties an older client's headers to it."""
+        """Raise Denied unless the caller may send this message. An older client's headers prove nothing."""
         fields = _object(message)
         method, params = fields.get("method"), _object(fields.get("params"))
         call.id = fields.get("id") if isinstance(fields.get("id"), str | int) else None
@@ -183,7 +183,7 @@ class Gate:
             raise self._scope_challenge(call.caller, needed)
 
     async def _pass_batch(self, request: Request, call: Call, batch: list[Any], send: Send) -> None:
-        """One revision has batches, which the SDK does not take."""
+        """Answer a batch one message at a time. One revision has batches, and the SDK does not take them."""
         if request.headers.get("mcp-protocol-version", BATCHING_VERSION) != BATCHING_VERSION:
             raise Denied(400, "This protocol version takes one request in a body.", INVALID_REQUEST)
         if not 0 < len(batch) <= LARGEST_BATCH:
@@ -209,7 +209,7 @@ class Gate:
         await response(request.scope, request.receive, send)
 
     def _scope_challenge(self, caller: Caller, needed: list[str]) -> Denied:
-        """Name the scopes already held too: a host that asks only for those named would lose them."""
+        """Build the 403. It names the held scopes too, since a host asks only for those named."""
         text = f"This call needs {' and '.join(needed)}. Ask the owner for a token that allows it."
         wanted = scopes.in_order(caller.grant.scopes.union(needed))
         return self._challenge(403, text, "insufficient_scope", " ".join(wanted))
@@ -237,7 +237,7 @@ async def _read(request: Request, no_entry: Denied | None) -> bytes:
 
 
 async def _discard(stream: AsyncIterator[bytes]) -> None:
-    """Answered in mid-upload, Caddy resets the connection, and the client never sees the 401 or 413."""
+    """Read and drop the body. Answered in mid-upload, Caddy resets the connection and loses the answer."""
     size = 0
     with contextlib.suppress(TimeoutError):
         while size < 2 * LARGEST_BODY and (chunk := await asyncio.wait_for(anext(stream, b""), 1)):

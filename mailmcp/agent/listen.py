@@ -37,7 +37,7 @@ async def listen(
     for uri in wanted:
         with contextlib.suppress(NotFound, Invalid, Refused):
             uris[uri] = await _subject(caller, uri)
-    # Tools and prompts change only with a restart or a new grant, and both end the stream.
+    # Tools and prompts change only with a restart or a change of the grant, and both end the stream.
     served = types.SubscriptionFilter(
         tools_list_changed=asked.tools_list_changed or None,
         prompts_list_changed=asked.prompts_list_changed or None,

@@ -47,7 +47,7 @@ class Audit:
         self._waiting[entry] = (min(first, at), earlier + times)
 
     async def flush(self) -> None:
-        """While the database is down, entries wait for the next try."""
+        """Write the waiting entries. While the database is down, they wait for the next try."""
         batch, self._waiting = self._waiting, {}
         if not batch:
             return

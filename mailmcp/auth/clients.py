@@ -35,7 +35,7 @@ class _Unreachable(OAuthError):
 
 
 class Metadata(BaseModel):
-    """The fields that matter here. A logo or a home page is never fetched or shown."""
+    """The fields of a client's metadata that we use. A logo or a home page is never fetched or shown."""
 
     redirect_uris: list[str] = Field(min_length=1, max_length=50)
     client_id: str | None = None

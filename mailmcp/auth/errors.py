@@ -4,11 +4,11 @@ from mailmcp.errors import MailError
 
 
 class BadToken(MailError):
-    """The bearer must get another token."""
+    """The bearer token is not valid, so its holder must get another."""
 
 
 class OAuthError(MailError):
-    """Its text becomes `error_description`, which must be ASCII without quotes (RFC 6749 5.2)."""
+    """An OAuth error. Its text is the `error_description`: ASCII without quotes (RFC 6749 5.2)."""
 
     def __init__(self, code: str, text: str) -> None:
         super().__init__(text)

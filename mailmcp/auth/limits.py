@@ -40,7 +40,7 @@ class Limits:
         self.check(f"grant {grant.id}", self._calls_per_minute)
 
     def check_address(self, host: str, what: str = "address", per_minute: int = ANONYMOUS_PER_MINUTE) -> None:
-        """For a request that proves nobody's identity."""
+        """Count a request that proves nobody's identity, or refuse it."""
         key = f"{what} {network_of(host)}"
         # Strangers must not grow memory: past a crowd, newcomers share one count.
         if len(self._used) >= MOST_ADDRESSES and key not in self._used:
@@ -48,7 +48,7 @@ class Limits:
         self.check(key, per_minute)
 
     async def share(self) -> None:
-        """While the database is down, each replica holds to the limits by itself."""
+        """Add this replica's counts to the shared ones. While the database is down, each counts alone."""
         until, mine, self._unshared = self._until, self._unshared, Counter()
         if not mine:
             return
@@ -71,7 +71,7 @@ def window_end(now: float, seconds: int) -> int:
 
 
 def network_of(host: str) -> str:
-    """One IPv6 subscriber has a whole /64, so that counts as one address."""
+    """Return the address to count requests under. For IPv6 that is the /64, which one subscriber has."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

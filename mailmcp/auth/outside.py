@@ -43,7 +43,7 @@ class Provider:
         self._lock = asyncio.Lock()
 
     async def key(self, key_id: str | None) -> jwt.PyJWK | None:
-        """An unknown id may be a rotation. Known keys ride out an outage of the provider."""
+        """Return a key, after a refresh if its id is unknown. Known keys serve through an outage."""
         due = time.monotonic() > self._fetched + FRESH_SECONDS and not self._lock.locked()
         if due or self._too_old() or self._known(key_id) is None:
             await self.refresh()
@@ -58,7 +58,7 @@ class Provider:
         return next((key for key in self._keys if key_id in (key.key_id, None)), None)
 
     async def refresh(self) -> None:
-        """At most once in a while, so that made-up key ids cannot make us flood the provider."""
+        """Fetch the keys, unless that was just tried: made-up key ids must not flood the provider."""
         async with self._lock:
             if time.monotonic() < self._tried + RETRY_SECONDS:
                 return
@@ -105,7 +105,7 @@ def provider(issuer: str) -> Provider:
 
 
 def holder(issuer: str, subject: str) -> str:
-    """A subject means nothing at another issuer, so a change of provider carries no grant over."""
+    """Return a grant's `holder` for a subject. With the issuer in it, no grant passes to a new provider."""
     return json.dumps([issuer.rstrip("/"), subject])
 
 
@@ -118,7 +118,7 @@ def signed(token: str) -> bool:
 
 
 async def verify(installation: Installation, token: str, audience: str) -> Grant:
-    """The caller may do what both the token and the owner's mapping allow."""
+    """Check a provider's token, and return what both it and the owner's mapping allow."""
     source = provider(installation.settings.oauth_issuer)
     key = await source.key(jwt.get_unverified_header(token).get("kid"))
     if key is None:

@@ -33,7 +33,7 @@ _hasher = PasswordHasher(time_cost=3, memory_cost=19 * 1024, parallelism=1)
 
 
 def _as_typed(password: str) -> bytes:
-    """A phone's keyboard adds a space after a word, and may compose accents in another way."""
+    """Normalise a password. A phone's keyboard adds a space, and may compose accents in another way."""
     return unicodedata.normalize("NFKC", password[: LONGEST_PASSWORD + 1]).strip().encode(errors="replace")
 
 

@@ -25,7 +25,7 @@ class Redirect(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        """Any program on the owner's device could be listening there."""
+        """Whether it leads to the owner's device, where any program could be listening."""
         return self.host in LOOPBACK or self.scheme != "https"
 
     @property
@@ -34,7 +34,7 @@ class Redirect(NamedTuple):
 
 
 def parse(uri: str) -> Redirect | None:
-    """None unless it is HTTPS, loopback or an app's own scheme."""
+    """Split a redirect URI. Return None unless it is HTTPS, loopback or an app's own scheme."""
     found = _URI.fullmatch(uri) if len(uri) <= LONGEST_URI else None
     if not found or int(found["port"] or 0) > 65535:
         return None
@@ -46,7 +46,7 @@ def parse(uri: str) -> Redirect | None:
 
 
 def matches(asked: str, registered: str) -> bool:
-    """Exactly, except that a program on loopback takes whichever port is free (RFC 8252 7.3)."""
+    """Whether two URIs are the same, but for the port on loopback, which may differ (RFC 8252 7.3)."""
     redirect = parse(asked)
     if redirect and redirect.host in LOOPBACK:
         return redirect == parse(registered)

@@ -106,7 +106,7 @@ async def _replicas_failing(installation: Installation, test: Callable[[list[str
 
 @contextlib.contextmanager
 def _alone(key_file: Path) -> Iterator[Path]:
-    """Two commands that rewrote the file together could drop the key that one of them has used."""
+    """Lock the key file. Two commands that rewrote it together could drop a key that is in use."""
     file = key_file.resolve()
     folder = os.open(file.parent, os.O_RDONLY)
     try:
@@ -117,7 +117,7 @@ def _alone(key_file: Path) -> Iterator[Path]:
 
 
 def _write(file: Path, lines: list[str]) -> None:
-    """Replicas read the file at any moment, and it must be on disk before anything depends on it."""
+    """Replace the key file atomically and durably, since replicas read it at any moment."""
     try:
         with tempfile.TemporaryDirectory(dir=file.parent) as folder:
             fresh, before = Path(folder, file.name), file.stat()

@@ -1,4 +1,4 @@
-"""`mailmcp migrate`: what any command does first, by itself, so that an upgrade can fail early."""
+"""`mailmcp migrate`: only migrates, as every command does first, so that an upgrade can fail early."""
 
 import asyncio
 

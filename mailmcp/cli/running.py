@@ -23,7 +23,7 @@ class _Lines(logging.Formatter):
         return printable(super().formatMessage(record)).replace("\n", " ")
 
     def formatException(self, ei: Any) -> str:
-        """Where it failed, without the exception's text, which may quote mail or a secret."""
+        """Return where it failed, without the exception's text, which may quote mail or a secret."""
         error = ei[1]
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -49,7 +49,7 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def served_at(settings: Settings, listener: socket.socket) -> Settings:
-    """Without a public URL, clients use the address that is served on."""
+    """Return the settings with the listener's address as the public URL, unless one is set."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     return settings.model_copy(update={"public_url": settings.public_url or f"http://{host}:{port}"})
@@ -70,12 +70,12 @@ async def serve_until_signalled(replica: Replica, listener: socket.socket, lame_
 
 
 def tune_process() -> None:
-    """Call before the first thread starts."""
+    """Raise the limit on open files, and tune malloc. Call it before the first thread starts."""
     # Each listen stream is an open file, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     if platform.libc_ver()[0] == "glibc":
-        # It would keep a heap for each thread, and learn to keep freed buffers of up to 32 MB.
+        # glibc would keep a heap for each thread, and learn to keep freed buffers of up to 32 MB.
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)

@@ -74,7 +74,7 @@ async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, gr
 
 
 def _drain_when_orphaned(replica: Replica, parent_sentinel: int) -> None:
-    """An orphan would keep the port from the next server."""
+    """Stop when the parent process dies, or this one would keep the port from the next server."""
     loop = asyncio.get_running_loop()
 
     def orphaned() -> None:

@@ -43,7 +43,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def can_ask() -> bool:
-    """Without a terminal nothing prompts."""
+    """Whether there is a terminal to prompt on."""
     return sys.stdin is not None and sys.stdin.isatty()
 
 

@@ -45,7 +45,7 @@ class Fetched(Outside):
 
 @needs(READ)
 async def search(caller: Caller, query: str) -> Hits:
-    found = await search_messages(caller, query)
+    found = await search_messages(caller, query, sort="relevance")
     hits = [
         Hit(
             id=each.message,

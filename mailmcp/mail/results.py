@@ -21,13 +21,13 @@ OUTSIDE = (
 
 
 class Result(BaseModel):
-    """Fields that are None are left out."""
+    """What a tool returns. Fields that are None are left out."""
 
     def as_text(self) -> str:
         return self.model_dump_json(exclude_none=True, by_alias=True)
 
     def pictures(self) -> Sequence[Picture]:
-        """Sent beside the text, as image content."""
+        """Return the pictures to send beside the text, as image content."""
         return ()
 
 
