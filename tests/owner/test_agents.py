@@ -4,13 +4,15 @@ import pytest
 
 from mailmcp.admin import agents
 from mailmcp.auth import tokens
+from mailmcp.cli import serve
 from mailmcp.errors import Conflict
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import DRAFT, SEND, Access
 from mailmcp.store.outbox import drafts
 from tests.outbox.steps import approve, pass_time, send, write
+from tests.servers.dovecot import letter
 from tests.waiting import eventually
-from tests.web.browsing import html, words
+from tests.web.browsing import Host, html, words
 from tests.world import ToolError
 
 
@@ -87,3 +89,27 @@ async def test_a_browser_at_the_endpoint_is_led_to_the_steps(world, browser):
     assert f"{world.url}/mcp" in [each.text() for each in html(page).css("pre")]
     assert "codex mcp login mail" in words(page) and "needs a public HTTPS address" in words(page)
     assert (await browser.http.get("/mcp", headers={"Accept": "text/event-stream"})).status_code == 405
+
+
+async def test_consent_lists_the_folders_and_refuses_one_that_no_ticked_mailbox_has(world, browser, dovecot):
+    world.account.fill([letter()], "Receipts")
+    own, other = await world.connect(), await world.connect(dovecot.account())
+    host = Host(world.http)
+    await host.register()
+    page = await browser.open(host.url())
+    offered = [box.attributes["value"] for box in html(page).css("[type=checkbox][name=folders]")]
+    assert (offered[0], offered[-1]) == ("inbox", "Receipts")
+    for mailbox, folder in [(own, "Reciepts"), (other, "Receipts")]:
+        again = await browser.submit(page, answer="allow", mailbox=mailbox.handle, folders=folder)
+        assert again.status_code == 400 and f"has a folder “{folder}”" in words(again)
+    issued = await host.connect(browser, mailbox=own.handle, folders="Receipts")
+    assert (await (await world.agent(token=issued["access_token"])).find(""))["folders"] == ["Receipts"]
+
+
+async def test_serve_prints_the_pages_address_and_the_steps_that_are_left(world, capsys):
+    await serve._greet(world.installation)
+    first = capsys.readouterr().err
+    assert f"pages are at {world.url}/\n" in first and "mailbox add" in first and "/agents/connect" in first
+    await world.token()
+    await serve._greet(world.installation)
+    assert "/agents/connect" not in capsys.readouterr().err
