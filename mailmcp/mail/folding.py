@@ -24,8 +24,9 @@ class Folding:
         self._loaded: dict[int, Original] = {}
 
     async def shown_text(self, message: Message) -> str:
-        text = message.content.text
-        originals = await self._originals(message) if "\n" in text else []
+        content, text = message.content, message.content.text
+        may_quote = "\n>" in text or ("\n" in text and bool(content.references or content.thread_index))
+        originals = await self._originals(message) if may_quote else []
         if not originals:
             return text
         if len(text) + sum(len(each.content.text) for each in originals) <= _QUICK:

@@ -144,6 +144,7 @@ def test_text_hidden_by_a_style_is_dropped(text_of, style):
         "<style>.h{display:none}</style><style type=x>.h{display:block}</style><p class=h>Secret",
         "<style>div{color:red; .h{display:none}}</style><div><p class=h>Secret",
         "<div style=font-size:0><p style=font-size:x>Secret",
+        "<style>a, \\d800 {color:red} .h{display:none}</style><p class=h>Secret",
         "<div style=display:none><a style=display:block href=https://x.org>Secret</a><img alt=Secret>",
     ],
 )

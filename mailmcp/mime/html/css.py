@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import tinycss2
@@ -19,6 +20,7 @@ MAX_WORK = 5_000_000
 
 _MAX_NESTING = 20  # of rules inside rules
 _MAX_SELECTOR = 500
+_SHORT_SHEET = 30_000
 _STEP = re.compile(r"\s*+([>+~]?)\s*+((?:[^\s>+~(\[]++|\([^()]*+\)|\[[^\]]*+\])++)")
 # Matching these takes more than one look at an element, or they style something other than its text.
 _UNSUPPORTED = re.compile(
@@ -27,6 +29,8 @@ _UNSUPPORTED = re.compile(
 _FORMATTING_NAME = re.compile(rf"^(?=(?:{'|'.join(FORMATTING)})(?![\w-]))", re.I)
 _WIDTH = re.compile(r"\(\s*+(min|max)-(?:device-)?width\s*+:\s*+([\d.]{1,9})(px|r?em|)\s*+\)")
 _ANY_SCREEN = re.compile(r"\s*+(?:(?:only\s++)?(?:screen|all)|\(\))?(?:\s++and\s++\(\))*+\s*+")
+
+_Rule = tuple[str, list[Declaration], bool]  # a selector, its declarations, and whether its @media holds
 
 
 class _Applies(IntEnum):
@@ -48,32 +52,46 @@ def read_sheets(markup: Markup) -> Sheets:
     sheets, matcher, room = Sheets(), _Matcher(markup), MAX_CSS
     matched: list[tuple[tuple[int, int, int], list[int], list[Declaration]]] = []
     for style in markup.tree.css("style"):
-        css = style.text()
-        sheets.complete &= len(css) <= room
-        nodes = tinycss2.parse_stylesheet(tokens_of(css[:room]))
-        room = max(0, room - len(css))
         applies = _media_applies(style.attributes.get("media") or "")
         if (style.attributes.get("type") or "text/css").lower() != "text/css":
             applies = min(applies, _Applies.PERHAPS)
-        try:
-            for selectors, declared, holds in _rules(nodes, [], applies, 0):
-                reveals = any(each.name == "display" and each.value != "none" for each in declared)
-                for selector in selectors if holds or reveals else ():
-                    elements = matcher.select(selector)
-                    matcher.work += len(elements) * len(declared)
-                    if matcher.work > MAX_WORK:
-                        raise OverflowError
-                    if holds:
-                        matched.append((_specificity(selector), elements, declared))
-                    else:
-                        sheets.responsive.update(elements)
-        except (OverflowError, RecursionError):
-            sheets.complete = False
-            break
+        css = style.text()
+        rules, whole = (_short_sheet if len(css) < _SHORT_SHEET else _sheet)(css[:room], applies)
+        sheets.complete &= whole and len(css) <= room
+        room = max(0, room - len(css))
+        for selector, declared, holds in rules:
+            elements = matcher.select(selector)
+            matcher.work += len(elements) * len(declared)
+            if matcher.work > MAX_WORK:
+                sheets.complete = False
+                break
+            if holds:
+                matched.append((_specificity(selector), elements, declared))
+            else:
+                sheets.responsive.update(elements)
     for _, elements, declared in sorted(matched, key=lambda rule: rule[0]):
         for element in elements:
             sheets.applied.setdefault(element, []).extend(declared)
     return sheets
+
+
+def _sheet(css: str, applies: _Applies) -> tuple[list[_Rule], bool]:
+    """The rules of a sheet that hold, or that show something on another screen; and whether that is all."""
+    found: list[_Rule] = []
+    room = 10 * len(css)  # nested rules multiply their selectors
+    try:
+        for selectors, declared, holds in _rules(tinycss2.parse_stylesheet(tokens_of(css)), [], applies, 0):
+            if (room := room - sum(map(len, selectors))) < 0:
+                return found, False
+            if holds or any(each.name == "display" and each.value != "none" for each in declared):
+                found += [(selector, declared, holds) for selector in selectors]
+    except (OverflowError, RecursionError):
+        return found, False
+    return found, True
+
+
+# A sender's mails repeat the same sheet, and parsing it takes as long as all the rest.
+_short_sheet = lru_cache(maxsize=32)(_sheet)
 
 
 def _rules(
@@ -106,6 +124,7 @@ def _selectors(prelude: Iterable[Any], parents: list[str]) -> list[str]:
             groups[-1].append(token)
     # tinycss2 writes a comment between tokens that touch, as in ":nth-child(n+2)".
     own = [tinycss2.serialize(group).replace("/**/", "").strip() for group in groups]
+    own = [each.encode("utf-8", "replace").decode() for each in own]  # an escape can make a surrogate
     if not parents:
         return own
     if len(own) * len(parents) > 100 or max(map(len, own + parents)) > _MAX_SELECTOR:
