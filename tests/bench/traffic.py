@@ -126,8 +126,13 @@ async def _idle_day(bench, dovecot):
         account.fill([letter(f"Mail {number}.{n}") for n in range(2)], f"Project {number}")
     with Relay(dovecot.tls_port) as relay:
         relay.full_speed()
-        async with Hurried(_behind(relay, bench, account)) as replica:
+        async with Replica(installation := _behind(relay, bench, account)) as replica:
+            while (await replica.call("count_messages", query="in:inbox")).get("incomplete"):
+                await asyncio.sleep(2)
             await replica.synced(2 * FOLDERS)
+        async with Hurried(installation) as replica:
+            while not replica.polls():  # A new connection compares every folder first.
+                await asyncio.sleep(0.2)
             before, polls = relay.up.bytes + relay.down.bytes, replica.polls()
             # Counted in polls, since the time that each takes is not hurried.
             while replica.polls() < polls + IDLE_HOURS * 3600 / (POLL_SECONDS * MOST_SLOWDOWN):
