@@ -42,7 +42,7 @@ class _Backlog:
     uids: list[int] = field(default_factory=list)  # the next to download, ascending
 
 
-class Intake:
+class Fetcher:
     """Its downloads raise `Interrupted` when they are long and `give_way()` is true."""
 
     def __init__(self, session: Session, downloaders: Downloaders, give_way: Callable[[], bool]) -> None:

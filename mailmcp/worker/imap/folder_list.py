@@ -8,7 +8,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints
 from mailmcp.worker.imap import compare
-from mailmcp.worker.imap.fetch import Intake
+from mailmcp.worker.imap.fetch import Fetcher
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.session import Session
 
@@ -24,7 +24,7 @@ def is_excluded(name: str, separator: str, names: list[str]) -> bool:
     return name in names or name.startswith(tuple(inside))
 
 
-async def relist(session: Session, intake: Intake) -> None:
+async def relist(session: Session, fetcher: Fetcher) -> None:
     """Lists the server's folders, and mirrors every difference."""
     leased, mailbox_id = session.leased, session.mailbox_id
     listed = {each.name: each for each in await session.imap.list_folders() if each.role not in VIEWS}
@@ -49,14 +49,14 @@ async def relist(session: Session, intake: Intake) -> None:
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
             await leased.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
-            await intake.clear(folder, erase=True)
+            await fetcher.clear(folder, erase=True)
             folder.validity = folder.floor = 0
             folder.renumber()
         if any(getattr(folder, key) != value for key, value in values.items()):
             await leased.write(checkpoints.redefine, mailbox_id, folder.id, **values)
             vars(folder).update(values)
     for folder in lost:
-        await intake.clear(folder)
+        await fetcher.clear(folder)
         await leased.write(checkpoints.remove, mailbox_id, folder.id)
     session.set_folders(list(folders.values()))
 

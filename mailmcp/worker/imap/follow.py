@@ -14,7 +14,7 @@ from mailmcp.store.mirror import ingest, placements
 from mailmcp.store.mirror.placements import Marks
 from mailmcp.store.outbox import drafts
 from mailmcp.worker.imap import compare
-from mailmcp.worker.imap.fetch import Intake
+from mailmcp.worker.imap.fetch import Fetcher
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.pending import Pending
 from mailmcp.worker.imap.poll import Poller
@@ -26,9 +26,9 @@ class InboxRefused(Unavailable):
 
 
 class Follower:
-    def __init__(self, session: Session, intake: Intake, poller: Poller) -> None:
+    def __init__(self, session: Session, fetcher: Fetcher, poller: Poller) -> None:
         self._session = session
-        self._intake = intake
+        self._fetcher = fetcher
         self._poller = poller
         self._folders: dict[int, Pending] = {}
         self._searching = False  # whether all folders are being polled for mail that has left one
@@ -62,12 +62,12 @@ class Follower:
 
     async def settle_moves(self) -> bool:
         """Drops mail that has left a folder, once all others are checked, so that a move never hides it."""
-        if not (self._intake.has_gained or any(pending.gone for _, pending in self._each())):
+        if not (self._fetcher.has_gained or any(pending.gone for _, pending in self._each())):
             self._searching = False
             return False
         if self._searching:
             await self._drop_gone(self._session.mirrored)
-            await self._intake.log_gained()
+            await self._fetcher.log_gained()
         else:
             await self._poller.begin_everywhere()
         self._searching = not self._searching
@@ -122,7 +122,7 @@ class Follower:
         if dropped and folder.role == "drafts":
             await session.leased.write(drafts.recheck_copies, session.mailbox_id)
         self._pending(folder).gone.difference_update(ordered)
-        self._intake.forget_gained(dropped)  # Dropping has logged their move.
+        self._fetcher.forget_gained(dropped)  # Dropping has logged their move.
 
     @contextmanager
     def refusable(self, folder: FolderState) -> Iterator[None]:
@@ -138,7 +138,7 @@ class Follower:
         pending = self._pending(folder)
         uids, news = (pending.arrivals, True) if pending.arrivals else (pending.older, False)
         with self.refusable(folder):
-            uids.difference_update(await self._intake.take(folder, uids, news=news))
+            uids.difference_update(await self._fetcher.take(folder, uids, news=news))
 
     async def _sweep(self, folder: FolderState) -> None:
         pending = self._pending(folder)

@@ -5,7 +5,7 @@ import time
 from mailmcp.store.mirror import ingest, maintenance, parsed_message
 from mailmcp.worker.imap import parsing
 from mailmcp.worker.imap.budget import Budget
-from mailmcp.worker.imap.fetch import BATCH, Intake
+from mailmcp.worker.imap.fetch import BATCH, Fetcher
 from mailmcp.worker.imap.session import Session
 from mailmcp.worker.imap.sources import Source
 
@@ -14,9 +14,9 @@ NEWEST = 2**63 - 1
 
 
 class Maintenance:
-    def __init__(self, session: Session, intake: Intake, budget: Budget) -> None:
+    def __init__(self, session: Session, fetcher: Fetcher, budget: Budget) -> None:
         self.session = session
-        self.intake = intake
+        self.fetcher = fetcher
         self.budget = budget
         self._round_at = time.monotonic() + ROUND_SECONDS
         self._purging = True
@@ -32,7 +32,7 @@ class Maintenance:
             # Some may have been hidden, or in a folder that would not open. Without any, an index is enough.
             self._version = parsed_message.VERSION if self._found_outdated else 1
             self._purging, self._below, self._found_outdated = True, NEWEST, False
-            self.intake.forget_failures()
+            self.fetcher.forget_failures()
         if self._purging:
             await session.drain()
             purged = await session.leased.write(
@@ -56,5 +56,5 @@ class Maintenance:
             stored = await leased.db.read(maintenance.packed, same_text)
             parsed = await parsing.parse([Source(data, {}, packed=True) for data in stored.values()])
             await leased.write(ingest.reindex, list(zip(stored, parsed, strict=True)))
-        await self.intake.reread(found.keys() - same_text)
+        await self.fetcher.reread(found.keys() - same_text)
         self._below = min(found) if len(found) == BATCH else None

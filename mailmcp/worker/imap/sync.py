@@ -13,7 +13,7 @@ from mailmcp.remote.imap.download import Interrupted
 from mailmcp.store.mirror.placements import Marks
 from mailmcp.worker.imap.attachment_index import AttachmentIndex
 from mailmcp.worker.imap.budget import Budget
-from mailmcp.worker.imap.fetch import Downloaders, Intake
+from mailmcp.worker.imap.fetch import Downloaders, Fetcher
 from mailmcp.worker.imap.folder_list import relist
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.follow import Follower
@@ -33,9 +33,9 @@ class Sync:
         self.wakeup = asyncio.Event()  # set when there may be a step to do before `seconds_idle` are over
         self._inbox_changed = False
         self._just_polled = True  # A new connection inspects every folder.
-        self._intake = intake = Intake(session, downloaders, self._should_give_way)
+        self._fetcher = fetcher = Fetcher(session, downloaders, self._should_give_way)
         self._poller = Poller(session, self.list_folders, POLL_SECONDS)
-        self._follower = follower = Follower(session, intake, self._poller)
+        self._follower = follower = Follower(session, fetcher, self._poller)
         self._budget = budget = Budget(session)
         self._reporter = Reporter(session)
         self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
@@ -53,7 +53,7 @@ class Sync:
         # After those, work that can wait. Each asks `budget.allows()` before it downloads anything.
         self._background: list[Step] = [
             self._backfill,
-            Maintenance(session, intake, budget).step,
+            Maintenance(session, fetcher, budget).step,
             self._attachments.step,
         ]
 
@@ -97,7 +97,7 @@ class Sync:
     # For jobs, through job_context.py.
 
     async def list_folders(self) -> None:
-        await relist(self.session, self._intake)
+        await relist(self.session, self._fetcher)
 
     async def catch_up(self, *, all_flags: bool = False) -> None:
         """Brings the mirror level with the server now, but for old mail that is still to be backfilled.
@@ -130,11 +130,11 @@ class Sync:
         await self._follower.drop(folder, uids)
 
     async def drop_renumbered(self, folder: FolderState) -> None:
-        await self._intake.clear(folder, below=0)
+        await self._fetcher.clear(folder, below=0)
 
     async def download_again(self, message_ids: Collection[int]) -> None:
-        self._intake.forget_failures()
-        await self._intake.reread(message_ids)
+        self._fetcher.forget_failures()
+        await self._fetcher.reread(message_ids)
 
     async def _confirm_current(self) -> bool:
         if self._just_polled:
@@ -162,7 +162,7 @@ class Sync:
         if not (unfilled := self._unfilled()) or not await self._budget.allows():
             return False
         with self._follower.refusable(unfilled[0]):
-            await self._intake.backfill(unfilled[0])
+            await self._fetcher.backfill(unfilled[0])
         return True
 
     def _unfilled(self) -> list[FolderState]:
