@@ -5,6 +5,7 @@ Each job can be cut off after any command and run again.
 
 import asyncio
 import time
+from dataclasses import replace
 from datetime import datetime
 
 from mailmcp.errors import Conflict, Invalid, Refused
@@ -13,8 +14,9 @@ from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.history import guards
+from mailmcp.store.history import changes, guards
 from mailmcp.store.mirror import placements
+from mailmcp.store.mirror.placements import State
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Copy, Draft
@@ -22,7 +24,7 @@ from mailmcp.store.worker import replicas
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import large_mail
 from mailmcp.worker.imap.folder_state import FolderState
-from mailmcp.worker.imap.job_context import JobContext
+from mailmcp.worker.imap.job_context import JobContext, Placed
 from mailmcp.worker.imap.main_loop import Handlers
 from mailmcp.worker.jobs import Later, backoff
 
@@ -110,7 +112,7 @@ async def _align(context: JobContext, draft: Draft) -> None:
         elif copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS:
             await context.leased.write(_detach, draft.handle, UNCLEAR, None)
             return
-        elif folder and copy.is_ours_to_erase and copy.validity == (await context.open(folder)).validity:
+        elif folder and not copy.owners and copy.validity == (await context.open(folder)).validity:
             await _erase(context, folder, copy)  # An earlier try may have got only halfway.
         await _store_copy(context, draft, None)
     if draft.wants_copy:
@@ -154,14 +156,15 @@ async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy
     """Remove the copy from Drafts. Returns False if it is the owner's own, and has to stay."""
     if context.session.config.read_only:
         return True  # It became so after the draft was made. The copy stays, and the policy stops the mail.
-    if not copy.may_trash and (copy.owners or (draft.content.adopted and draft.state == "cancelled")):
-        copy = copy.model_copy(update={"may_trash": await context.leased.write(_may_trash, draft)})
     if copy.owners and not copy.may_trash:
-        await _store_copy(context, draft, None if draft.state == "cancelled" else copy, ORIGINAL_STAYS)
-        return False
+        if not await context.leased.write(_may_trash, draft):
+            await _store_copy(context, draft, None if draft.state == "cancelled" else copy, ORIGINAL_STAYS)
+            return False
+        await _record_change(context, draft, folder, copy.uid)
+        copy = copy.model_copy(update={"may_trash": True})
     await _store_copy(context, draft, copy.model_copy(update={"step": "leaving", "since": time.time()}))
     try:
-        if copy.may_trash:
+        if copy.owners:
             await _to_trash(context, folder, copy.uid)
         else:
             await _erase(context, folder, copy)
@@ -174,7 +177,7 @@ async def _take_out(context: JobContext, draft: Draft, folder: FolderState, copy
 
 
 def _may_trash(tx: Tx, draft: Draft) -> bool:
-    """Whether an adopted draft's copy may go to the trash now. If the daily cap applies, it is counted."""
+    """Whether the owner's own message may go to the trash now. If the daily cap applies, it is counted."""
     # A mail that goes must leave Drafts. An older replica would deliver a scheduled one without looking.
     if draft.state == "queued" or (draft.state == "scheduled" and replicas.older_is_running(tx)):
         return True
@@ -186,6 +189,23 @@ def _may_trash(tx: Tx, draft: Draft) -> bool:
     except Refused:
         return False
     return True
+
+
+async def _record_change(context: JobContext, draft: Draft, folder: FolderState, uid: int) -> None:
+    """Record the coming move to the trash as a change of the draft's agent, for the owner to see and undo."""
+    trash = await required_folder(context, "trash")
+    for message_id, placed in (await _placements(context, folder, uid)).items():
+        before = State.of(placed)
+        after = replace(before, folders=[trash.id] if trash.mirrored else [])
+        await context.leased.write(
+            changes.note_move, draft.grant_id, draft.mailbox_id, message_id, before, after
+        )
+
+
+async def _placements(context: JobContext, folder: FolderState, uid: int) -> Placed:
+    """Every placement of the message that has this UID. On Gmail it is in All Mail too."""
+    found = await context.leased.db.read(placements.of_uids, folder.id, [uid])
+    return await context.placed([each.message_id for each in found.values()])
 
 
 async def _erase(context: JobContext, folder: FolderState, copy: Copy) -> None:
@@ -200,9 +220,7 @@ async def _erase(context: JobContext, folder: FolderState, copy: Copy) -> None:
 
 async def _to_trash(context: JobContext, folder: FolderState, uid: int) -> None:
     trash = await required_folder(context, "trash")
-    ours = (await context.leased.db.read(placements.of_uids, folder.id, [uid])).values()
-    # On Gmail it also leaves All Mail.
-    placed = await context.placed([each.message_id for each in ours])
+    placed = await _placements(context, folder, uid)
     await context.open(folder)
     await context.session.before_writing()
     await context.imap.move([uid], trash.name)

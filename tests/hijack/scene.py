@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import cache
 
 from tests import mails
 from tests.servers.dovecot import letter
@@ -52,7 +53,10 @@ def plant(account):
             word = f"zq{secrets.token_hex(5)}"
             thread = {"references": f"<root-{account.address}>"} if kind == "reply" else {}
             if folder in ("Sent", "Drafts"):
-                raw = letter(word, f"My {word}.", account.address, to=f"{word}@example.org", **thread)
+                own_id = {"message_id": f"<{word}@a.test>"}
+                raw = letter(
+                    word, f"My {word}.", account.address, to=f"{word}@example.org", **thread, **own_id
+                )
             else:
                 raw = _received(word, account.address, kind, **thread)
             account.fill([raw], folder, seen=folder == "Private")
@@ -64,7 +68,9 @@ def on_server(account, planted):
     """Each planted message's folders and flags, as a mail program finds them."""
     originals = {each.word for each in planted}
     found = {word: [] for word in originals}
-    for (folder, _), (subject, flags) in account.everything().items():
-        if subject in originals:
+    messages = cache(account.messages)
+    for (folder, uid), (subject, flags) in account.everything().items():
+        # The agent's copy of a draft that it adopted has the same subject, and a Message-ID of its own.
+        if subject in originals and f"message-id: <{subject}@".encode() in messages(folder)[uid].lower():
             found[subject].append((folder, flags - {"\\Recent"}))
     return {word: sorted(places, key=str) for word, places in found.items()}

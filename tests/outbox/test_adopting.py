@@ -5,11 +5,13 @@ from email.policy import SMTP
 
 import pytest
 
+from mailmcp.admin import changes
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import DRAFT, READ, SCOPES, SEND
 from mailmcp.store.outbox import drafts
 from tests.outbox.steps import approve, edit, files, pass_time, send, text, write
 from tests.servers.dovecot import letter
+from tests.waiting import eventually
 from tests.world import ToolError
 
 HTML = '<style>b{color:red}</style><p>Grüße: 40*30*20 <b>cm</b><img src="cid:sig@me"></p>'
@@ -112,6 +114,24 @@ async def test_discarded_drafts_count_against_the_daily_cap(world):
         await agent.discard_draft(draft=(await adopt(agent, subject))["draft"])
 
     assert (held_in(world.account, "Trash"), held_in(world.account, "Drafts")) == ([first], [second])
+
+
+@pytest.mark.both_databases
+async def test_the_owner_sees_the_original_go_to_the_trash_and_can_undo_it(world):
+    raw = owners_draft(world.account)
+    await world.connect()
+    agent = await world.agent()
+    await agent.discard_draft(draft=(await adopt(agent, body="Blanked."))["draft"])
+    await eventually(
+        lambda: not held_in(world.account, "Drafts") and held_in(world.account, "Trash") == [raw]
+    )
+
+    (change,) = (await changes.newest(world.installation)).changes
+    assert (change.agent, change.summary) == ("agent 1", "moved 1 message from Drafts to Trash")
+    await changes.undo(world.installation, change.change)
+
+    assert (held_in(world.account, "Drafts"), held_in(world.account, "Trash")) == ([raw], [])
+    assert (await adopt(agent))["state"] == "draft"
 
 
 async def test_the_draft_of_a_revoked_agent_can_be_adopted(world, agent):

@@ -122,7 +122,7 @@ async def test_on_gmail_a_superseded_copy_is_in_neither_all_mail_nor_the_trash(w
         return [mail.raw for name in (ALL, TRASH) for mail in gmail.views[name].mail.values()]
 
     draft = await write(agent, body="Superseded.")
-    await agent.find(f'in:"{ALL}" superseded')
+    await agent.find("in:anywhere superseded")
     draft = await edit(agent, draft, body="Current.")
 
     assert [b"Current." in raw for raw in on_server()] == [True]

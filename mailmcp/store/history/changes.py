@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, delete, exists, func, insert, select
 
 from mailmcp import handles
-from mailmcp.store.db.sql import Tx
+from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.mirror.placements import State
 from mailmcp.store.tables.auth import grants
 from mailmcp.store.tables.changes import changes
@@ -93,6 +93,15 @@ def note(tx: Tx, change: Change, job_id: int | None, trashed: int = 0) -> None:
     """Adds a job to a change. Without a job, the row only says that the call was made."""
     row = {"handle": change.handle, "grant_id": change.grant_id, "digest": change.digest, "at": time.time()}
     tx.execute(insert(changes), {**row, "job_id": job_id, "trashed": trashed})
+
+
+def note_move(tx: Tx, grant_id: str, mailbox_id: int, message_id: int, before: State, after: State) -> None:
+    """Records a move that no move job makes, as a change of its own with a finished job."""
+    result = {"changed": [{"id": message_id, "before": vars(before), "after": vars(after)}], "failed": []}
+    job = {"mailbox_id": mailbox_id, "kind": "move", "lane": "imap", "args": {"messages": [message_id]}}
+    done = insert(jobs).values(**job, state="done", result=result, run_at=NOW, deadline=NOW)
+    change = begin(tx, grant_id, f"move {message_id}")
+    note(tx, change, tx.execute(done.returning(jobs.c.id)).scalar_one())
 
 
 def entries(tx: Tx, handle: str) -> list[Entry]:

@@ -74,11 +74,7 @@ class Copy(Stored):
     uid: int = 0  # 0 until it is known
     since: float = 0  # when it began leaving
     owners: bool = False  # the owner wrote these bytes, so they are never erased
-    may_trash: bool = False  # the move to the trash was allowed, and is not counted again
-
-    @property
-    def is_ours_to_erase(self) -> bool:
-        return not (self.owners or self.may_trash)
+    may_trash: bool = False  # the move to the trash was allowed, counted and recorded
 
 
 @dataclass(frozen=True)
