@@ -12,7 +12,7 @@ from email.policy import SMTP
 from statistics import median
 
 from tests.bench import report
-from tests.bench.mail import expect
+from tests.bench.mail import Wrong, expect
 from tests.bench.ours import MAILMCP, Replica
 from tests.bench.report import duration
 from tests.servers.dovecot import letter
@@ -98,7 +98,12 @@ async def forwards(bench):
         connection = await replica.connect()
 
         async def call(tool, **arguments):
-            return (await connection.call(tool, **arguments)).result
+            while True:
+                try:
+                    return (await connection.call(tool, **arguments)).result
+                except Wrong as error:
+                    # On a slow machine, the last calls wait too long for their turn.
+                    expect("Try again soon" in str(error), str(error))
 
         draft = await call("create_draft", message=message, mode="forward", to=["bob@example.org"])
         state = await call("send_draft", draft=draft["draft"], revision=draft["revision"])
