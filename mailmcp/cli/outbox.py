@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.admin import outbox, outbox_edits, webhook
+from mailmcp.admin import attention, outbox, outbox_edits, webhook
 from mailmcp.admin.outbox import Entry, Shown
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.cli import editor
@@ -39,7 +39,7 @@ OUTCOMES = {
 @command.command("list")
 @with_installation
 async def list_(installation: Installation, as_json: AsJson = False) -> None:
-    """List mail that awaits approval, is scheduled or queued, failed, or has an unknown outcome."""
+    """List mail that is held, scheduled, queued, failed or of unknown outcome, then any trouble."""
     entries = await outbox.waiting(installation)
     if as_json:
         print_json([_plain(entry) for entry in entries])
@@ -51,6 +51,10 @@ async def list_(installation: Installation, as_json: AsJson = False) -> None:
             for each in entries
         ]
         print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
+    for need in [] if as_json else await attention.needs(installation):
+        if need.kind != "waiting":
+            named = f" ({need.mail.draft})" if need.mail else ""
+            warn(" ".join(filter(None, (f"{need.headline}{named}.", for_owner(need.cause), need.remedy))))
 
 
 @command.command()

@@ -50,6 +50,11 @@ def test_what_html_reads_as(html, text):
     assert all(word.strip('<>"[]') in shown for word in text.split() if len(word) > 3)
 
 
+def test_the_text_of_deep_quotes_grows_with_their_number():
+    text = markup.render("<blockquote>x" * 500, {}).text
+    assert text.count("x") == 500 and len(text) < 500 * (2 * markup.MAX_INDENTED + 2)
+
+
 def test_remote_pictures_are_listed_and_own_ones_shown():
     made = mail(
         '<img src="https://t.example/p.gif?id=7"><img src="cid:logo"><table background="http://b.example/1">'

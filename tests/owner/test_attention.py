@@ -25,7 +25,7 @@ def ntfy():
 
 
 @pytest.mark.both_databases
-async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser, ntfy, monkeypatch):
+async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser, ntfy, cli, monkeypatch):
     monkeypatch.setitem(alerts.PATIENCE, "stuck", 0)
     assert "Nothing needs you" in words(await browser.open("/"))
     bounced = await bounce(world, agent, await held(world, agent, subject="Secret one"))
@@ -45,6 +45,7 @@ async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser
     assert "is stuck Secret two" in stuck and "Down for repairs" in stuck and "stop the mail" in stuck
     assert "bounced Secret one" in came_back and "1 mail waits for your approval" in waits
     assert not html(page).css(".good") and not html(await browser.open("/mailboxes")).css(".good")
+    assert f"bounced ({bounced['draft']})" in (await asyncio.to_thread(cli, "outbox", "list")).stderr
 
     await webhook.set_address(world.installation, ntfy.url("/topic", "127.0.0.1"))
     (mailbox,) = await world.db.read(mailboxes.every)

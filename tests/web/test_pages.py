@@ -3,10 +3,12 @@ import re
 
 import pytest
 
+from mailmcp.admin import first_password
 from mailmcp.auth import owner, tokens
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.errors import BadToken
 from mailmcp.auth.limits import Limits
+from mailmcp.errors import StorageUnavailable
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.history import audit
@@ -86,6 +88,32 @@ async def test_signing_in_never_leads_to_another_site(browser):
         "/a\r\nX: y",
     ):
         assert (await browser.http.get("/sign-in", params={"next": target})).headers["location"] == "/"
+
+
+async def test_a_page_says_so_while_the_database_is_down(browser, monkeypatch):
+    async def down(*_):
+        raise StorageUnavailable("The database is unavailable.")
+
+    monkeypatch.setattr(owner, "is_signed_in", down)
+    page = await browser.open("/activity")
+    assert page.status_code == 503 and words(page).startswith("Not available just now")
+    assert html(page).css_first("main a").attributes["href"] == "/activity"
+
+
+async def test_the_first_password_needs_the_whole_link_and_a_fresh_one(reach, installation, monkeypatch):
+    link, visitor = await first_password.link(installation), Browser(reach())
+    form = await visitor.open(link)
+    assert "differ" in words(await visitor.submit(form, password=PASSWORD, again="another one"))
+    fields = {
+        "csrf": html(form).css_first("[name=csrf]").attributes["value"],
+        "password": PASSWORD,
+        "again": PASSWORD,
+    }
+    for url in ("/first-password", link[:-4], f"{link}é"):
+        assert (await visitor.http.post(url, data=fields)).status_code == 403
+    monkeypatch.setattr(first_password, "LINK_SECONDS", -1)
+    assert "more than a day old" in words(await visitor.http.post(link, data=fields))
+    assert not await owner.has_password(installation.db)
 
 
 async def test_without_a_password_the_page_names_the_command(reach):

@@ -17,6 +17,9 @@ import nh3
 
 from mailmcp.mime.safety.invisible_characters import clean
 
+# Deeper quotes and lists are not indented in the text, since each level copies every line within it.
+MAX_INDENTED = 30
+
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
 _PARAGRAPHS = {"p", "pre", "blockquote", "table", *_HEADINGS}
 _BLOCKS = {"div", "center", "ul", "ol", "li", "dl", "dt", "dd", "tr", "caption", "hr", *_PARAGRAPHS}
@@ -152,10 +155,11 @@ class _Writer(HTMLParser):
             text = text if text.strip(" |") or "ruled" in self._classes() else ""
         elif tag in _BLOCKS:
             text = text.strip("\n").rstrip()
-            if tag == "blockquote":
+            indents = len(self.open) < MAX_INDENTED
+            if tag == "blockquote" and indents:
                 text = "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
             elif tag == "li":
-                text = f"{_marker(parent, element)} " + text.replace("\n", "\n   ")
+                text = f"{_marker(parent, element)} " + (text.replace("\n", "\n   ") if indents else text)
             if parent.text and not parent.text[-1].endswith("\n"):
                 parent.text.append("\n")
             text = text and text + ("\n\n" if tag in _PARAGRAPHS else "\n")
