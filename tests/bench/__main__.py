@@ -16,7 +16,7 @@ import uvloop
 
 import mailmcp
 from tests import ham
-from tests.bench import costs, growth, moves, traffic, versus
+from tests.bench import costs, finding, growth, moves, traffic, versus
 from tests.bench.mail import Ham, Inbox
 from tests.bench.ours import Site
 from tests.servers.dovecot import Dovecot
@@ -25,6 +25,7 @@ from tests.servers.postgres import Postgres
 SECTIONS = {
     "versus": versus.run,
     "growth": growth.run,
+    "finding": finding.run,
     "attachment": costs.attachment,
     "forwards": costs.forwards,
     "quiet": costs.quiet,
@@ -46,13 +47,13 @@ class Bench:
         self.sizes, self.databases, self.cache = sorted(options.sizes), options.databases, options.cache
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mailmcp-bench-")))
         self.dovecot = stack.enter_context(Dovecot(settings=DOVECOT_SETTINGS))
-        self._ham_folder, self._stack = options.ham or self.cache / "ham", stack
+        self.ham_folder, self._stack = options.ham or self.cache / "ham", stack
 
     @cached_property
     def ham(self):
-        if not ham.read_ham(self._ham_folder):
-            ham.download(self._ham_folder)
-        return Ham(ham.read_ham(self._ham_folder))
+        if not ham.read_ham(self.ham_folder):
+            ham.download(self.ham_folder)
+        return Ham(ham.read_ham(self.ham_folder))
 
     @cached_property
     def postgres(self):

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 from functools import partial
+from itertools import cycle
 from statistics import quantiles
 
 from tests.bench import report
-from tests.bench.calls import COMMON_WORD, RARE_WORD, SAMPLE, Subject, medians
+from tests.bench.calls import COMMON_WORD, RARE_WORD, SAMPLE, WORD, Subject, medians
+from tests.bench.finding import QUESTIONS
+from tests.bench.mail import expect
 from tests.bench.ours import Replica
 from tests.bench.report import duration, megabytes
 
@@ -61,12 +64,23 @@ async def _first_sync(subject):
     return listed, await syncing, busy, await p95_of_reads(lambda times: len(times) >= QUIET_READS)
 
 
+async def _ask(questions, subject, connection):
+    _, question = next(questions)
+    reply = await connection.call("search_messages", query=question, sort="relevance")
+    expect(reply.result["messages"], f"nothing was found for {question!r}")
+    return reply.seconds
+
+
 async def _report(database, subjects, listed, synced, busy, quiet):
     sizes = [subject.inbox.size for subject in subjects]
     report.table(f"Growth on {database}", *(f"{size:,}" for size in sizes), "Figure")
     for name, call in CALLS.items():
         times = await medians(subjects, call, [SAMPLE] * len(subjects))
         report.at_most(name, map(duration, times), times[-1] / times[0], 2, "×")
+    plain = await medians(subjects, partial(Subject.search, word=WORD), [SAMPLE] * len(subjects))
+    ranked = await medians(subjects, partial(_ask, cycle(QUESTIONS)), [SAMPLE] * len(subjects))
+    cells = [f"{duration(one)}; {duration(other)}" for one, other in zip(ranked, plain, strict=True)]
+    report.at_most("a ranked question; a plain word", cells, ranked[-1] / plain[-1], 25, "×")
     report.at_most(
         "first sync", map(duration, synced), synced[-1] / synced[0], 1.2 * sizes[-1] / sizes[0], "×"
     )
