@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     secret_key: str = Field(default="", repr=False)
     old_secret_keys: str = Field(default="", repr=False)
     timezone: str = ""
+    meaning_model: str = ""
     public_url: str = ""
     private_networks: str = ""
     trusted_proxies: str = "127.0.0.1,::1"

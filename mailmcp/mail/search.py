@@ -103,10 +103,13 @@ async def _best(
         hint = "No mail has any of these words, in any form. Try other words for the same thing."
     else:
         hint = "No mail that meets the conditions has any of the words. Drop a condition, or add in:anywhere."
+    reasons = await _files_unread(caller, view)
+    if caller.installation.settings.meaning_model and not ranked.by_meaning:
+        reasons.append("The model for search by meaning is not loaded, so only words were matched.")
     return Messages(
         messages=rows,
         hint=None if rows or cursor else hint,
-        incomplete=incomplete(caller, view, ranked.searched, await _files_unread(caller, view)),
+        incomplete=incomplete(caller, view, ranked.searched, reasons),
         next_cursor=cursors.write(ranked.positions[found[len(rows) - 1].id]) if found[len(rows) :] else None,
         ranked=True,
     )

@@ -8,15 +8,18 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mailmcp.errors import Unavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.mail.search_rows import Sought
-from mailmcp.query import ranking, snippets, tree
+from mailmcp.query import meaning, ranking, snippets, tree
 from mailmcp.query.question import Question
 from mailmcp.query.ranking import Holders, Scorer
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search import best_first
+from mailmcp.store.search import best_first, vectors
 from mailmcp.store.search.best_first import Pool, Postings
+
+LOAD_SECONDS = 5.0  # that a search waits for the model, before it goes by words alone
 
 
 class Position(NamedTuple):
@@ -24,6 +27,7 @@ class Position(NamedTuple):
 
     weights: list[int]
     newest: int  # the highest id that took part
+    by_meaning: bool
     ceiling: int | None = None
     floor: int | None = None
     last: int | None = None
@@ -36,44 +40,64 @@ class Ranked:
     searched: list[Folder]
     sought: Sought
     unmatched: list[str]
+    by_meaning: bool
 
 
 async def rank(caller: Caller, view: View, question: Question, limit: int, start: Position | None) -> Ranked:
     """The best `limit` messages after `start`."""
     postings = await caller.db.read(best_first.postings, view, question.words)
-    holders, keys, at = await asyncio.to_thread(_rough, postings, start)
+    alike = await _similarities(caller, view, question) if start is None or start.by_meaning else None
+    if start and start.by_meaning and alike is None:
+        raise Unavailable("The model for search by meaning is not loaded. Search again without a cursor.")
+    holders, gains, keys, at = await asyncio.to_thread(_rough, postings, alike, start)
     scorer = Scorer(question.words, holders, at.weights)
     positions: dict[int, Position] = {}
     while True:
         pool = await caller.db.read(best_first.pool, view, question.filter, keys, at.floor)
-        for key in await asyncio.to_thread(_scored, scorer, pool, at.newest):
+        for key in await asyncio.to_thread(_scored, scorer, gains, pool, at.newest):
             if (at.last is None or key < at.last) and len(positions) < limit:
                 positions[ranking.id_of(key)] = at._replace(floor=pool.floor, last=key)
         if len(positions) == limit or not pool.floor:
             break
-        at = Position(at.weights, at.newest, pool.floor)
+        at = Position(at.weights, at.newest, at.by_meaning, pool.floor)
         keys = [key for key in keys if key < pool.floor]
 
     pairs = zip(question.words, holders, strict=True)
     unmatched = [word.text for word, each in pairs if not (each.anywhere or each.in_file)]
-    return Ranked(positions, pool.visible, pool.searched, _sought(question, scorer), unmatched)
+    return Ranked(positions, pool.visible, pool.searched, _sought(question, scorer), unmatched, at.by_meaning)
 
 
-def _rough(postings: Postings, start: Position | None) -> tuple[list[Holders], list[int], Position]:
+async def _similarities(caller: Caller, view: View, question: Question) -> dict[int, float] | None:
+    """How like the question each message in the view is. None without a model."""
+    name = caller.installation.settings.meaning_model
+    if not name or not await asyncio.to_thread(meaning.model(name).ready, LOAD_SECONDS):
+        return None
+    asked = await asyncio.to_thread(meaning.model(name).vector, question.text)
+    found: dict[int, float] = {}
+    after = -1
+    while stored := await caller.db.read(vectors.page, view, name, after):
+        found |= await asyncio.to_thread(meaning.similarities, asked, stored)
+        after = stored[-1][0]
+    return found
+
+
+def _rough(
+    postings: Postings, alike: dict[int, float] | None, start: Position | None
+) -> tuple[list[Holders], dict[int, float], list[int], Position]:
+    """The holders of each word, the gains for meaning, the rough keys that are left, and where to start."""
     holders = postings.holders()
+    weights = start.weights if start else ranking.weights(holders, postings.total)
+    gains = ranking.meaning_scores(alike or {}, weights)
+    keys = ranking.rough_order(holders, weights, gains)
     if start is None:
-        newest = max(
-            (max(ids) for each in holders for ids in (each.anywhere, each.in_file) if ids), default=0
-        )
-        weights = ranking.weights(holders, postings.total)
-        return holders, ranking.rough_order(holders, weights), Position(weights, newest)
-    keys = ranking.rough_order(holders, start.weights)
+        newest = max(map(ranking.id_of, keys), default=0)
+        return holders, gains, keys, Position(weights, newest, alike is not None)
     below = keys if start.ceiling is None else [key for key in keys if key < start.ceiling]
-    return holders, [key for key in below if ranking.id_of(key) <= start.newest], start
+    return holders, gains, [key for key in below if ranking.id_of(key) <= start.newest], start
 
 
-def _scored(scorer: Scorer, pool: Pool, newest: int) -> list[int]:
-    scores = {id: scorer.score(id, terms, outline) for id, terms, outline in pool.starts()}
+def _scored(scorer: Scorer, gains: dict[int, float], pool: Pool, newest: int) -> list[int]:
+    scores = {id: scorer.score(id, terms, outline) + gains.get(id, 0) for id, terms, outline in pool.starts()}
     return ranking.final_order(scores, pool.threads, newest)
 
 

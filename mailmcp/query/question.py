@@ -58,13 +58,15 @@ class Word:
 class Question:
     filter: Node
     words: list[Word]
+    text: str  # the words and phrases as they were typed, without the operators
 
 
 def parse(query: str, zone: tzinfo = UTC) -> Question:
     """Splits a query into its filter and its words. Punctuation that is no syntax is passed over."""
     conditions: list[Node] = []
     described: list[Word] = []
-    pending = [_repaired(query, zone)]
+    whole = _repaired(query, zone)
+    pending = [whole]
     while pending:
         node = pending.pop()
         if _only_describes(node) and isinstance(node, Words):
@@ -82,7 +84,8 @@ def parse(query: str, zone: tzinfo = UTC) -> Question:
         words += [word for word in required if word.text not in plain] or required[:1]
     unique = list(dict.fromkeys(words or described))
     longest = set(sorted(unique, key=lambda word: -len(word.text))[:MAX_WORDS])
-    return Question(And(tuple(conditions)), [word for word in unique if word in longest])
+    text = " ".join(leaf.typed.removeprefix("content:") for leaf in tree.wanted_words(whole))
+    return Question(And(tuple(conditions)), [word for word in unique if word in longest], text)
 
 
 def _only_describes(node: Node) -> bool:

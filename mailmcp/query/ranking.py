@@ -33,6 +33,8 @@ CLOSENESS = 0.5
 NEAR = 5  # words apart
 RECENCY = 0.1  # the newest mail gains this share, and half of it is lost each year
 SAME_THREAD = 0.5  # for each better message of the thread
+MEANING = 2.0  # a cosine of 1 is worth so many times all the words
+ALIKE = 0.25  # the cosine from which a message takes part without any of the words
 
 ID_BITS = 63
 _YEAR = 365 * 86_400
@@ -54,14 +56,30 @@ def weights(holders: Sequence[Holders], total: int) -> list[int]:
     return [max(1, round(100 * math.log(1 + (total - count + 0.5) / (count + 0.5)))) for count in counts]
 
 
-def rough_order(holders: Sequence[Holders], weights: Sequence[int]) -> list[int]:
-    """Every message that holds a word, as its `key`, best first."""
-    scores: dict[int, int] = defaultdict(int)
+def meaning_scores(similarities: Mapping[int, float], weights: Sequence[int]) -> dict[int, float]:
+    """What each message gains for its likeness to the question.
+
+    It is added to the words' score. Fusing the two orders by rank would let a vague likeness outvote an
+    exact match.
+    """
+    most = MEANING * sum(weights)
+    return {id: most * cosine for id, cosine in similarities.items() if cosine > 0}
+
+
+def rough_order(
+    holders: Sequence[Holders], weights: Sequence[int], meaning: Mapping[int, float]
+) -> list[int]:
+    """Every message that holds a word or is like the question, as its `key`, best first."""
+    scores: dict[int, float] = defaultdict(float)
     for each, weight in zip(holders, weights, strict=True):
         for ids, share in [(each.anywhere, 3), (each.prominent, 2), (each.in_file - each.anywhere, 2)]:
             for id in ids:
                 scores[id] += share * weight
-    return sorted((score << ID_BITS | id for id, score in scores.items()), reverse=True)
+    least = ALIKE * MEANING * sum(weights)
+    for id, gain in meaning.items():
+        if gain >= least or id in scores:
+            scores[id] += 3 * gain
+    return sorted((int(score) << ID_BITS | id for id, score in scores.items()), reverse=True)
 
 
 def key(score: int, id: int) -> int:

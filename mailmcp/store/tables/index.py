@@ -26,6 +26,15 @@ file_texts = Table(
     Column("text", LargeBinary),  # compressed; NULL where the file gave none
 )
 
+# Filled only where MAILMCP_MEANING_MODEL is set: see query/meaning.py.
+vectors = Table(
+    "vectors",
+    metadata,
+    message_column(primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("vector", LargeBinary, nullable=False),
+)
+
 # Each spelling of each address.
 people = Table(
     "people",

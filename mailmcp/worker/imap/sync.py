@@ -21,6 +21,7 @@ from mailmcp.worker.imap.maintenance import Maintenance
 from mailmcp.worker.imap.poll import Poller
 from mailmcp.worker.imap.report import Reporter
 from mailmcp.worker.imap.session import Session
+from mailmcp.worker.vectors import Vectors
 
 POLL_SECONDS = 10.0  # while mail comes and goes; see poll_schedule.py
 
@@ -55,6 +56,7 @@ class Sync:
             self._backfill,
             Maintenance(session, fetcher, budget).step,
             self._attachments.step,
+            Vectors(session.leased).step,
         ]
 
     async def start(self) -> None:
