@@ -13,7 +13,7 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.search_rows import Sought
 from mailmcp.query import meaning, ranking, snippets, tree
 from mailmcp.query.question import Question
-from mailmcp.query.ranking import Holders, Scorer
+from mailmcp.query.ranking import Holders, RoughOrder, Scorer
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import best_first, vectors
@@ -49,18 +49,17 @@ async def rank(caller: Caller, view: View, question: Question, limit: int, start
     alike = await _similarities(caller, view, question) if start is None or start.by_meaning else None
     if start and start.by_meaning and alike is None:
         raise Unavailable("The model for search by meaning is not loaded. Search again without a cursor.")
-    holders, gains, keys, at = await asyncio.to_thread(_rough, postings, alike, start)
+    holders, gains, order, at = await asyncio.to_thread(_rough, postings, alike, start)
     scorer = Scorer(question.words, holders, at.weights)
     positions: dict[int, Position] = {}
     while True:
-        pool = await caller.db.read(best_first.pool, view, question.filter, keys, at.floor)
+        pool = await caller.db.read(best_first.pool, view, question.filter, order, at.ceiling, at.floor)
         for key in await asyncio.to_thread(_scored, scorer, gains, pool, at.newest):
             if (at.last is None or key < at.last) and len(positions) < limit:
                 positions[ranking.id_of(key)] = at._replace(floor=pool.floor, last=key)
         if len(positions) == limit or not pool.floor:
             break
         at = Position(at.weights, at.newest, at.by_meaning, pool.floor)
-        keys = [key for key in keys if key < pool.floor]
 
     pairs = zip(question.words, holders, strict=True)
     unmatched = [word.text for word, each in pairs if not (each.anywhere or each.in_file)]
@@ -83,17 +82,15 @@ async def _similarities(caller: Caller, view: View, question: Question) -> dict[
 
 def _rough(
     postings: Postings, alike: dict[int, float] | None, start: Position | None
-) -> tuple[list[Holders], dict[int, float], list[int], Position]:
-    """The holders of each word, the gains for meaning, the rough keys that are left, and where to start."""
+) -> tuple[list[Holders], dict[int, float], RoughOrder, Position]:
+    """The holders of each word, the gains for meaning, the rough order, and where to start."""
     holders = postings.holders()
     weights = start.weights if start else ranking.weights(holders, postings.total)
     gains = ranking.meaning_scores(alike or {}, weights)
-    keys = ranking.rough_order(holders, weights, gains)
-    if start is None:
-        newest = max(map(ranking.id_of, keys), default=0)
-        return holders, gains, keys, Position(weights, newest, alike is not None)
-    below = keys if start.ceiling is None else [key for key in keys if key < start.ceiling]
-    return holders, gains, [key for key in below if ranking.id_of(key) <= start.newest], start
+    order = RoughOrder(holders, weights, gains)
+    start = start or Position(weights, order.newest, alike is not None)
+    order.newest = start.newest
+    return holders, gains, order, start
 
 
 def _scored(scorer: Scorer, gains: dict[int, float], pool: Pool, newest: int) -> list[int]:

@@ -7,7 +7,7 @@ scored from their stored terms. Scores are whole numbers, so that a cursor can h
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -51,7 +51,7 @@ class Holders:
 
 def weights(holders: Sequence[Holders], total: int) -> list[int]:
     """The rarity of each word among `total` messages: BM25's IDF, in hundredths."""
-    counts = [len(each.anywhere | each.in_file) for each in holders]
+    counts = [len(each.anywhere) + len(each.in_file - each.anywhere) for each in holders]
     total = max([total, *counts])
     return [max(1, round(100 * math.log(1 + (total - count + 0.5) / (count + 0.5)))) for count in counts]
 
@@ -66,20 +66,47 @@ def meaning_scores(similarities: Mapping[int, float], weights: Sequence[int]) ->
     return {id: most * cosine for id, cosine in similarities.items() if cosine > 0}
 
 
-def rough_order(
-    holders: Sequence[Holders], weights: Sequence[int], meaning: Mapping[int, float]
-) -> list[int]:
-    """Every message that holds a word or is like the question, as its `key`, best first."""
-    scores: dict[int, float] = defaultdict(float)
-    for each, weight in zip(holders, weights, strict=True):
-        for ids, share in [(each.anywhere, 3), (each.prominent, 2), (each.in_file - each.anywhere, 2)]:
-            for id in ids:
-                scores[id] += share * weight
-    least = ALIKE * MEANING * sum(weights)
-    for id, gain in meaning.items():
-        if gain >= least or id in scores:
-            scores[id] += 3 * gain
-    return sorted((int(score) << ID_BITS | id for id, score in scores.items()), reverse=True)
+class RoughOrder:
+    """Every message that holds a word or is like the question, grouped by a rough score.
+
+    Common words bring in most of a mailbox, so this works on whole sets, and sorts a group only when asked.
+    """
+
+    def __init__(
+        self, holders: Sequence[Holders], weights: Sequence[int], meaning: Mapping[int, float]
+    ) -> None:
+        self._groups: dict[int, set[int]] = defaultdict(set)
+        for each, weight in zip(holders, weights, strict=True):
+            for ids, share in [(each.anywhere, 3), (each.prominent, 2), (each.in_file - each.anywhere, 2)]:
+                self._raise(ids, share * weight)
+        if meaning:
+            least = ALIKE * MEANING * sum(weights)
+            scores = {id: 0 for id, gain in meaning.items() if gain >= least}
+            scores |= {id: score for score, ids in self._groups.items() for id in ids}
+            self._groups.clear()
+            for id, score in scores.items():
+                self._groups[score + int(3 * meaning.get(id, 0))].add(id)
+        self.newest = max((max(ids) for ids in self._groups.values() if ids), default=0)
+
+    def below(self, ceiling: int | None) -> Iterator[int]:
+        """The messages as their `key`, best first, from under a key on. None is newer than `newest`."""
+        for score in sorted(self._groups, reverse=True):
+            if ceiling is None or score <= ceiling >> ID_BITS:
+                keys = (
+                    key(score, id) for id in sorted(self._groups[score], reverse=True) if id <= self.newest
+                )
+                yield from (each for each in keys if ceiling is None or each < ceiling)
+
+    def _raise(self, ids: set[int], gain: int) -> None:
+        new = set(ids)
+        # From the top, so that no message is raised twice.
+        for score in sorted(self._groups, reverse=True) if ids else ():
+            if both := self._groups[score] & new:
+                self._groups[score] -= both
+                self._groups[score + gain] |= both
+                new -= both
+        if new:
+            self._groups[gain] |= new
 
 
 def key(score: int, id: int) -> int:
@@ -114,13 +141,19 @@ class Forms:
         self._prefixes = [(word.text, at) for at, word in enumerate(words) if word.prefix]
         self._english = {word.english_stem: at for at, word in enumerate(words) if word.english_stem}
         self._others = {pair: at for at, word in enumerate(words) for pair in word.other_stems.items()}
+        # Nearly every form starts like the word or its stem, and so few words need stemming.
+        self._starts = {
+            each[:2] for each in [*self._typed, *self._english, *(stem for _, stem in self._others)]
+        }
+        self._starts |= {prefix[:2] for prefix, _ in self._prefixes}
         self._known: dict[tuple[str, ...], tuple[set[str], dict[str, tuple[int, float]]]] = {}
 
     def among(self, words: Collection[str], spoken: Sequence[str]) -> Mapping[str, tuple[int, float]]:
         """The forms among these words and earlier ones, each with its word of the question and its worth."""
         seen, found = self._known.setdefault(tuple(spoken), (set(), {}))
-        new = list(set(words) - seen)
-        seen.update(new)
+        unseen = set(words) - seen
+        seen |= unseen
+        new = [word for word in unseen if word[:2] in self._starts or word[0] in self._starts]
         worth = GUESSED_FORM if languages.ANY in spoken else OTHER_FORM
         for word, language, stem in languages.other_stems(new, spoken):
             if (at := self._others.get((language, stem))) is not None:
@@ -139,7 +172,6 @@ def finder(word: Word) -> Finder:
     """Finds a word in folded text, as it was typed or else in another form."""
     typed = snippets.finder(Words(word.terms, word.prefix, word.text))
     forms = Forms([word])
-    # Nearly every form starts like the word.
     alike = re.compile(rf"{re.escape(word.text[:2])}(?<!\S..)\S*")
 
     def find(folded: str) -> int | None:

@@ -1,16 +1,17 @@
 """What a ranked search reads: the messages that hold each word, and the terms of the best of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from sqlalchemy import Select, Text, cast, exists, func, select
 
 from mailmcp.query import ranking, tokens
 from mailmcp.query.question import Word
-from mailmcp.query.ranking import Holders
+from mailmcp.query.ranking import Holders, RoughOrder
 from mailmcp.query.tokens import Outline
 from mailmcp.query.tree import Node, Or
 from mailmcp.store.db.sql import Tx, is_sqlite
@@ -86,32 +87,37 @@ def postings(tx: Tx, view: View, words: Sequence[Word]) -> Postings:
     return Postings(lists, _total(views.visible_folders(tx, view)))
 
 
-def pool(tx: Tx, view: View, filter: Node, keys: list[int], floor: int | None) -> Pool:
-    """The first of the rough `keys` that pass the filter: a pool's worth, or all down to a given `floor`."""
+def pool(tx: Tx, view: View, filter: Node, order: RoughOrder, ceiling: int | None, floor: int | None) -> Pool:
+    """The first messages under `ceiling` that pass the filter: a pool's worth, or all down to a `floor`."""
     conditions = Conditions(tx, view, filter)
-    left = keys if floor is None else [key for key in keys if key >= floor]
+    keys = takewhile((floor or 0).__le__, order.below(ceiling))
     threads: dict[int, str] = {}
     sizes: Counter[str] = Counter()
-    counted, step = 0, POOL * 3 // 2
-    while left:
-        batch, left = left[:step], left[step:]
-        passing = newest_first.passing(conditions, list(map(ranking.id_of, batch)))
-        for key in batch:
-            if thread := passing.get(ranking.id_of(key)):
-                threads[ranking.id_of(key)] = thread
-                sizes[thread] += 1
-                counted += sizes[thread] <= PER_THREAD
-            if floor is None and (counted == POOL or len(threads) == LARGEST_POOL):
-                floor, left = key, []
-                break
-        if step < FEW < len(left) and conditions.parts:
-            few = set(newest_first.ids(tx, view, filter, FEW))
-            left = [key for key in left if ranking.id_of(key) in few] if len(few) < FEW else left
-        step = FEW
+    counted = 0
+    for key, thread in _passing(conditions, filter, keys):
+        threads[ranking.id_of(key)] = thread
+        sizes[thread] += 1
+        counted += sizes[thread] <= PER_THREAD
+        if floor is None and (counted == POOL or len(threads) == LARGEST_POOL):
+            floor = key
+            break
 
     stored = select(documents.c.message_id, full_text.stored_start(tx), documents.c.outline)
     rows = tx.execute(stored.where(documents.c.message_id.in_(threads))).all() if threads else []
     return Pool(threads, [tuple(row) for row in rows], floor or 0, conditions.folders, conditions.searched)
+
+
+def _passing(conditions: Conditions, filter: Node, keys: Iterator[int]) -> Iterator[tuple[int, str]]:
+    """Each of the keys whose message passes the filter, with its thread."""
+    batch, narrowed = list(islice(keys, POOL * 3 // 2)), False
+    while batch:
+        threads = newest_first.passing(conditions, list(map(ranking.id_of, batch)))
+        yield from ((key, threads[id]) for key in batch if (id := ranking.id_of(key)) in threads)
+        batch = list(islice(keys, FEW))
+        if len(batch) == FEW and conditions.parts and not narrowed:
+            few, narrowed = set(newest_first.ids(conditions.tx, conditions.view, filter, FEW)), True
+            if len(few) < FEW:
+                batch = [key for key in chain(batch, keys) if ranking.id_of(key) in few]
 
 
 @cache
