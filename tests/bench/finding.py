@@ -1,19 +1,22 @@
 """How often ranked search finds the mail that is meant, beside SQLite's own BM25 on the same text."""
 
+import asyncio
 import gzip
 import json
 import os
 import re
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 from mailmcp.mime.message.reader import read_message
 from tests.bench import report
-from tests.bench.mail import Inbox, date_of
+from tests.bench.mail import Inbox, date_of, expect
 from tests.bench.ours import Replica
 from tests.servers.dovecot import letter
 
+MODEL = os.environ.get("MAILMCP_TEST_MODEL", "")
 QUESTIONS = [
     line.split("\t") for line in Path(__file__).with_name("questions.tsv").read_text().splitlines()[1:]
 ]
@@ -35,7 +38,7 @@ TOPICS = {
 
 
 async def run(bench):
-    report.table("Finding mail", "BM25", "mailmcp")
+    report.table(f"Finding mail, by words{MODEL and ' and by meaning'}", "BM25", "mailmcp")
     await _on_ham(bench)
     if folder := os.environ.get("MAILMCP_TEST_FINDING"):
         await _on_subject_line_corpus(bench, Path(folder))
@@ -90,13 +93,23 @@ async def _on_subject_line_corpus(bench, folder):
 
 async def _answers(bench, inbox, texts, queries, limit):
     """For BM25 and for mailmcp: the numbers of the best mails for each query."""
-    async with Replica(bench.installation(bench.databases[0], inbox.account)) as replica:
+    installation = bench.installation("sqlite", inbox.account)
+    installation.environment["MAILMCP_MEANING_MODEL"] = MODEL
+    async with Replica(installation) as replica:
         await replica.synced(inbox.size)
+        while MODEL and _vectors(installation) < inbox.size:
+            expect(replica.age() < 3600, "the vectors were not made within an hour")
+            await asyncio.sleep(1)
         ours = [
             replica.listed(await replica.call("search_messages", query=query, sort="relevance", limit=limit))
             for query in queries
         ]
     return _bm25(texts, queries, limit), ours
+
+
+def _vectors(installation):
+    with closing(sqlite3.connect(installation.home / "mailmcp.db")) as db:
+        return db.execute("SELECT count(*) FROM vectors").fetchone()[0]
 
 
 def _bm25(texts, queries, limit):
