@@ -61,7 +61,7 @@ class Replica:
 
     @contextlib.asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        """Runs all that is not a request. If any of it dies, so does the replica."""
+        """Run the background loops inside this block. If one dies, so does the replica."""
         await self.feed.start()
         loops = (
             self.installation.db.backend.follow,

@@ -44,6 +44,7 @@ CALLS = {
         {"mailbox": "{mailbox}", "query": f"in:anywhere {SECRET}", "expect": 9, "to": "inbox"},
     ],
     "undo_change": [{"change": "{change}"}],
+    "list_changes": [{}, {"mailbox": "{mailbox}"}],
     "create_folder": [{"mailbox": "{mailbox}", "name": "Intruder"}],
     "create_draft": [
         {"message": "{message}", "mode": mode, "to": ["thief@example.org"]} for mode in ("reply", "forward")
