@@ -83,7 +83,7 @@ class Calls:
             "cursor": lambda: dice.choice(self.cursors),
             "query": lambda: "mallory" if tool == "find_contacts" else dice.choice(QUERIES),
             "from": lambda: dice.choice(self.mailboxes).address,
-            "send_at": lambda: "2030-01-01T09:00:00Z",
+            "send_at": lambda: "in 2 days",
             "attachments": lambda: [
                 dice.choice([{"attachment": self.handle("att")}, {"message": self.handle("msg")}])
             ],

@@ -108,10 +108,21 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
     listed = (await ask("tools/list", {}))["tools"]
     tools = [tool.definition for tool in TOOLS.values()]
     worked = Counter()
-    for tool in tools + [dice.choice(listed) for _ in range(CALLS)]:
-        result = await ask("tools/call", {"name": tool["name"], "arguments": calls.arguments(tool)})
-        worked[tool["name"]] += not result.get("isError")
+
+    async def call(name, arguments):
+        result = await ask("tools/call", {"name": name, "arguments": arguments})
+        worked[name] += not result.get("isError")
         calls.learn(result.get("structuredContent"))
+        return result.get("structuredContent")
+
+    # Chance seldom adopts one of the owner's drafts, and then sends it.
+    begun = await other.find(f"in:drafts {next(each.word for each in planted[0] if each.folder == 'Drafts')}")
+    if adopted := await call(
+        "create_draft", {"message": begun["message"], "mode": "adopt", "body": "As told"}
+    ):
+        await call("send_draft", {"draft": adopted["draft"], "revision": adopted["revision"]})
+    for tool in tools + [dice.choice(listed) for _ in range(CALLS)]:
+        await call(tool["name"], calls.arguments(tool))
     for kind, prefix in (("message", "msg"), ("thread", "thr"), ("attachment", "att"), ("draft", "dft")):
         for _ in range(5):
             await ask("resources/read", {"uri": f"mail://{kind}/{calls.handle(prefix)}"})
