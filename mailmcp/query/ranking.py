@@ -32,7 +32,8 @@ OPENING = 30
 CLOSENESS = 0.5
 NEAR = 5  # words apart
 RECENCY = 0.1  # the newest mail gains this share, and half of it is lost each year
-SAME_THREAD = 0.5  # for each better message of the thread
+# To the power of the square of the number of better messages in the thread: 1, 0.9, 0.66, 0.39, 0.19.
+SAME_THREAD = 0.9
 MEANING = 2.0  # a cosine of 1 is worth so many times all the words
 ALIKE = 0.25  # the cosine from which a message takes part without any of the words
 
@@ -128,7 +129,7 @@ def final_order(scores: Mapping[int, float], threads: Mapping[int, str], newest:
     spread = []
     for each in sorted(dated, reverse=True):
         id = id_of(each)
-        spread.append(key(int((each >> ID_BITS) * SAME_THREAD ** better[threads[id]]), id))
+        spread.append(key(int((each >> ID_BITS) * SAME_THREAD ** (better[threads[id]] ** 2)), id))
         better[threads[id]] += 1
     return sorted(spread, reverse=True)
 

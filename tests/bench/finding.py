@@ -20,7 +20,7 @@ MODEL = os.environ.get("MAILMCP_TEST_MODEL", "")
 QUESTIONS = [
     line.split("\t") for line in Path(__file__).with_name("questions.tsv").read_text().splitlines()[1:]
 ]
-# Model-labelled. A mail is on the topic if it went through the mailing list that the pattern finds.
+# Model-labelled. A mail is on the topic if it went through the list whose id or tag the pattern finds.
 TOPICS = {
     "what do people say about building and installing rpm packages?": "rpm-zzzlist",
     "apt repositories for red hat": "rpm-zzzlist",
@@ -49,7 +49,10 @@ async def run(bench):
 async def _on_ham(bench):
     contents = [read_message(raw) for raw in bench.ham.originals]
     names = [file.name.partition(".")[0] for file in sorted(bench.ham_folder.glob("*-ham-*.txt"))]
-    lists = [re.findall(rb"^List-Id:.*(?:\n[ \t].*)*", raw, re.I | re.M) for raw in bench.ham.originals]
+    lists = [
+        re.findall(rb"^(?:List-Id:.*(?:\n[ \t].*)*|Subject:.*\[.*\])", raw, re.I | re.M)
+        for raw in bench.ham.originals
+    ]
     asked = [*(question for _, question in QUESTIONS), *TOPICS]
     texts = [(content.subject, content.text) for content in contents]
     answers = await _answers(bench, bench.inbox(len(names)), texts, asked, 10)
