@@ -19,7 +19,7 @@ from tests.servers.dovecot import letter
 from tests.servers.smtp import SmtpServer
 
 ATTACHMENT_BYTES = 25 * 2**20
-FORWARDS, FORWARD_BYTES = 6, 40 * 10**6
+FORWARDS, FORWARD_BYTES = 6, 29_300_000  # a mail of 40 MB, as encoded
 QUIET_MAILBOXES = 50
 QUIET_SECONDS = 30
 ARRIVALS = 10
@@ -84,7 +84,7 @@ async def attachment(bench):
 
 async def forwards(bench):
     report.table(
-        "Six forwards of a 40 MB file at once: peak memory, with helpers", "Database", "Took", "Figure"
+        "Six forwards of 40 MB mails at once: peak memory, with helpers", "Database", "Took", "Figure"
     )
     account = bench.dovecot.account()
     for number in range(FORWARDS):
