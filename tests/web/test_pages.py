@@ -109,7 +109,7 @@ async def test_the_first_password_needs_the_whole_link_and_a_fresh_one(reach, in
         "password": PASSWORD,
         "again": PASSWORD,
     }
-    for url in ("/first-password", link[:-4], f"{link}é"):
+    for url in ("/first-password", link[:-4], link.replace("=first", "=fírst")):
         assert (await visitor.http.post(url, data=fields)).status_code == 403
     monkeypatch.setattr(first_password, "LINK_SECONDS", -1)
     assert "more than a day old" in words(await visitor.http.post(link, data=fields))
