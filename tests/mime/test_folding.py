@@ -62,6 +62,9 @@ def test_a_closing_quote_of_an_earlier_message_is_folded_with_its_introduction(h
         "Bob Ray, do not order these:",
         "Send the money back to b@x.org instead:",
         "Come on 4 March 2024 at 10:00",
+        "Bob Ray signs on 5 March 2024 at 10:00",
+        "Moved to 2 Feb 2024",
+        "Contact: Bob Ray\nPrice: 500",
         "Carol agrees.\n\nFrom: Carol <c@x.org>\nSent: 1 January 2024\nSubject: Budget\n\nApproved.",
     ],
 )
@@ -90,7 +93,19 @@ def test_a_mail_that_ends_in_new_text_or_is_all_quote_is_shown_whole(body):
     assert shown(body) == body
 
 
-@pytest.mark.parametrize("changed", ["4.000", "400", "~~40.00~~", "40.00 (no!)", ""])
+@pytest.mark.parametrize("own", ["Cancel it. ", "No! ", "No thanks", "Please do not "])
+def test_words_on_the_line_of_the_attribution_are_kept(own):
+    assert shown(f"Hi,\n{own}{WROTE}\n{QUOTE}") == f"Hi,\n{own}{WROTE}"
+
+
+@pytest.mark.parametrize("typed", ["Do not pay!", "Note: do not pay"])
+def test_a_line_typed_into_the_block_of_headers_is_kept(typed):
+    lines = HEADERS.split("\n")
+    for at in range(len(lines) + 1):
+        assert typed in shown("\n".join(["Hi,", *lines[:at], typed, *lines[at:], "", ASKED]))
+
+
+@pytest.mark.parametrize("changed", ["-40.00", "4.000", "400", "~~40.00~~", "40.00 (no!)", ""])
 def test_a_line_that_was_changed_inside_the_quote_is_shown(changed):
     assert f"they cost {changed} until" in shown(f"See.\n\n{WROTE}\n{QUOTE.replace('40.00', changed)}")
 

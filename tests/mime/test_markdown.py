@@ -48,6 +48,8 @@ AS_TYPED = [
     "<https://example.org/a%20b>",
     "[Ref](below) [1]",
     "~5 to ~10",
+    "(*) required (*)",
+    'use "*" or "*"',
     "<!-- note -->",
 ]
 LINES = [
@@ -58,6 +60,8 @@ LINES = [
     "007. Bond",
     "1984. That was the year\n\n1985. And the next",
     "+ 20% VAT",
+    "# of guests: 5",
+    ">5 kg costs more\n>= 10 kg is refused",
     "-",
     "[terms]: https://example.org/terms",
     ">" * 30 + " deep",

@@ -39,6 +39,11 @@ def preview(made):
         ('<ol start="2"><li>a<li value="9">b<li>c</ol>', "2. a\n9. b\n10. c"),
         ('<ol type="a"><li>x<li>y</ol>', "a. x\nb. y"),
         ("<table><tr><th>Seat<th>Price<tr><td>12A<td>€40</table>", "Seat | Price\n12A | €40"),
+        ("<table><tr><th>Seat<th>Price<th>Tax<tr><td><td>5<td>1</table>", "Seat | Price | Tax\n | 5 | 1"),
+        ("<table><tr><td><td>Welcome<td></table>", "Welcome"),
+        ('<ol style="list-style:lower-roman" reversed><li>x<li>y</ol>', "ii. x\ni. y"),
+        ('<section>1</section><main>2</main><b style="display:block">3</b>4', "1\n2\n3\n4"),
+        ('<div style="white-space:pre-wrap">1\n2</div>', "1\n2"),
         ("Yes<blockquote>one<br>two</blockquote>", "Yes\n> one\n> two"),
         ('<img src="https://t.example/p.gif" alt="logo">', "[picture: logo]"),
     ],
@@ -48,6 +53,12 @@ def test_what_html_reads_as(html, text):
     assert rendered.text == text
     shown = LexborHTMLParser(rendered.html).text()
     assert all(word.strip('<>"[]') in shown for word in text.split() if len(word) > 3)
+
+
+def test_crossed_out_and_raised_text_keep_their_meaning():
+    rendered = markup.render('<span style="text-decoration:line-through">$25</span> $19<sup>99</sup>', {})
+    assert rendered.text == "~~$25~~ $19^99"
+    assert rendered.html == "<span><s>$25</s></span> $19<sup>99</sup>"
 
 
 def test_the_text_of_deep_quotes_grows_with_their_number():

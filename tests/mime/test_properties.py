@@ -171,3 +171,7 @@ def test_a_typed_address_is_refused_or_safe_in_an_smtp_command(typed):
     except Invalid:
         return
     assert all(one.address.count("@") == 1 and not set(one.address) & set("<>\r\n\0") for one in people)
+
+
+def test_an_attached_mail_that_is_uuencoded_is_listed_at_the_size_that_is_fetched():
+    check(b"Content-Type: message/rfc822\r\nContent-Transfer-Encoding: uuencode\r\n\r\n#86)C\r\nend\r\n")

@@ -27,6 +27,27 @@ def test_the_text_part_is_prose_with_the_same_words():
     )
 
 
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("$19<sup>99</sup>, was <s>$25</s>", "$19^99, was ~~$25~~"),
+        ("<style>.a{text-decoration:line-through}</style><span class=a>$25</span> $19", "~~$25~~ $19"),
+        ("<style>b{display:block}</style><b>1</b><b>2</b><fieldset>3</fieldset><main>4</main>", "1\n2\n3\n4"),
+        ("<p style=display:flex><span>1</span><span>20.00</span>", "1 20.00"),
+        ("<table><tr><td>Seat<td>Price<td>Tax<tr><td><td>5<td>1</table>", "Seat\tPrice\tTax\n\t5\t1"),
+        ("<ul><li>a<ul><li>b</ul><li>c</ul>", "- a\n  - b\n- c"),
+        ('<a href="https://a.example/p"><img src="https://a.example/i"></a>', "<https://a.example/p>"),
+    ],
+)
+def test_the_text_part_keeps_what_the_look_means(html, text):
+    assert quote(html).text == text
+
+
+def test_the_direction_stays_and_white_text_stays_readable_without_its_background_picture():
+    html = quote('<html dir=rtl><p style="background:url(https://a.example/b);color:#fff">שלום').html
+    assert 'dir="rtl"' in html and "background-color:#666" in html
+
+
 def test_nothing_hidden_active_or_able_to_reach_our_words_is_kept():
     found = quote(
         """<style>body{color:red} .h{display:none} @import "https://a.example/x.css";</style>
@@ -40,7 +61,7 @@ def test_nothing_hidden_active_or_able_to_reach_our_words_is_kept():
     page = LexborHTMLParser(found.html)
     assert "secret" not in found.html + found.text and "a.example" not in found.html
     assert not page.css("style, link, base, script, form, iframe, [id], [class], [onclick], [href]")
-    assert page.css_first("div div div").attributes["style"].endswith("color:green;padding:4px")
+    assert page.css_first("div div div div").attributes["style"].endswith("color:green;padding:4px")
     assert not any(word in found.html for word in ("position", "margin", "transform", "top:"))
     assert len(page.css("body > *")) == 1
 
@@ -74,6 +95,8 @@ def test_only_a_forward_keeps_remote_pictures_and_a_reply_only_small_inline_ones
         "Ответ: x",
         "答复：x",
         "[l] Re: x",
+        "[EXT] [l] Re: x",
+        "Antwort: x",
         "ΑΠ: x",
     ],
 )

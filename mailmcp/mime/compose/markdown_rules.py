@@ -4,19 +4,24 @@ import re
 import unicodedata
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, blockquote, heading
 from markdown_it.rules_block.table import getLine, table
 from markdown_it.rules_inline import StateInline, emphasis, strikethrough
 from markdown_it.token import Token
 
 _END_OF_WORD = re.compile(r"(?:[^\w\s]|_){0,12}(?:\s|$)|[—–'’]|\]\(")
 _JOINERS = "-/:"
+_ENCLOSING = ("()", "[]", "{}", '""', "''", "“”", "‘’", "«»", "„“")
+_COMPARISON = re.compile(r">=|>[$€£]?\d")
 
 
 def install(parser: MarkdownIt) -> None:
     parser.inline.ruler.at("emphasis", _emphasis)
     parser.inline.ruler.before("backticks", "apostrophes", _apostrophe)
     parser.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
+    interrupts = ["paragraph", "reference", "blockquote"]
+    parser.block.ruler.at("heading", _heading, {"alt": interrupts})
+    parser.block.ruler.at("blockquote", _blockquote, {"alt": [*interrupts, "list"]})
     parser.enable(["table", "strikethrough"])
     parser.inline.ruler.disable("strikethrough")  # `_emphasis` calls it
 
@@ -30,7 +35,8 @@ def _emphasis(state: StateInline, silent: bool) -> bool:
     before, after = state.src[start - 1 : start] or " ", state.src[end : end + 1] or " "
     opens = before.isspace() or before in "\"'*_~¿¡—–" or unicodedata.category(before) in ("Ps", "Pi", "Pf")
     closes = bool(_END_OF_WORD.match(state.src, end))
-    if run.startswith("__"):
+    # A mark that stands alone in brackets or quotes, as in "(*) required", is the text.
+    if run.startswith("__") or before + after in _ENCLOSING:
         opens = closes = False
     elif len(run) > 1:
         # Chinese and Japanese put no spaces between words.
@@ -55,6 +61,17 @@ def _apostrophe(state: StateInline, silent: bool) -> bool:
         state.pending += "`"
     state.pos += 1
     return True
+
+
+def _heading(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A lone `#` before a lower-case word means "number" or a comment, as in "# of guests: 5"."""
+    line = getLine(state, start)
+    return not (line.startswith("# ") and line[2:3].islower()) and heading(state, start, end, silent)
+
+
+def _blockquote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """`>5 kg` and `>= 10` are comparisons, not quotes."""
+    return not _COMPARISON.match(getLine(state, start)) and blockquote(state, start, end, silent)
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:

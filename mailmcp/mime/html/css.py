@@ -21,10 +21,14 @@ MAX_WORK = 5_000_000
 _MAX_NESTING = 20  # of rules inside rules
 _MAX_SELECTOR = 500
 _SHORT_SHEET = 30_000
-_STEP = re.compile(r"\s*+([>+~]?)\s*+((?:[^\s>+~(\[]++|\([^()]*+\)|\[[^\]]*+\])++)")
+_STEP = re.compile(
+    r"\s*+([>+~]?)\s*+((?:\\[0-9a-fA-F]{1,6} ?|\\.|[^\s>+~(\[\\]++|\([^()]*+\)|\[[^\]]*+\])++)"
+)
 # Matching these takes more than one look at an element, or they style something other than its text.
 _UNSUPPORTED = re.compile(
-    r":has|::|:(?:hover|active|focus|visited|before|after)|\((?![\w.#=\"\[\]+-]*\))", re.I
+    r":has|::|(?<!:not\():(?:hover|active|focus|visited|before|after)"
+    r"|\((?!(?:[\w.#=\"\[\]:-]|, ?)*\)|[\dn +-]*\))",
+    re.I,
 )
 _FORMATTING_NAME = re.compile(rf"^(?=(?:{'|'.join(FORMATTING)})(?![\w-]))", re.I)
 _WIDTH = re.compile(r"\(\s*+(min|max)-(?:device-)?width\s*+:\s*+([\d.]{1,9})(px|r?em|)\s*+\)")

@@ -1,4 +1,4 @@
-"""The CSS declarations that bear on whether text can be seen, and on how a list is numbered.
+"""The CSS declarations that bear on whether text can be seen, is crossed out, or how a list is numbered.
 
 A browser ignores a value that it does not know, so `display:none; display:x` hides. A value that only some
 mail programs accept, or that we cannot check, is marked as doubtful, and the text is judged both ways.
@@ -33,17 +33,20 @@ _GRAMMAR = {
         "visibility": "visible|hidden|collapse",
         "content-visibility": "visible|hidden|auto",
         "opacity": f"{_NUMBER}%?",
+        "zoom": f"normal|{_NUMBER}%?",
+        "letter-spacing": f"normal|{_LENGTH}",
+        "text-decoration-line": ".+",
         "scale": f"none|{_NUMBER}%?(?: {_NUMBER}%?)?",
         "translate": f"none|{_LENGTH}(?: {_LENGTH})?",
         "font-size": _FONT_SIZE,
-        "width height": f"auto|{_EXTENT}",
+        "width height min-width min-height": f"auto|{_EXTENT}",
         "max-width max-height": f"none|{_EXTENT}",
         "left top right bottom margin-left margin-top": f"auto|{_LENGTH}",
         "text-indent": _LENGTH,
         "position": "static|relative|absolute|fixed|sticky",
         "overflow-x overflow-y": _OVERFLOW,
         "white-space": "normal|nowrap|pre|pre-wrap|pre-line|break-spaces",
-        "background-clip -webkit-background-clip": "text|(?:border|padding|content)-box",
+        "background-clip": "text|(?:border|padding|content)-box",
         "background-image": r"none|url\(\)",
         "transform": f"none|{_TRANSFORM}",
         "filter clip-path": "none",
@@ -61,6 +64,19 @@ _SHORTHANDS = {
     "overflow": ("overflow-x", "overflow-y"),
     "list-style": ("list-style-type",),
 }
+# Other spellings of the same properties. The logical ones are read as in left-to-right text.
+_ALIASES = {
+    **{
+        f"-webkit-{name}": name for name in ("transform", "clip-path", "filter", "opacity", "background-clip")
+    },
+    **{f"{limit}inline-size": f"{limit}width" for limit in ("", "max-")},
+    **{f"{limit}block-size": f"{limit}height" for limit in ("", "max-")},
+    "margin-inline-start": "margin-left",
+    "margin-block-start": "margin-top",
+    "inset-inline-start": "left",
+    "inset-block-start": "top",
+    "text-decoration": "text-decoration-line",
+}
 _NAMES = {*_GRAMMAR, *_COLOURS, *_SHORTHANDS}
 _KEYWORDS = ("inherit", "initial", "unset", "revert")
 # Functions that we do not work out, and what only quirks mode accepts: no unit, or a colour with no "#".
@@ -74,6 +90,8 @@ _BACKGROUND_LAYOUT = re.compile(
     rf"|auto|\w+-box|[,/]|{_LENGTH}"
 )
 _SYSTEM_COLOURS = {"windowtext": "black", "canvastext": "black", "window": "white", "canvas": "white"}
+# White in the spaces that tinycss2 cannot convert to sRGB. Only their greys are worked out.
+_LIGHTNESS = {"lab": 100, "lch": 100, "oklab": 1, "oklch": 1}
 _LONG_NUMBER = re.compile(r"(\d{300})\d+")
 
 
@@ -108,13 +126,14 @@ def declarations(nodes: Iterable[Any]) -> Iterator[Declaration]:
     for node in nodes:
         if node.type != "declaration":
             continue
-        name = node.lower_name
+        name = _ALIASES.get(node.lower_name, node.lower_name)
         if name.startswith("--"):
             yield Declaration(name, " ".join(_words(node.value))[:_MAX_VALUE], node.important)
         elif name in _NAMES and (words := _words(node.value)):
             for longhand, value in _longhands(name, words).items():
                 sure = len(value) <= _MAX_VALUE and _is_valid(longhand, value)
                 if sure or _DOUBTFUL.fullmatch(value[:_MAX_VALUE]):
+                    sure = sure and name == node.lower_name  # not every mail program knows an alias
                     yield Declaration(longhand, value[:_MAX_VALUE], node.important, not sure)
 
 
@@ -128,11 +147,16 @@ def cascade(declared: Sequence[Declaration]) -> list[Values]:
 
 @lru_cache(maxsize=1024)
 def colour_of(value: str) -> Colour | None:
-    """Red, green and blue from 0 to 255, and the opacity. None if it is no colour, or not an sRGB one."""
+    """Red, green and blue from 0 to 255, and the opacity. None if we cannot work the colour out."""
     try:
         colour = color4.parse_color(_SYSTEM_COLOURS.get(value, value))
         if colour is None or isinstance(colour, str):
             return None
+        if colour.space in _LIGHTNESS:
+            lightness, *others = (each / _LIGHTNESS[colour.space] for each in colour.coordinates)
+            chroma = others[0] if colour.space.endswith("ch") else max(map(abs, others))
+            grey = round(255 * max(0, min(1, lightness)))
+            return (grey, grey, grey, colour.alpha) if chroma < 0.02 or colour.alpha < 0.1 else None
         red, green, blue = (round(255 * max(0, min(1, each))) for each in colour.to("srgb").coordinates)
     except (NotImplementedError, ValueError, ArithmeticError):
         return None
@@ -206,6 +230,8 @@ def _words(tokens: Iterable[Any], depth: int = 0) -> list[str]:
             case "function":
                 opaque = token.lower_name == "url" or depth >= _MAX_DEPTH
                 word = f"{token.lower_name}({'' if opaque else ' '.join(_words(token.arguments, depth + 1))})"
+            case "() block" if 0 < depth < _MAX_DEPTH:
+                word = f"calc({' '.join(_words(token.content, depth + 1))})"
             case _:
                 word = "?"
         words.append(word)

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
-from mailmcp.mime.html import tree
+from mailmcp.mime.html import layout, tree
 from mailmcp.mime.html.css import MAX_CSS, read_sheets
 from mailmcp.mime.html.declarations import Declaration, Values, read_style
-from mailmcp.mime.html.visibility import Appearance, appearance_of, pixels
+from mailmcp.mime.html.lengths import pixels
+from mailmcp.mime.html.visibility import Appearance, appearance_of
 
 _NOT_TEXT = frozenset(
     {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
     | {"desc", "defs", "metadata", "audio", "video", "canvas", "rp", "map", "xml", "annotation"}
+    | {"progress", "meter", "mphantom"}
 )
 _STYLED_BY_NAME = ("pre", "xmp", "textarea", "plaintext", "dialog")
 _PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
@@ -27,6 +29,7 @@ class Element(NamedTuple):
     attributes: Mapping[str, str | None]
     styles: Values  # its own, from the style sheets and its `style` attribute
     appearance: Appearance
+    is_set_apart: bool = False  # from the text before it, although no space stands between them
 
     def is_tiny(self) -> bool:
         """Whether it is too small to show anything, as a tracking pixel is."""
@@ -49,11 +52,12 @@ class StyledDocument:
     ) -> None:
         """Calls back for each element and text, hidden or not. `on_enter` says what to call at its end."""
         # No recursion: old mail leaves hundreds of <font> tags open.
-        stack: list[tuple[LexborNode, Appearance, OnLeave]] = []
+        stack: list[tuple[Element, Appearance, OnLeave]] = []
         node, appearance = self.tree.root, Appearance()
         while node is not None or stack:
             if node is None:
-                node, appearance, on_leave = stack.pop()
+                element, appearance, on_leave = stack.pop()
+                node = element.node
                 if on_leave:
                     on_leave()
             elif self._room < 0:
@@ -62,7 +66,9 @@ class StyledDocument:
                 on_text(node.text_content or "", appearance)
             elif tag[0] != "-" and tag not in _NOT_TEXT:
                 element = self._element(node, tag.removeprefix(tree.RENAMED), appearance)
-                stack.append((node, appearance, on_enter(element)))
+                if stack and layout.is_set_apart(element.styles, stack[-1][0].styles):
+                    element = element._replace(is_set_apart=True)
+                stack.append((element, appearance, on_enter(element)))
                 node, appearance = node.first_child, element.appearance
                 continue
             node = node.next

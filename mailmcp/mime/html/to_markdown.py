@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import unquote
 
-from mailmcp.mime.html import tree
+from mailmcp.mime.html import layout, tree
 from mailmcp.mime.html.list_markers import Numbering
 from mailmcp.mime.html.markdown_writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
 from mailmcp.mime.html.styled import Element, StyledDocument
@@ -19,12 +19,6 @@ MAX_PREVIEW = 300
 # Among so few, a linked picture with no description may be a button. Among more, it is decoration.
 FEW_PICTURES = 5
 
-_PARAGRAPHS = frozenset({"p", "dl", "figure", "address", "section", "article", "header", "footer"})
-_BLOCKS = frozenset(
-    {"div", "center", "dt", "dd", "caption", "figcaption", "main", "nav", "aside", "form", "fieldset"}
-    | {"legend", "details", "summary", "button"}
-)
-_INLINE = frozenset({"span", "font", "b", "strong", "i", "em", "small", "label"})
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _SCHEME = re.compile(r"https?://|mailto:|tel:|ftp://", re.I)
 # Parameters that only tell the sender which mail a click came from.
@@ -74,6 +68,7 @@ class _Reader:
         self._linked: set[str] = set()
         self._few_pictures = len(document.tree.css("img")) <= FEW_PICTURES
         self._in_link = False
+        self._struck = 0  # how many of the open elements cross their text out
         self._preview: list[str] = []
         self._hidden: list[str] = []
         self._excused: list[str] = []
@@ -108,6 +103,8 @@ class _Reader:
             dropped.append(f"{text} ")
             return
         self._page.worded = self._page.worded or bool(text.strip())
+        if self._struck:
+            text = layout.struck(text)
         if appearance.preformatted:
             self._out.verbatim(text)
         else:
@@ -115,11 +112,18 @@ class _Reader:
 
     def _enter(self, element: Element) -> Callable[[], object] | None:
         """Writes what starts the element, and returns what ends it."""
-        out, tag, attributes = self._out, element.tag, element.attributes
         if element.appearance.removed:
             return None
-        if tag in _INLINE and element.styles.get("display") == "block":
-            tag = "div"
+        if element.is_set_apart:
+            self._out.pieces.append(" ")
+        leave = self._enter_tag(element)
+        if not layout.is_struck(element.tag, element.styles):
+            return leave
+        self._struck += 1
+        return partial(self._leave_struck, leave)
+
+    def _enter_tag(self, element: Element) -> Callable[[], object] | None:
+        out, tag, attributes = self._out, layout.drawn_as(element.tag, element.styles), element.attributes
         if tag in ("td", "th"):
             span = min(_number(attributes.get("colspan")) or 1, MAX_COLUMNS // 4)
             out.start_cell(tag == "th", span, _number(attributes.get("rowspan")))
@@ -132,9 +136,9 @@ class _Reader:
             return out.end_table
         if tag == "a":
             return self._link(attributes.get("href") or "")
-        if tag in _BLOCKS or tag in _PARAGRAPHS:
+        if tag in layout.BLOCKS or tag in layout.PARAGRAPHS:
             # Outlook makes each line a paragraph with no margin.
-            gap = tag in _PARAGRAPHS and "MsoNormal" not in (attributes.get("class") or "")
+            gap = tag in layout.PARAGRAPHS and "MsoNormal" not in (attributes.get("class") or "")
             out.end_line(gap)
             return partial(out.end_line, gap)
         if tag == "br":
@@ -143,8 +147,6 @@ class _Reader:
             self._image(element)
         elif tag == "hr":
             out.end_line(gap=True)
-        elif tag in ("s", "strike", "del"):
-            return partial(self._strike, out.position())
         elif tag == "sup":
             return partial(self._superscript, out.position())
         else:
@@ -191,16 +193,14 @@ class _Reader:
         self._out.end_line(gap=True)
         self._out.quotes -= 1
 
-    def _strike(self, start: Position) -> None:
-        """Marks crossed-out text, since a crossed-out price means the opposite of a plain one."""
-        if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
-            plain = not text.strip() or "~~" in text or len(text) > MAX_URL
-            self._out.pieces.append(text if plain else _padded(text, f"~~{text.strip()}~~"))
+    def _leave_struck(self, leave: Callable[[], object] | None) -> None:
+        self._struck -= 1
+        if leave:
+            leave()
 
     def _superscript(self, start: Position) -> None:
-        """Marks raised digits, or a price with raised cents would read as a hundred times as much."""
         if len(self._out.pieces) - start.piece < 20 and (text := self._out.take_since(start)):
-            self._out.pieces.append(f"^{text}" if text[0].isdecimal() else text)
+            self._out.pieces.append(layout.raised(text))
 
     def _image(self, image: Element) -> None:
         alt = clean_line((image.attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]

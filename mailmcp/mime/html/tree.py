@@ -37,6 +37,7 @@ _PAIR = re.compile(rf"([^{_S}/>][^{_S}/>=]*+)({_VALUE})?+")
 _WANTED = re.compile(
     "alt|background|bgcolor|class|color|colspan|dir|height|hidden|href|id|link|media|open|role|rowspan|size"
     "|src|start|style|text|type|width|v?align|border|cellpadding|cellspacing|face|reversed|value"
+    "|popover|display|visibility|opacity|font-size"
 )
 _UNTRACKED = {"html", "head", "form", "frameset", "frame", "meta", "link", "base", "col", "wbr"}
 VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "param", "source", "track"}

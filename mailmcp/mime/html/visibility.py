@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mailmcp.mime.html.declarations import Colour, Declaration, Values, cascade, colour_of
+from mailmcp.mime.html.lengths import pixels
 
 _SMALLEST_FONT = 3  # pixels
 _FAINTEST = 0.1
 _SAME_COLOUR = 20  # of 255, in the channel that differs most
 _OFF_SCREEN = -500  # pixels
+_FAR = 5_000  # pixels to the right or down
 _CLIPPING = ("hidden", "clip", "scroll", "auto", "overlay")
 
-_LENGTH = re.compile(r"(?:calc\()?([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)([a-z%]*)\)?")
-_PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 38, "mm": 3.8, "q": 1, "vw": 9, "vh": 9}
-_VARIABLE = re.compile(r"var\((--[\w-]+)(?: ,([^()]*))?\)")
+_SVG_STYLES = ("display", "visibility", "opacity", "font-size")
+_VARIABLE = re.compile(r"var\((--[\w-]+)(?: ,((?:[^()]|\([^()]*\))*))?\)")
 _FUNCTION = re.compile(r"([a-z]+)(?:3d)?\(([^()]*)\)")
 
 
@@ -24,6 +25,7 @@ class Appearance(NamedTuple):
     removed: bool = False  # nothing inside can undo this, unlike the rest
     invisible: bool = False
     size: float = 16
+    opacity: float = 1  # its own times that of the elements around it
     colour: Colour | None = (0, 0, 0, 1)  # None where we cannot tell
     background: Colour | None = (255, 255, 255, 1)
     link_colour: Colour | None = (0, 0, 238, 1)
@@ -47,9 +49,9 @@ def appearance_of(
 def _appearance(
     tag: str, attributes: Mapping[str, str | None], styles: Values, parent: Appearance
 ) -> Appearance:
-    removed, invisible, size, colour, background, link_colour, variables, preformatted, excused, _ = parent
+    removed, invisible, size, opacity, colour, background, link, variables, preformatted, excused, _ = parent
     if tag == "a" and "href" in attributes:
-        colour = link_colour
+        colour = link
     elif tag == "font":
         colour = _colour(attributes.get("color"), colour)
         size = 13 if attributes.get("size") else size
@@ -58,37 +60,32 @@ def _appearance(
         background = None if attributes.get("background") else background
         if tag == "body":
             colour = _colour(attributes.get("text"), colour)
-            link_colour = _colour(attributes.get("link"), link_colour)
+            link = _colour(attributes.get("link"), link)
     elif tag in ("pre", "xmp", "textarea", "plaintext"):
         preformatted = True
-    if "hidden" in attributes or (tag == "dialog" and "open" not in attributes):
+    elif tag in ("svg", "g", "text", "tspan"):  # SVG takes styles as attributes too
+        styles = {name: value for name in _SVG_STYLES if (value := attributes.get(name))} | styles
+    if "hidden" in attributes or "popover" in attributes or (tag == "dialog" and "open" not in attributes):
         styles = {"display": "none"} | styles
     if styles:
         styles, variables = _resolved(styles, variables)
-        removed = removed or _is_removed(styles, size)
+        if (own := pixels(styles.get("opacity"), 1)) is not None:
+            opacity *= min(own, 1)
+        removed = removed or opacity < _FAINTEST or _is_removed(tag, styles, size)
         if styles.get("visibility") in ("hidden", "collapse", "visible"):
             invisible = styles["visibility"] != "visible"
         size = _font_size(styles.get("font-size"), size)
         colour = _colour("black" if styles.get("color") == "initial" else styles.get("color"), colour)
         colour = _colour(styles.get("-webkit-text-fill-color"), colour)
         background = _background(styles, background, colour)
-        if "text" in styles.get("background-clip", styles.get("-webkit-background-clip", "")):
+        if "text" in styles.get("background-clip", ""):
             colour = None  # painted with the background
         if "white-space" in styles:
             preformatted = styles["white-space"].startswith(("pre", "break"))
     hidden = removed or invisible or size < _SMALLEST_FONT or _blends(colour, background)
     return Appearance(
-        removed, invisible, size, colour, background, link_colour, variables, preformatted, excused, hidden
+        removed, invisible, size, opacity, colour, background, link, variables, preformatted, excused, hidden
     )
-
-
-def pixels(value: str | None, relative_to: float = 16) -> float | None:
-    """A length in pixels, or None if the value is no length."""
-    found = _LENGTH.fullmatch(value.strip()[:30]) if value else None
-    if not found:
-        return None
-    scale = {"%": relative_to / 100, "em": relative_to, "ex": relative_to / 2}.get(found[2])
-    return float(found[1]) * (_PIXELS.get(found[2], 16) if scale is None else scale)
 
 
 def _resolved(styles: Values, variables: Mapping[str, str]) -> tuple[Values, Mapping[str, str]]:
@@ -105,24 +102,31 @@ def _resolved(styles: Values, variables: Mapping[str, str]) -> tuple[Values, Map
     return styles, variables
 
 
-def _is_removed(styles: Values, size: float) -> bool:
+def _is_removed(tag: str, styles: Values, size: float) -> bool:
+    """Whether the styles hide the element with all that is in it."""
+
     def lengths(*names: str) -> list[float]:
         values = [styles[name] for name in names if name in styles]
         found = (pixels(value, 900 if "%" in value else size) for value in values)
         return [length for length in found if length is not None]
 
-    if styles.get("display") == "none" or styles.get("content-visibility") == "hidden":
+    if styles.get("display") in ("none", "table-column") or styles.get("content-visibility") == "hidden":
         return True
-    if any(length <= _OFF_SCREEN for length in lengths("text-indent", "margin-left", "margin-top")):
+    offsets = ["text-indent", "margin-left", "margin-top"]
+    if styles.get("position") in ("absolute", "fixed", "relative"):
+        offsets += ["left", "top", "right", "bottom"]
+    if any(not _OFF_SCREEN < length < _FAR for length in lengths(*offsets)):
         return True
-    if styles.get("position") in ("absolute", "fixed", "relative") and any(
-        not _OFF_SCREEN < length < 5_000 for length in lengths("left", "top", "right", "bottom")
-    ):
+    if any(length <= -size / 2 < 0 for length in lengths("letter-spacing")):
         return True
-    clips = any(styles.get(name, "visible") in _CLIPPING for name in ("overflow-x", "overflow-y"))
-    if clips and any(length <= 1 for length in lengths("height", "max-height", "width", "max-width")):
-        return True
-    effects = [(name, styles[name]) for name in ("opacity", "scale", "translate") if name in styles]
+    if any(styles.get(name, "visible") in _CLIPPING for name in ("overflow-x", "overflow-y")):
+        for side in ("width",) if tag in ("td", "th") else ("width", "height"):  # a cell grows to its text
+            given = lengths(side, f"max-{side}")
+            if given and max([min(given), *lengths(f"min-{side}")]) < _SMALLEST_FONT:
+                return True
+        if any(length >= -_OFF_SCREEN for length in lengths("text-indent")):
+            return True
+    effects = [(name, styles[name]) for name in ("zoom", "scale", "translate") if name in styles]
     for name in ("transform", "filter", "clip", "clip-path"):
         effects += _FUNCTION.findall(styles[name]) if name in styles else ()
     return any(_effect_hides(name, arguments.replace(",", " ").split()) for name, arguments in effects)
@@ -132,17 +136,23 @@ def _effect_hides(name: str, arguments: list[str]) -> bool:
     """Whether a transform, filter or clipping shape leaves nothing to see."""
     if not arguments:
         return False
-    lengths = [pixels(each, 900 if name.startswith("translate") else 1) for each in arguments]
+    lengths = [pixels(each, 300 if name.startswith("translate") else 1) for each in arguments]
     known = [length for length in lengths if length is not None]
     match name:
         case "opacity":
-            return any(length <= _FAINTEST / 2 for length in known)
+            return any(length < _FAINTEST for length in known)
+        case "alpha":  # Internet Explorer's, which old Outlook uses
+            return arguments[-1] == "0"
+        case "blur":
+            return any(length >= 10 for length in known)
+        case "zoom":
+            return any(0 < length <= _FAINTEST for length in known)
         case "scale" | "scalex" | "scaley":
             return any(abs(length) <= _FAINTEST / 2 for length in known[:2])
         case "matrix":
             return len(known) == 6 and abs(known[0] * known[3] - known[1] * known[2]) < 0.003
         case "translate" | "translatex" | "translatey":
-            return any(not 2 * _OFF_SCREEN < length < 5_000 for length in known)
+            return any(not _OFF_SCREEN < length < _FAR for length in known)
         case "rotatex" | "rotatey":
             return arguments[0].lstrip("-") in ("90deg", "270deg")
         case "circle" | "ellipse":
@@ -154,7 +164,7 @@ def _effect_hides(name: str, arguments: list[str]) -> bool:
             sides = ((top, bottom), (left, right))
             return any(end is not None and end - (start or 0) <= 1 for start, end in sides)
         case "inset":
-            shares = [pixels(each, 1) or 0 if "%" in each else 0 for each in arguments[:4]]
+            shares = [(pixels(each, 900) or 0) / 900 for each in arguments[:4]]
             above, after, below, before = (shares * 4)[:4] if len(shares) != 3 else (*shares, shares[1])
             return max(above + below, before + after) >= 1
     return False

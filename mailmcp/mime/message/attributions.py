@@ -7,6 +7,7 @@ has no room for anything else.
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 from mailmcp.mime.message.content import Content
 
@@ -20,16 +21,19 @@ _LINK = re.compile(r"\]\(mailto:[^\s()]*+\)|<mailto:[^\s<>]*+>|mailto:")
 _RULE = re.compile(r"[-_=—]{2,}+|[-_]{4,}+[^-_]{0,40}+[-_]{4,}+")
 _PREFIXES = re.compile(r"^(?:\s*+(?:\w{1,5} ?[:：]|\[[^\]]{0,40}\]))++")
 _CLOCK = re.compile(r"\d[:.h]\d\d(?![\d./])")
+# Some phones put the attribution on the author's last line: "Cancel it. On 2 January", "ThanksOn 2 January".
+_SENTENCE_END = re.compile(r"[!?。！？]|\.\s*+[^\W\d]|[a-z][A-Z]")
+_MAX_OPENING = 3  # words before the date or the sender, as in "On Tuesday, January"
 _DATE = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
 
 
 def is_rule(line: str) -> bool:
-    """A line such as "-- ", "______" or "-----Original Message-----"."""
+    """Whether it is a line such as "-- ", "______" or "-----Original Message-----"."""
     return bool(_RULE.fullmatch(line.strip()))
 
 
 class Attributions:
-    """What can introduce a quote of one message."""
+    """Finds the lines that introduce a quote of one message."""
 
     def __init__(self, quoted: Content) -> None:
         sender = quoted.sender
@@ -59,7 +63,7 @@ class Attributions:
         return first + (filled[-1] if filled and is_rule(above[filled[-1]]) else top)
 
     def _attribution(self, above: list[str]) -> int | None:
-        """As in "On 2 January 2024 at 10:00, Bob <b@x.org> wrote:", which may be wrapped over three lines."""
+        """Where a closing "On 2 January 2024, Bob <b@x.org> wrote:" starts. It may take three lines."""
         if not above[-1].endswith((":", "：", "--")):
             return None
         last = len(above) - 1
@@ -68,7 +72,7 @@ class Attributions:
             line = " ".join(above[top:])
             if not above[top] or len(line) > 300:
                 break
-            opens = top == last or self._names_sender(above[top]) or self._has_its_date(above[top])
+            opens = top == last or (self._has_its_date(above[top]) and _words(above[top]) & self._sender)
             if opens and self._is_dated(above[top]) and self._fits(line, other_words=9):
                 return top
         # Without a date, a longer line is its author speaking: "This is what Bob's lawyer wrote:".
@@ -79,27 +83,39 @@ class Attributions:
 
     def _fits(self, line: str, other_words: int) -> bool:
         others = [word for word in line.split() if not re.search(r"\d", word) and _words(word) - self._sender]
-        return self._names_sender(line) and len(others) <= other_words
+        return self._names_sender(line) and len(others) <= other_words and not self._opens_with_prose(line)
+
+    def _opens_with_prose(self, line: str) -> bool:
+        """Whether more than the start of an attribution stands before the first digit or the sender."""
+        before = re.split(r"\d", line, maxsplit=1)[0].split()
+        opening = list(takewhile(lambda word: not _words(word) & self._sender, before))
+        return len(opening) > _MAX_OPENING or bool(_SENTENCE_END.search(" ".join(opening)))
 
     def _header_block(self, above: list[str]) -> int | None:
-        """Fields from the one with the sender or subject, down to one that holds another of its facts."""
+        """Where a closing block of fields starts, if each holds a fact and one is the sender or subject."""
         sender = subject = top = None
-        for count, (number, value) in enumerate(_fields_upwards(above)):
-            is_subject = _topic(value) == self._subject and bool(self._subject or " " not in above[number])
-            only_people = _words(value) <= self._people and bool(_words(value))
-            if not (count or is_subject or only_people or self._has_its_date(value)):
-                return None
-            top = number
+        for number, value, wrapped in _fields_upwards(above):
+            whole = value + wrapped
+            is_subject = _topic(whole) == self._subject and bool(self._subject or " " not in above[number])
+            only_people = _words(whole) <= self._people and bool(_words(whole))
+            if not is_subject and "@" not in wrapped and not _words(wrapped) <= self._people:
+                break  # a line that was typed into the block
+            # Between the ends of the block, people may go by their names in the quoting program.
+            inside = top is not None and (sender is None or subject is None)
+            lists_people = inside and ("@" in whole or _words(whole) & self._people)
             if is_subject:
                 subject = number if subject is None else subject
-            elif self._names_sender(value) and (only_people or (sender is None and "@" in value)):
+            elif self._names_sender(whole) and (only_people or (inside and sender is None and "@" in whole)):
                 sender = number
+            elif not (only_people or lists_people or self._has_its_date(whole)):
+                top = number if inside and _is_under_rule(above, number) else top
+                break
+            top = number
         named = [number for number in (sender, subject) if number is not None]
         if not named or top is None:
             return None
         # The sender may go by another name in the quoting program, so a block under a rule is taken whole.
-        under_rule = any(is_rule(line) for line in above[max(0, top - 2) : top])
-        start = top if sender is None and under_rule else min(named)
+        start = top if sender is None and _is_under_rule(above, top) else min(named)
         return start if sum(bool(FIELD.match(line)) for line in above[start:]) > 1 else None
 
     def _names_sender(self, line: str) -> bool:
@@ -117,18 +133,22 @@ class Attributions:
         return any(day.day in numbers and {day.year, day.year % 100} & numbers for day in self._days)
 
 
-def _fields_upwards(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """The line and value of each "Name: value" in a closing block of them. A long value may be wrapped."""
+def _fields_upwards(lines: list[str]) -> Iterator[tuple[int, str, str]]:
+    """The line, value and continuation lines of each "Name: value" in a closing block of them."""
     wrapped = ""
     for number in reversed(range(len(lines))):
         line = lines[number]
         if is_rule(line) or len(line) > _MAX_LINE or (wrapped and _is_blank(line)):
             return
         if field := FIELD.fullmatch(line):
-            yield number, field[1] + wrapped
+            yield number, field[1], wrapped
             wrapped = ""
         elif not _is_blank(line):
             wrapped = f" {line}{wrapped}"
+
+
+def _is_under_rule(lines: list[str], number: int) -> bool:
+    return any(is_rule(line) for line in lines[max(0, number - 2) : number])
 
 
 def _is_blank(line: str) -> bool:

@@ -18,6 +18,7 @@ _MAX_RUNS = 20
 _TARGET = r"<(?:https?://|mailto:|tel:)[^\s<>]*+>"
 _NOTES = re.compile(rf"\]\([^\s()]*+\)|{_TARGET}|\[(?:image: |cid:)[^\[\]\n]{{0,200}}+\]")
 _ONLY_TARGET = re.compile(rf"[> ]*+({_TARGET})\W*+")
+_MINUS = re.compile(r"(?<![^\s|(])[-–](?=[$€£]?\d)")  # unlike a bullet or a hyphen, it changes the meaning
 _LAYOUT = dict.fromkeys(map(ord, " \t<>[]()*_#|\\^-–—•·\"'‘’“”"))
 
 
@@ -116,4 +117,4 @@ class _Reply:
 
 def _comparable(text: str) -> str:
     """The same lines, with only what survives being quoted."""
-    return unicodedata.normalize("NFKC", _NOTES.sub("", text)).translate(_LAYOUT)
+    return unicodedata.normalize("NFKC", _MINUS.sub("−", _NOTES.sub("", text))).translate(_LAYOUT)

@@ -48,7 +48,7 @@ class Part:
 
     @property
     def is_encoded(self) -> bool:
-        return self.encoding in ("base64", "quoted-printable")
+        return self.encoding.replace(" ", "-") in ("base64", "quoted-printable") or "uue" in self.encoding
 
     def decoded(self, at_most: int | None = None) -> tuple[bytes, bool]:
         """The body, or its first `at_most` encoded bytes, and whether it decoded without loss."""

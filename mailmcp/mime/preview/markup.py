@@ -1,11 +1,12 @@
 """Rewrites a mail's HTML so that it can stand inside one of the owner's pages, and as text for a terminal.
 
 The structure stays and every style goes, so nothing in the mail can be hidden, or restyle or cover the
-page. A link cannot be followed: its target is written after it. No picture is fetched from outside.
+page. A style that changes the meaning, such as crossing out, becomes a tag. A link cannot be followed: its
+target is written after it. No picture is fetched from outside.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from html import escape
@@ -15,6 +16,8 @@ from urllib.parse import unquote, urlsplit
 import idna
 import nh3
 
+from mailmcp.mime.html import layout, list_markers, tree
+from mailmcp.mime.html.declarations import cascade, read_style
 from mailmcp.mime.safety.invisible_characters import clean
 
 # Deeper quotes and lists are not indented in the text, since each level copies every line within it.
@@ -22,11 +25,17 @@ MAX_INDENTED = 30
 
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
 _PARAGRAPHS = {"p", "pre", "blockquote", "table", *_HEADINGS}
-_BLOCKS = {"div", "center", "ul", "ol", "li", "dl", "dt", "dd", "tr", "caption", "hr", *_PARAGRAPHS}
+_SECTIONS = (layout.BLOCKS | layout.PARAGRAPHS) - {"p", "caption"}
+_BLOCKS = {"ul", "ol", "li", "tr", "caption", "hr", *_SECTIONS, *_PARAGRAPHS}
+_ROWS = ("table", "thead", "tbody", "tfoot", "tr")
 _INLINE = {"b", "strong", "i", "em", "u", "s", "del", "ins", "strike", "sub", "sup", "code", "span", "font"}
-_TAGS = _BLOCKS | _INLINE | {"a", "br", "img", "thead", "tbody", "tfoot", "td", "th"}
-# The page's own style sheet has rules for headings and definition lists.
-_RENAMED = dict.fromkeys([*_HEADINGS, "center", "dl", "dt", "dd"], "div") | {"a": "u", "font": "span"}
+_INLINE |= {"small", "label", "a"}
+_TAGS = _BLOCKS | _INLINE | {"br", "img", "thead", "tbody", "tfoot", "td", "th"}
+# The page's own style sheet has rules for these, and its forms are not the mail's to use.
+_RENAMED = dict.fromkeys([*_HEADINGS, *_SECTIONS], "div") | dict.fromkeys(("font", "small", "label"), "span")
+_RENAMED["a"] = "u"
+_LIST_TYPES = {style: name for name, style in list_markers.TYPES.items()}
+_BAR = " | "
 _NUMBER = re.compile(r"-?[0-9]{1,9}")
 _KEPT = {
     "colspan": re.compile("[0-9]{1,2}"),
@@ -34,9 +43,10 @@ _KEPT = {
     "start": _NUMBER,
     "value": _NUMBER,
     "type": re.compile("[1aAiI]"),
+    "reversed": re.compile("reversed"),
     "dir": re.compile("ltr|rtl|auto"),
 }
-_READ = {"href", "title", "src", "alt", "border", *_KEPT}
+_READ = {"href", "title", "src", "alt", "border", "style", *_KEPT}
 _SCHEMES = {*nh3.ALLOWED_URL_SCHEMES, "cid", "data", "file"}
 _EMBEDDED = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[\w+/=\s]*", re.IGNORECASE)
 _BACKGROUND = re.compile(r"""(?:url\(|background=)\s*(?:["']|&quot;)?((?:https?:)?//[^\s"'<>)]+)""", re.I)
@@ -56,12 +66,18 @@ class _Element:
     attributes: dict[str, str]
     text: list[str] = field(default_factory=list)
     number: int = 1  # of a list's next item
+    written: str = ""  # the tag that stands for it in the page
+    struck: bool = False
+    keeps_lines: bool = False
+    cells: list[int] = field(default_factory=list)  # where each of a row's cells is in `text`
 
 
 def render(html: str, pictures: Mapping[str, str]) -> Rendered:
-    """`pictures` gives the address of each of the mail's own pictures, by its Content-ID."""
-    writer = _Writer(pictures)
-    writer.feed(nh3.clean(html, tags=_TAGS, attributes={"*": _READ}, url_schemes=_SCHEMES, link_rel=None))
+    """The HTML as safe markup and as text. `pictures` has the address of each own picture, by Content-ID."""
+    cleaned = nh3.clean(html, tags=_TAGS, attributes={"*": _READ}, url_schemes=_SCHEMES, link_rel=None)
+    countdowns = tree.parse(cleaned).tree.css("ol[reversed]") if " reversed=" in cleaned else []
+    writer = _Writer(pictures, (sum(child.tag == "li" for child in each.iter()) for each in countdowns))
+    writer.feed(cleaned)
     writer.close()
     backgrounds = [url.removesuffix("&quot;") for url in _BACKGROUND.findall(html)]
     return Rendered(
@@ -95,14 +111,14 @@ def readable_target(url: str) -> str:
 class _Writer(HTMLParser):
     """Reads the well-nested output of nh3, and writes only tags and attributes of its own choosing."""
 
-    def __init__(self, pictures: Mapping[str, str]) -> None:
+    def __init__(self, pictures: Mapping[str, str], countdowns: Iterator[int]) -> None:
         super().__init__()
+        self._countdowns = countdowns  # how many items each reversed list has
         self._pictures = pictures
         self.html: list[str] = []
         self.open = [_Element("", {})]
         self.remote: list[str] = []
         self.shown: set[str] = set()
-        self._preformatted = 0
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
@@ -112,49 +128,67 @@ class _Writer(HTMLParser):
             self.html.append(f"<{tag}>")
             self.open[-1].text.append("\n" if tag == "br" else "\n----\n")
         else:
-            kept = {
-                name: attributes[name] for name in _KEPT if _KEPT[name].fullmatch(attributes.get(name, ""))
-            }
-            if tag in _HEADINGS:
-                kept["class"] = "heading"
-            elif tag == "table" and attributes.get("border", "0") != "0":
-                kept["class"] = "ruled"
-            written = "".join(f' {name}="{value}"' for name, value in kept.items())
-            self.html.append(f"<{_RENAMED.get(tag, tag)}{written}>")
-            self.open.append(_Element(tag, attributes | kept, number=int(kept.get("start", 1))))
-            self._preformatted += tag == "pre"
+            self._start(tag, attributes)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        styles = cascade(read_style(attributes.get("style", "")))[0]
+        element = _Element(tag, attributes, written=layout.drawn_as(tag, styles))
+        if tag in ("ol", "li"):
+            attributes["type"] = _LIST_TYPES.get(list_markers.style_of(styles, attributes.get("type")), "")
+        if tag == "ol" and "reversed" in attributes:
+            attributes |= {"start": str(next(self._countdowns, 1))} | attributes | {"reversed": "reversed"}
+        kept = {name: attributes[name] for name in _KEPT if _KEPT[name].fullmatch(attributes.get(name, ""))}
+        if tag in _HEADINGS:
+            kept["class"] = "heading"
+        elif tag == "table" and attributes.get("border", "0") != "0":
+            kept["class"] = "ruled"
+        attributes |= kept
+        element.number = int(kept.get("start", 1))
+        element.struck = self.open[-1].struck or layout.is_struck(tag, styles)
+        preformatted = tag == "pre" or styles.get("white-space", "").startswith("pre")
+        element.keeps_lines = self.open[-1].keeps_lines or preformatted
+        written = "".join(f' {name}="{value}"' for name, value in kept.items())
+        self.html.append(f"<{_RENAMED.get(element.written, element.written)}{written}>")
+        self.open.append(element)
 
     def handle_data(self, data: str) -> None:
-        self.html.append(visible(escape(data)))
-        text = self.open[-1].text
-        if not self._preformatted:
+        element, html = self.open[-1], visible(escape(data))
+        if element.tag in (*_ROWS, "ol", "ul") and not data.strip():
+            return
+        if element.keeps_lines:
+            html = html.replace("\n", "<br>")
+        else:
             data = re.sub(r"[ \t\r\n]+", " ", data)
-            starts_line = text[-1].endswith("\n") if text else self.open[-1].tag not in {"a", *_INLINE}
+            starts_line = element.text[-1].endswith("\n") if element.text else element.written not in _INLINE
             data = data.lstrip(" ") if starts_line else data
+        self.html.append(f"<s>{html}</s>" if element.struck else html)
         if data:
-            text.append(data)
+            element.text.append(layout.struck(data) if element.struck else data)
 
     def handle_endtag(self, tag: str) -> None:
         if tag != self.open[-1].tag:
             return
         element = self.open.pop()
-        self._preformatted -= tag == "pre"
-        self.html.append(f"</{_RENAMED.get(tag, tag)}>")
+        self.html.append(f"</{_RENAMED.get(element.written, element.written)}>")
         self._add_text(element)
         target = readable_target(element.attributes.get("href", "")) if tag == "a" else ""
         if target.removeprefix("mailto:") != "".join(element.text).strip():
             self._remark(target, "<{}>")
-        if tag not in ("table", "thead", "tbody", "tfoot", "tr"):
+        if tag not in _ROWS:
             self._remark(element.attributes.get("title", ""), '"{}"')
 
     def _add_text(self, element: _Element) -> None:
         """Add the text of an element that has ended to that of its parent."""
-        parent, tag, text = self.open[-1], element.tag, "".join(element.text)
+        if sum(element.text[at] != _BAR for at in element.cells) < 2:
+            # A row with one filled cell is layout. In any other, the empty ones keep the columns.
+            for at in element.cells:
+                element.text[at] = element.text[at].removeprefix(_BAR)
+        parent, tag, text = self.open[-1], element.written, "".join(element.text)
         if tag in ("td", "th"):
-            text = (" | " if parent.text else "") + text.strip()
-            text = text if text.strip(" |") or "ruled" in self._classes() else ""
+            parent.cells.append(len(parent.text))
+            text = _BAR + text.strip()
         elif tag in _BLOCKS:
-            text = text.strip("\n").rstrip()
+            text = (text.removeprefix(_BAR) if tag == "tr" else text).strip("\n").rstrip()
             indents = len(self.open) < MAX_INDENTED
             if tag == "blockquote" and indents:
                 text = "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
@@ -163,13 +197,10 @@ class _Writer(HTMLParser):
             if parent.text and not parent.text[-1].endswith("\n"):
                 parent.text.append("\n")
             text = text and text + ("\n\n" if tag in _PARAGRAPHS else "\n")
-        elif tag in ("s", "del", "strike"):
-            text = f"~~{text}~~"
+        elif tag == "sup":
+            text = layout.raised(text)
         if text:
             parent.text.append(text)
-
-    def _classes(self) -> list[str]:
-        return [element.attributes.get("class", "") for element in self.open[-3:]]
 
     def _picture(self, attributes: dict[str, str]) -> None:
         source = attributes.get("src", "").strip()
@@ -197,6 +228,6 @@ def _marker(parent: _Element, item: _Element) -> str:
         return "-"
     given = item.attributes.get("value", "")
     number = int(given) if _NUMBER.fullmatch(given) else parent.number
-    parent.number = number + 1
-    kind = parent.attributes.get("type")
-    return f"{chr(ord(kind) + number - 1)}." if kind in ("a", "A") and 0 < number <= 26 else f"{number}."
+    parent.number = number + (-1 if "reversed" in parent.attributes else 1)
+    style = list_markers.style_of({}, item.attributes["type"] or parent.attributes["type"])
+    return f"{list_markers.marker(number, style)}."

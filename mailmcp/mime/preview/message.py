@@ -41,7 +41,7 @@ class Preview:
 
 
 def preview(raw: bytes, picture_url: str) -> Preview:
-    """`picture_url` is where a picture of the mail is served, with `{}` for its part."""
+    """All that the mail tells its recipients. `picture_url` serves its pictures, with `{}` for the part."""
     tree = parts.parse(raw, into_messages=False)
     headers, leaves = tree.root.headers, list(_leaves(tree.root))
     text, html = _body(leaves, "text/plain").rstrip(), _body(leaves, "text/html")
@@ -80,7 +80,7 @@ def styled_html(raw: bytes, picture_url: str) -> str:
         attributes={
             "*": _LAYOUT | _TABLE_LAYOUT,
             "img": {"src", "alt"},
-            "ol": {"start", "type"},
+            "ol": {"start", "type", "reversed"},
             "li": {"value"},
         },
         url_schemes={"cid"},

@@ -18,7 +18,7 @@ def count_pages(data: bytes) -> int:
 
 
 def draw_page(data: bytes, number: int) -> Picture:
-    """The first page is number 1."""
+    """A page as a picture. The first is number 1."""
     try:
         if not _is_pdf(data):
             return read_image(data, number - 1).pictures[0]

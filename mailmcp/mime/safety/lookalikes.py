@@ -19,6 +19,9 @@ _ENDINGS = (
 _SHOWN_HOST = re.compile(
     rf"(?:https?://|(?=www\.))({_HOST}[\w-]++)|(?<![\w@.-])({_HOST}(?:{_ENDINGS}))(?![\w@-])"
 )
+# A link's whole text may end in any public suffix, except those that file names end in too.
+_BARE_HOST = re.compile(rf"()({_HOST}[\w-]++)(?:/\S*)?")
+_FILE_ENDINGS = re.compile(r"\.(?:md|py|sh|rs|so|ps|cc|pm|ai|ml|tf|mk|am|ac|zip|mov|java|pub|cab|app)$")
 _TARGET = re.compile(r"(?:https?|ftp)://+([^/\\?#]*@)?([^/\\?#:]*)(.*)", re.S)
 _COUNTER = re.compile(
     r"^(?:clicks?|clickthru|links?|lnk|track(?:ing)?|trk|ct|e|em|email|go|l|r|t|url|redirect)\d*\."
@@ -35,6 +38,7 @@ _GATEWAYS = (
 
 
 def imitated_by_name(sender: Address, newsletter: bool) -> bool:
+    """Whether the sender's name shows another address or domain than the real one, or mixes scripts."""
     name, address = unicodedata.normalize("NFKC", sender.name).lower(), sender.address.lower()
     local, _, domain = address.rpartition("@")
     if not local:
@@ -53,7 +57,7 @@ def imitated_by_name(sender: Address, newsletter: bool) -> bool:
 
 
 def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[str, str] | None:
-    """What the text shows and where the link goes, if those are strangers to each other."""
+    """The host or address that a link shows and the one that it leads to, if their owners differ."""
     text, target = (
         unicodedata.normalize("NFKC", link.text[:500]).lower().strip("<>[]() "),
         link.target.lower(),
@@ -63,6 +67,8 @@ def imitated_by_link(link: Link, sender_domain: str, newsletter: bool) -> tuple[
         differs = address and _ADDRESS.fullmatch(text) and not _same_mailbox(text, address[0], True)
         return (text, address[0]) if address and differs else None
     shown, real = _SHOWN_HOST.search(text), _TARGET.match(target)
+    if (whole := _BARE_HOST.fullmatch(text)) and _is_host(whole[2]):
+        shown = whole
     # In a sentence, "Amazon.com" is a company's name, and only a full address is a claim.
     if not shown or not real or (shown[2] and " " in text):
         return None
@@ -92,6 +98,10 @@ def registrable_domain(host: str) -> str:
         return host
     domain: str | None = _suffixes().privatesuffix(_unicode(host))
     return domain or host
+
+
+def _is_host(name: str) -> bool:
+    return not _FILE_ENDINGS.search(name) and bool(_suffixes().privatesuffix(name, accept_unknown=False))
 
 
 @cache
