@@ -94,7 +94,9 @@ def _rough(
 
 
 def _scored(scorer: Scorer, gains: dict[int, float], pool: Pool, newest: int) -> list[int]:
-    scores = {id: scorer.score(id, terms, outline) + gains.get(id, 0) for id, terms, outline in pool.starts()}
+    by_words = {id: scorer.score(id, terms, outline) for id, terms, outline in pool.starts()}
+    supported = ranking.with_thread_support(by_words, pool.threads)
+    scores = {id: score + gains.get(id, 0) for id, score in supported.items()}
     return ranking.final_order(scores, pool.threads, newest)
 
 

@@ -20,9 +20,9 @@ from mailmcp.query.tree import Words
 # BM25's usual constants. The length is fixed, so that a score does not depend on other mail.
 SATURATION = 1.2
 LENGTH_EFFECT = 0.75
-USUAL_LENGTH = 150
+USUAL_LENGTH = 250
 
-ZONE_WEIGHTS: dict[Zone, float] = {"subject": 2.0, "sender": 2.0, "own": 1.0, "quoted": 0.3}
+ZONE_WEIGHTS: dict[Zone, float] = {"subject": 2.0, "sender": 2.0, "own": 1.0, "quoted": 0.5}
 OTHER_FORM = 0.8  # of a word, against the form that was typed
 GUESSED_FORM = 0.5  # where the mail is too short to tell its language
 ELSEWHERE = 0.5  # a word among the recipients or file names, or far down a long text
@@ -32,6 +32,7 @@ OPENING = 30
 CLOSENESS = 0.5
 NEAR = 5  # words apart
 RECENCY = 0.1  # the newest mail gains this share, and half of it is lost each year
+DISCUSSED = 0.2  # the most that a message gains when another of its thread fits as well
 # To the power of the square of the number of better messages in the thread: 1, 0.9, 0.66, 0.39, 0.19.
 SAME_THREAD = 0.9
 MEANING = 2.0  # a cosine of 1 is worth so many times all the words
@@ -117,6 +118,18 @@ def key(score: int, id: int) -> int:
 
 def id_of(key: int) -> int:
     return key & (1 << ID_BITS) - 1
+
+
+def with_thread_support(scores: Mapping[int, float], threads: Mapping[int, str]) -> dict[int, float]:
+    """The scores, raised where a second message of the thread fits too.
+
+    Words that come up again in a thread are its topic, and those in one message may be a passing mention.
+    """
+    by_thread = defaultdict(list)
+    for id, score in scores.items():
+        by_thread[threads[id]].append(score)
+    second = {thread: sorted([0.0, *own])[-2] for thread, own in by_thread.items()}
+    return {id: score + DISCUSSED * min(score, second[threads[id]]) for id, score in scores.items()}
 
 
 def final_order(scores: Mapping[int, float], threads: Mapping[int, str], newest: int) -> list[int]:

@@ -8,7 +8,6 @@ import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 from mailmcp.mime.message.reader import read_message
 from tests.bench import report
@@ -17,97 +16,99 @@ from tests.bench.ours import Replica
 from tests.servers.dovecot import letter
 
 MODEL = os.environ.get("MAILMCP_TEST_MODEL", "")
-QUESTIONS = [
-    line.split("\t") for line in Path(__file__).with_name("questions.tsv").read_text().splitlines()[1:]
-]
-# Model-labelled. A mail is on the topic if it went through the list whose id or tag the pattern finds.
-TOPICS = {
-    "what do people say about building and installing rpm packages?": "rpm-zzzlist",
-    "apt repositories for red hat": "rpm-zzzlist",
-    "reporting spam to the catalogue servers": "razor-users",
-    "trouble with signatures and registering an identity for spam checks": "razor-users",
-    "training a classifier and its false positive rate": "spambayes",
-    "how should messages be tokenized?": "spambayes",
-    "sequences, folders and unseen messages in the mail reader": "exmh",
-    "tcl and tk errors": "exmh",
-    "rules and scores for filtering": "spamassassin-(talk|devel)",
-    "help with linux hardware and drivers": "ilug",
-    "broadband and modems in ireland": "ilug|iiu",
-    "politics, government and the economy": "fork",
-}
+_LIST = re.compile(rb"^(?:List-Id:.*(?:\n[ \t].*)*|Subject:.*\[.*\])", re.I | re.M)
+
+
+def _table(name):
+    return [line.split("\t") for line in Path(__file__).with_name(name).read_text().splitlines()[1:]]
+
+
+QUESTIONS = _table("questions.tsv")
+# A mail is on a topic if it went through the list whose id or tag the pattern finds.
+TOPICS = _table("topics.tsv")
+TUNING_TOPICS = 40  # the first ones, which were in view when the weights were chosen
 
 
 async def run(bench):
-    report.table(f"Finding mail, by words{MODEL and ' and by meaning'}", "BM25", "mailmcp")
-    await _on_ham(bench)
+    corpora = [Ham(bench)]
     if folder := os.environ.get("MAILMCP_TEST_FINDING"):
-        await _on_subject_line_corpus(bench, Path(folder))
+        corpora.append(SubjectLines(bench, Path(folder)))
     else:
         print("Set MAILMCP_TEST_FINDING for the queries that people wrote: see docs/benchmark.md.")
+    installations = [bench.installation("sqlite", corpus.inbox.account) for corpus in corpora]
+    for model in dict.fromkeys(["", MODEL]):
+        report.table(f"Finding mail, by words{model and ' and by meaning'}", "BM25", "mailmcp")
+        for corpus, installation in zip(corpora, installations, strict=True):
+            installation.environment["MAILMCP_MEANING_MODEL"] = model
+            async with Replica(installation) as replica:
+                await replica.synced(corpus.inbox.size)
+                while model and _vectors(installation) < corpus.inbox.size:
+                    expect(replica.age() < 3600, "the vectors were not made within an hour")
+                    await asyncio.sleep(1)
+                await corpus.measure(replica)
 
 
-async def _on_ham(bench):
-    contents = [read_message(raw) for raw in bench.ham.originals]
-    names = [file.name.partition(".")[0] for file in sorted(bench.ham_folder.glob("*-ham-*.txt"))]
-    lists = [
-        re.findall(rb"^(?:List-Id:.*(?:\n[ \t].*)*|Subject:.*\[.*\])", raw, re.I | re.M)
-        for raw in bench.ham.originals
-    ]
-    asked = [*(question for _, question in QUESTIONS), *TOPICS]
-    texts = [(content.subject, content.text) for content in contents]
-    answers = await _answers(bench, bench.inbox(len(names)), texts, asked, 10)
+class Ham:
+    """Model-labelled questions over the ham: for one mail in other words, and for a topic."""
 
-    wanted = [names.index(name) for name, _ in QUESTIONS]
-    shares = [_in_top_five(own, wanted) for own in answers]
-    report.note("model-labelled questions in other words, top five", [f"{shares[0]:.1f}%"], shares[1], "%")
-    on_topic = [
-        sum(
-            bool(re.search(pattern, str(lists[number]), re.I))
-            for pattern, found in zip(TOPICS.values(), own[len(QUESTIONS) :], strict=True)
+    def __init__(self, bench):
+        originals = bench.ham.originals
+        self.inbox = bench.inbox(len(originals))
+        self.index = _index((content.subject, content.text) for content in map(read_message, originals))
+        self.names = [file.name.partition(".")[0] for file in sorted(bench.ham_folder.glob("*-ham-*.txt"))]
+        self.lists = [str(_LIST.findall(raw)) for raw in originals]
+
+    async def measure(self, replica):
+        answers = await _answers(replica, self.index, [question for _, question in QUESTIONS], 5)
+        bm25, ours = (_share_found(own, [self.names.index(name) for name, _ in QUESTIONS]) for own in answers)
+        report.note("questions in other words, top five", [f"{bm25:.1f}%"], ours, "%")
+        for name, topics in [("first", TOPICS[:TUNING_TOPICS]), ("other", TOPICS[TUNING_TOPICS:])]:
+            answers = await _answers(replica, self.index, [question for _, question in topics], 10)
+            bm25, ours = (self._share_on_topic(own, topics) for own in answers)
+            row = f"the {name} {len(topics)} broad questions, on the topic in the top ten"
+            report.at_least(row, [f"{bm25:.1f}%"], ours, round(bm25, 1), "%")
+
+    def _share_on_topic(self, answers, topics):
+        on_topic = sum(
+            bool(re.search(pattern, self.lists[number], re.I))
+            for (pattern, _), found in zip(topics, answers, strict=True)
             for number in found
         )
-        * 10
-        / len(TOPICS)
-        for own in answers
-    ]
-    cells = [f"{on_topic[0]:.1f}%"]
-    report.at_least("broad questions, on the topic in the top ten", cells, on_topic[1], on_topic[0], "%")
+        return round(10 * on_topic / len(topics), 1)
 
 
-async def _on_subject_line_corpus(bench, folder):
-    with gzip.open(folder / "mail.jsonl.gz") as lines:
-        texts = [
-            (mail["subject"], mail["body"]) for mail in sorted(map(json.loads, lines), key=lambda m: m["id"])
-        ]
-    queries = [json.loads(line) for line in (folder / "queries.jsonl").read_text().splitlines()]
+class SubjectLines:
+    """The lines that people wrote about mails of the Annotated Enron Subject Line Corpus."""
 
-    def copy(number):
-        subject, body = texts[number]
+    def __init__(self, bench, folder):
+        with gzip.open(folder / "mail.jsonl.gz") as lines:
+            mails = sorted(map(json.loads, lines), key=lambda mail: mail["id"])
+        self.texts = [(mail["subject"], mail["body"]) for mail in mails]
+        self.queries = [json.loads(line) for line in (folder / "queries.jsonl").read_text().splitlines()]
+        self.inbox = Inbox(bench.dovecot, self, len(mails))
+        self.index = _index(self.texts)
+
+    def copy(self, number):
+        subject, body = self.texts[number]
         return letter(" ".join(subject.split()), body, date=date_of(number).timestamp())
 
-    inbox = Inbox(bench.dovecot, SimpleNamespace(copy=copy), len(texts))
-    answers = await _answers(bench, inbox, texts, [each["query"] for each in queries], 5)
-    for count in (600, len(queries)):
-        shares = [_in_top_five(own, [each["wanted"] for each in queries[:count]]) for own in answers]
-        report.at_least(
-            f"people's first {count:,} queries, top five", [f"{shares[0]:.1f}%"], shares[1], 76, "%"
-        )
+    async def measure(self, replica):
+        bm25, ours = [], []
+        for name, queries in [("first", self.queries[:600]), ("all", self.queries[600:])]:
+            answers = await _answers(replica, self.index, [each["query"] for each in queries], 5)
+            bm25, ours = bm25 + answers[0], ours + answers[1]
+            wanted = [each["wanted"] for each in self.queries[: len(ours)]]
+            row = f"people's queries, {name} {len(ours):,}, top five"
+            report.at_least(row, [f"{_share_found(bm25, wanted):.1f}%"], _share_found(ours, wanted), 76, "%")
 
 
-async def _answers(bench, inbox, texts, queries, limit):
+async def _answers(replica, index, queries, limit):
     """For BM25 and for mailmcp: the numbers of the best mails for each query."""
-    installation = bench.installation("sqlite", inbox.account)
-    installation.environment["MAILMCP_MEANING_MODEL"] = MODEL
-    async with Replica(installation) as replica:
-        await replica.synced(inbox.size)
-        while MODEL and _vectors(installation) < inbox.size:
-            expect(replica.age() < 3600, "the vectors were not made within an hour")
-            await asyncio.sleep(1)
-        ours = [
-            replica.listed(await replica.call("search_messages", query=query, sort="relevance", limit=limit))
-            for query in queries
-        ]
-    return _bm25(texts, queries, limit), ours
+    ours = [
+        replica.listed(await replica.call("search_messages", query=query, sort="relevance", limit=limit))
+        for query in queries
+    ]
+    return [_bm25(index, query, limit) for query in queries], ours
 
 
 def _vectors(installation):
@@ -115,15 +116,19 @@ def _vectors(installation):
         return db.execute("SELECT count(*) FROM vectors").fetchone()[0]
 
 
-def _bm25(texts, queries, limit):
+def _index(texts):
+    index = sqlite3.connect(":memory:")
+    index.execute("CREATE VIRTUAL TABLE mail USING fts5(subject, body, tokenize=porter)")
+    index.executemany("INSERT INTO mail VALUES (?, ?)", texts)
+    return index
+
+
+def _bm25(index, query, limit):
     """Porter stems, any word, and the subject counted twice."""
-    db = sqlite3.connect(":memory:")
-    db.execute("CREATE VIRTUAL TABLE mail USING fts5(subject, body, tokenize=porter)")
-    db.executemany("INSERT INTO mail VALUES (?, ?)", texts)
     best = "SELECT rowid - 1 FROM mail WHERE mail MATCH ? ORDER BY bm25(mail, 2, 1) LIMIT ?"
-    any_word = [" OR ".join(f'"{word}"' for word in re.findall(r"\w+", query)) for query in queries]
-    return [[number for (number,) in db.execute(best, (words, limit))] for words in any_word]
+    any_word = " OR ".join(f'"{word}"' for word in re.findall(r"\w+", query))
+    return [number for (number,) in index.execute(best, (any_word, limit))]
 
 
-def _in_top_five(answers, wanted):
-    return 100 * sum(one in found[:5] for one, found in zip(wanted, answers, strict=False)) / len(wanted)
+def _share_found(answers, wanted):
+    return 100 * sum(one in found for one, found in zip(wanted, answers, strict=True)) / len(wanted)

@@ -112,6 +112,16 @@ async def test_the_mail_that_is_meant_comes_first(installation):
     assert "any of these words" in (await search_messages(caller, "zebra", sort="relevance")).hint
 
 
+async def test_mail_about_a_topic_comes_before_a_passing_mention(installation):
+    stored = await Stored.mailbox(installation)
+    await stored.add([mail("alone", "The fence."), mail("other", "Thanks.", 1, references="<gate@x>")])
+    await stored.add(mail("discussed", "The fence.", age, references="<fence@x>") for age in (5, 6))
+    await stored.add([mail("mentioned", "The fence.", 2, references="<gate@x>")])
+    caller = await stored.caller()
+
+    assert await best(caller, "fence") == ["discussed", "discussed", "alone", "mentioned"]
+
+
 async def test_an_exact_search_that_finds_nothing_says_why_and_what_next(installation):
     stored = await Stored.mailbox(installation)
     await stored.add([mail("a", "billed twice"), mail("b", "client")])
