@@ -74,7 +74,7 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
 
 @needs(READ)
 async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> File:
-    """The exact bytes. Other large files wait until `held` is closed."""
+    """An attachment with its exact bytes. Other large files wait until `held` is closed."""
     message, listed = await find_attachment(caller, handle)
     await held.enter_async_context(_room_for(message, listed))
     return await file_of(caller, message, listed.part)

@@ -1,4 +1,4 @@
-"""Who is calling, and what they may see. Every function in this package takes one first."""
+"""Who is calling, and what they may see. Every entry point of this package takes a `Caller` first."""
 
 import functools
 from collections.abc import Awaitable, Callable, Coroutine

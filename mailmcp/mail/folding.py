@@ -17,7 +17,7 @@ _BATCH = 16
 
 
 class Folding:
-    """Serves one request, and loads each earlier message once."""
+    """Folds the messages of one request, and loads each earlier message once."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
@@ -34,7 +34,7 @@ class Folding:
         return text[: await asyncio.to_thread(shown_length, text, originals)]
 
     async def _originals(self, message: Message) -> list[Original]:
-        """Its parent, which holds most of what it quotes, and the messages just before it."""
+        """The messages that it may quote: its parent first, then those just before it."""
         db, references = self._caller.db, message.content.references
         ids = await db.look_up(earlier.ids, self._caller.view, message, FARTHEST)
         found: list[Original] = []

@@ -79,7 +79,7 @@ def page_of(
     full: bool = False,
     chars: int | None = None,
 ) -> P:
-    """What fits in `room` bytes, up to character `chars` of the text.
+    """A page of the message that fits in `room` bytes, and ends by character `chars` of the text.
 
     `start` is where the page begins in `text`, and in the list of attachments.
     """

@@ -54,7 +54,7 @@ async def find_message(caller: Caller, handle: str) -> Message:
 
 
 async def find_thread(caller: Caller, handle: str) -> tuple[str, int]:
-    """Its handle after any merges, and its mailbox's id."""
+    """The thread's handle after any merges, and its mailbox's id."""
     found = await caller.db.read(mirrored.current_thread, caller.view, handle)
     if found is None:
         raise NotFound("There is no such thread. Call search_messages, and pass a `thread` from its results.")
@@ -150,7 +150,7 @@ async def read_thread(caller: Caller, thread: str, cursor: str | None = None) ->
 
 
 def _adds_nothing(copy: Message, message: Message) -> bool:
-    """Anyone can reuse a Message-ID, so the id alone must not hide a message."""
+    """Whether `copy` is the same mail with nothing more in it. Anyone can reuse a Message-ID alone."""
     one, other = copy.content, message.content
     return (
         bool(one.message_id)
@@ -161,6 +161,7 @@ def _adds_nothing(copy: Message, message: Message) -> bool:
 
 
 async def _with_text(caller: Caller, message: Message) -> Message:
+    """The message, fetched first if the mirror lacks its text; with a warning if that fails."""
     if message.version:
         return message
     mailbox = caller.mailbox_by_id(message.mailbox_id)

@@ -32,7 +32,7 @@ class Result(BaseModel):
 
 
 class Outside(Result):
-    """A result that holds mail. Mail only ever appears inside JSON strings, so it cannot forge this field."""
+    """A result that holds mail, with a notice that says so. Mail is only in strings, and cannot forge it."""
 
     notice: str = OUTSIDE
 

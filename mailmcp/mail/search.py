@@ -69,7 +69,7 @@ async def search_messages(
 
 @needs(READ)
 async def newest_in(caller: Caller, folder: Folder) -> Messages:
-    """What `in:"name"` gives in the folder's mailbox, and its cursor goes on there."""
+    """The newest messages of a folder, with a cursor that a search for `in:"name"` continues."""
     view = caller.view.only(caller.mailbox_by_id(folder.mailbox_id))
     cursors = caller.cursors("search", f'in:"{folder.name}"', view.mailbox_ids)
     return await _newest(caller, view, tree.InFolder(folder.name), 20, cursors, None)
@@ -127,7 +127,7 @@ async def _rows(caller: Caller, shown: list[Found], sought: Sought) -> list[Summ
 
 
 async def _why_nothing(caller: Caller, view: View, node: Node) -> str | None:
-    """Which word of a query found nothing, and what to call next."""
+    """A hint for an empty result: which word of the query found nothing, and what to call next."""
     if not any(wanted and isinstance(leaf, tree.Words) for leaf, wanted in tree.leaves(node)):
         return None
     missed = await caller.db.read(misses.explain, view, node)

@@ -23,7 +23,7 @@ LOAD_SECONDS = 5.0  # that a search waits for the model, before it goes by words
 
 
 class Position(NamedTuple):
-    """A place in the ranked list. Its bounds are rough keys, and `last` is a final one."""
+    """A place in the ranked list, as a cursor holds it. Its bounds are rough keys; `last` is a final key."""
 
     weights: list[int]
     newest: int  # the highest id that took part
@@ -101,7 +101,7 @@ def _scored(scorer: Scorer, gains: dict[int, float], pool: Pool, newest: int) ->
 
 
 def _sought(question: Question, scorer: Scorer) -> Sought:
-    """Snippets show a phrase, or else the rarest word. They come from a file that adds to the message."""
+    """What snippets show: a phrase, or else the rarest word, from a file where that adds to the message."""
     rarest_first = sorted(range(len(question.words)), key=lambda at: -scorer.weights[at])
     finders = {at: ranking.finder(question.words[at]) for at in rarest_first}
     asked = {word.text for word in question.words} & {

@@ -17,7 +17,7 @@ from mailmcp.store.search.details import Found
 
 # Twenty lines and their frame stay under 7,000 bytes.
 LINE_BYTES = 320
-# Of each in one row. `read_message` gives them all.
+# The most that one row lists. `read_message` gives them all.
 MAX_RECIPIENTS = 3
 MAX_FILES = 10
 MAX_LABELS = 20
@@ -89,7 +89,7 @@ class Messages(Outside):
 
 @dataclass(frozen=True)
 class Sought:
-    """What snippets are to show, best first: in a message's text, and in its attachments."""
+    """The finders of the words that snippets show, best first: for a message's text, and for its files."""
 
     in_text: Sequence[Finder]
     in_files: Callable[[int], Sequence[Finder]]  # given a message's id
@@ -99,7 +99,7 @@ def summaries(
     caller: Caller, shown: list[Found], sought: Sought, texts: Mapping[int, Mapping[str, bytes]]
 ) -> list[Summary]:
     """The rows of these messages, given the packed texts of the attachments that may have matched."""
-    # So that a hundred fit in one result.
+    # Shorter snippets, so that a hundred rows fit in one result.
     longest = 60 if len(shown) > 50 else 4 * snippets.LENGTH + 8
     return [_summary(caller, found, sought, texts.get(found.id, {}), longest) for found in shown]
 

@@ -1,1 +1,1 @@
-"""Bytes to values and back: headers, bodies, HTML, documents and composing."""
+"""Parses and composes mail, without I/O: headers, bodies, HTML, calendars and attached documents."""

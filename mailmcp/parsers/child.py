@@ -14,7 +14,7 @@ import msgpack
 
 from mailmcp.errors import MailError
 
-STARTED = b"+"  # sent before the function is called: a death after this is the input's doing
+STARTED = b"+"  # sent before the function is called: if the process dies after this, the input killed it
 LENGTH_BYTES = 8
 
 

@@ -19,7 +19,7 @@ _recent: dict[tuple[str, str, bytes, int, int], Document] = {}
 
 
 async def read(file: File, first_scan: int = 0, portion: int = 0, *, background: bool = False) -> Document:
-    """What `read_document` gives, or a warning about a limit. In the `background`, there are no pictures."""
+    """The result of `read_document`, or a warning about a limit. In the `background`: no pictures."""
     if len(file.data) > MAX_FILE_BYTES:
         return TOO_LARGE
     if background:

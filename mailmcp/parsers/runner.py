@@ -36,7 +36,7 @@ _PASSED_ON = {error.__name__: error for error in (Invalid, NotFound)}
 
 
 class Stopped(Invalid):
-    """The input ended its parser."""
+    """The parser process died on this input, or was killed at a limit."""
 
 
 class TooSlow(Stopped):
@@ -87,7 +87,7 @@ class Runner:
         return result
 
     def warm_up(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """Makes a call that nobody waits for, so that a process has the function's imports behind it."""
+        """Makes a call that nobody waits for, so that a process has imported the function's modules."""
         self._background.submit(self._run, _Call(function, arguments, math.inf))
 
     def close(self, keep: int = 0) -> None:
@@ -153,7 +153,7 @@ class _Process:
         self._calls, self._answers = self._popen.stdin, self._popen.stdout
 
     def send(self, call: object) -> bool:
-        """Whether the process lived to start on it."""
+        """Sends a call, and returns whether the process lived to start on it."""
         with suppress(OSError):
             pickle.dump(call, self._calls, pickle.HIGHEST_PROTOCOL)
             self._calls.flush()
@@ -192,7 +192,7 @@ class _Call:
         self._stopped = False
 
     def make(self, process: _Process, seconds: float) -> tuple[str, object] | None:
-        """The answer, or None if the process was dead before it began."""
+        """Makes the call and returns its answer, or None if the process was dead before it began."""
         with self._lock:
             if self._stopped:
                 raise TooSlow

@@ -220,7 +220,7 @@ def _date(typed: str, parts: list[str], today: date, future: bool) -> date:
 
 
 def _position(word: str, names: str) -> int:
-    """Which name, from 1, a word of three letters or more begins; 0 for none."""
+    """The number, from 1, of the name that starts with a word of three letters or more; 0 for none."""
     if len(word) < 3:
         return 0
     return next((number for number, name in enumerate(names.split(), 1) if name.startswith(word)), 0)

@@ -1,4 +1,4 @@
-"""A query under `sort: relevance`: conditions that filter, and words that describe."""
+"""Splits a `sort: relevance` query into conditions that filter and words that rank."""
 
 import re
 from dataclasses import dataclass

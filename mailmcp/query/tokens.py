@@ -1,4 +1,4 @@
-"""A message as the index sees it.
+"""Turns a message into the terms that the search index stores.
 
 The databases' own tokenisers disagree with each other and break most scripts, so both are given finished
 terms with spaces between them. A term is a word, or starts with "_", which no word holds.
@@ -53,7 +53,7 @@ class Outline(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: str | None) -> "Outline":
-        """A document that an older release made has none, and gets the defaults."""
+        """Reads a stored outline. A document that an older release made has none, and gets the defaults."""
         return cls(*json.loads(stored or "[]")[: len(cls._fields)])
 
 
@@ -134,7 +134,7 @@ def file_terms(texts: list[str], room: int) -> tuple[str, int]:
 
 
 def in_field(field: str, term: str) -> str:
-    """A word as a field holds it. The field "" is that of plain words."""
+    """The index term for a word in a field. The field "" is that of plain words."""
     return f"_{field}_{term}" if field else term
 
 

@@ -1,4 +1,4 @@
-"""A query, parsed."""
+"""The nodes of a parsed query."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

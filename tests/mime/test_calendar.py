@@ -270,6 +270,7 @@ def test_importing_the_readers_does_not_load_the_calendar_library():
         ("GMT", True, "+01:00"),
         ("GMT", False, "+00:00"),
         ("Etc/GMT", True, "+01:00"),
+        ("Greenwich Standard Time", True, "+01:00"),
         ("EST", True, "+01:00"),
         ("Europe/Istanbul", True, "+03:00"),
         ("Singapore", True, "+08:00"),

@@ -29,7 +29,7 @@ REBUILT = Notice(
 async def adopt(
     caller: Caller, own: Mailbox, message: Message, collector: FileCollector
 ) -> tuple[Fields, Copy, list[Notice]]:
-    """The new draft's fields, the owner's message as its copy in Drafts, and any warnings."""
+    """Return the new draft's fields, the owner's message as its copy in Drafts, and any warnings."""
     await caller.db.read(_check_is_the_owners, own, message)
     raw = await collector.original(message)
     content = await source_message.whole_content(message, collector)

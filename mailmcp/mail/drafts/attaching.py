@@ -137,7 +137,7 @@ class FileCollector:
         self.inherited |= sources_named(message.content.message_id) & set(self._caller.view.mailbox_ids)
 
     async def _make_room(self, more: int) -> None:
-        """Wait for the turn of large mail, once this call's messages add up to that."""
+        """Count `more` bytes as read. Once they add up to a large mail, wait until no other is in memory."""
         if self._bytes_read <= large_mail.LARGE_BYTES:
             await self._turn.enter_async_context(large_mail.turn(self._bytes_read + more))
         self._bytes_read += more

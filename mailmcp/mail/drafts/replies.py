@@ -15,6 +15,7 @@ MAX_QUOTED = 100_000  # characters of text in a reply
 
 
 def signed_by(identity: Identity) -> Fields:
+    """The sender and signature of an identity, as a draft's fields."""
     return {
         "sender": Address(identity.name, identity.address),
         "signature": clean(identity.signature).strip(),

@@ -23,7 +23,7 @@ from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Draft
 
-# A call within this time of an equal one is a repeat. Later, the list may have been joined again.
+# The same call within this time is a repeat. Later, the list may have been joined again.
 REPEAT_SECONDS = 86400
 MAX_TEXT = 1_000
 # What list servers ask for: a command and its arguments, or a code. A lone word may be "approved".
@@ -56,9 +56,8 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
             tx, content.fingerprint, ("draft", *drafts.WAITING, "sending", "sent")
         ):
             recent = old.state != "sent" or old.updated > drafts.now(tx) - REPEAT_SECONDS
-            same = (
-                old.content.model_copy(update={"unsubscribes": True}) == content
-            )  # An older one is unmarked.
+            # A draft that an older release stored lacks the mark.
+            same = old.content.model_copy(update={"unsubscribes": True}) == content
             if recent and same and old.grant_id == caller.grant.id:
                 return old, False
         return editing.add(tx, own.id, caller.grant, content, {}), True
@@ -105,7 +104,7 @@ def _request(content: Content) -> Fields:
 
 
 def _mail(link: str) -> Fields:
-    """One recipient, a subject and a body. Whatever other headers the link names are left out."""
+    """The recipient, subject and body that a mailto link gives. Any other header in it is left out."""
     address, _, query = link[len("mailto:") :].partition("?")
     (to,) = parse_addresses(unquote(address))
     wire_address(to.address)

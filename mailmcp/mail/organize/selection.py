@@ -29,7 +29,7 @@ class Selected:
 
 @dataclass(frozen=True)
 class Selection:
-    """`messages`, or `query` with `expect`."""
+    """How a call names its messages: by handle in `messages`, or by `query` with the count in `expect`."""
 
     messages: Sequence[str] | None
     mailbox: str | None
@@ -70,7 +70,7 @@ class Selection:
             )
         now = await caller.db.read(states.of, caller.view, ids)
         if (await caller.db.look_up(events.latest)).get(mailbox.id) != mailbox.last_change:
-            # The states must be ones that match, and the mailbox has changed since they were asked for.
+            # The mailbox changed during the search, so keep only the messages that still match.
             still = set(await search.matching(caller, mailbox, query, 2 * MOST_MATCHES))
             now = {id: state for id, state in now.items() if id in still}
         return Selected([(mailbox, now)], {}, _fields(parser.parse(query, caller.installation.settings.zone)))

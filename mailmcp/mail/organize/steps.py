@@ -1,4 +1,4 @@
-"""Works out what takes back a series of steps, each of which changed one message. No I/O."""
+"""Works out how to undo a series of steps, each of which changed one message. No I/O."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ from mailmcp.mime.message import charsets
 WEEKDAYS = ("MO", "TU", "WE", "TH", "FR", "SA", "SU")
 
 # Names such as "GMT" and "EST". A program that uses one may mean the local time of London or New York.
-_NO_PLACE = re.compile(r"[A-Z0-9+-]+|Etc/.*|Greenwich|Universal|Zulu")
+_NO_PLACE = re.compile(r"[A-Z0-9+-]+|Etc/.*|Greenwich.*|Universal|Zulu")
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def time_of(line: Line, calendar: Component) -> tuple[date | None, str]:
     name = line.params.get("TZID", "")
     known = _known_zone(name)
     # A place's rules in the IANA database beat the file's own, which may be stale.
-    if known and not _NO_PLACE.fullmatch(known.key):
+    if known and not (_NO_PLACE.fullmatch(known.key) or _NO_PLACE.fullmatch(name)):
         return time.replace(tzinfo=known), known.key
     if defined := _defined_offset(name, time, calendar):
         return time.replace(tzinfo=defined), name

@@ -25,7 +25,7 @@ _CODE = ("fence", "code_block")
 
 class _Renderer(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """A link instead: fetching an image would tell its host whatever the address holds."""
+        """Write an image as a link: fetching it would tell its host whatever the address holds."""
         token = tokens[idx]
         source = escape(str(token.attrs["src"]))
         return f'<a href="{source}">{escape(token.content) or source}</a>{_title(token)}'

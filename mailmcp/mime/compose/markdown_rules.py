@@ -27,7 +27,7 @@ def install(parser: MarkdownIt) -> None:
 
 
 def _emphasis(state: StateInline, silent: bool) -> bool:
-    """`*`, `_` and `~~` mark whole words only, so `40*30*20` stays. `__` never does, so `__init__` stays."""
+    """Parse `*`, `_` and `~~` around whole words only, and never `__`: `40*30*20` and `__init__` stay."""
     start, known = state.pos, len(state.delimiters)
     if not (emphasis.tokenize(state, silent) or strikethrough.tokenize(state, silent)):
         return False
@@ -53,7 +53,7 @@ def _is_wide(character: str) -> bool:
 
 
 def _apostrophe(state: StateInline, silent: bool) -> bool:
-    """A backtick inside a word, as in "it`s", starts no code."""
+    """Parse a backtick inside a word, as in "it`s", as text."""
     before = state.src[state.pos - 1 : state.pos]
     if state.src[state.pos] != "`" or not before.isalnum() or _is_wide(before):
         return False
@@ -64,18 +64,18 @@ def _apostrophe(state: StateInline, silent: bool) -> bool:
 
 
 def _heading(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A lone `#` before a lower-case word means "number" or a comment, as in "# of guests: 5"."""
+    """Parse a heading, unless a lone `#` stands before a lower-case word, as in "# of guests: 5"."""
     line = getLine(state, start)
     return not (line.startswith("# ") and line[2:3].islower()) and heading(state, start, end, silent)
 
 
 def _blockquote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """`>5 kg` and `>= 10` are comparisons, not quotes."""
+    """Parse a quote, unless the line is a comparison such as `>5 kg` or `>= 10`."""
     return not _COMPARISON.match(getLine(state, start)) and blockquote(state, start, end, silent)
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A row keeps the cells that it has beyond those of the header."""
+    """Parse a table, keeping the cells that a row has beyond those of the header."""
     known = len(state.tokens)
     if not table(state, start, end, silent):
         return False

@@ -21,7 +21,7 @@ def to_html(text: str) -> str:
 
 
 def with_quotes_to_html(text: str) -> str:
-    """The same, with each run of "> " lines in a blockquote."""
+    """The text as HTML, with each run of "> " lines in a blockquote."""
     pieces = []
     for is_quote, lines in groupby(text.split("\n"), key=lambda line: line.startswith(">")):
         html = to_html("\n".join(re.sub(r"^> ?", "", line) for line in lines))

@@ -133,7 +133,7 @@ def header_fields(mail: OutgoingMail) -> dict[str, bytes]:
 
 
 def _header(name: str, words: Sequence[str]) -> bytes:
-    """Folded between words only, and never before the first: Outlook then misses an id."""
+    """A header field, folded between words only. Outlook misses an id after a fold before the first."""
     lines = [f"{name}: {words[0]}"]
     for word in words[1:]:
         if len(lines[-1]) + len(word) >= 76:

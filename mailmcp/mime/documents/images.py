@@ -1,4 +1,4 @@
-"""Pictures, at a size that a model reads well and every host accepts."""
+"""Reads and scales pictures to a size that a model reads well and every host accepts."""
 
 import io
 

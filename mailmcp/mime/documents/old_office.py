@@ -17,7 +17,7 @@ _ENCRYPTED_FLAG = 0x100  # [MS-DOC] 2.5.2
 
 
 def kind_of(data: bytes) -> str:
-    """What its streams say that it is: "doc", "xls", "msg", "encrypted", or nothing."""
+    """The kind of file, by the names of its streams: "doc", "xls", "msg", "encrypted", or nothing."""
     # Office wraps a DOCX or XLSX that has a password in this format, whose names are in UTF-16.
     if "EncryptedPackage".encode("utf-16-le") in data and "__substg1".encode("utf-16-le") not in data:
         return "encrypted"

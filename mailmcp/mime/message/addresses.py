@@ -31,7 +31,7 @@ _VALID = re.compile(rf'(?:{_ATOM}(?:\.{_ATOM})*+|"[ !#-;=?A-\[\]-~]++")@{_LABEL}
 
 @dataclass
 class _Entry:
-    """What stands between two commas."""
+    """One entry of an address list: what stands between two commas."""
 
     words: list[str] = field(default_factory=list)
     angles: list[str] = field(default_factory=list)
@@ -86,7 +86,7 @@ def read_addresses(value: str) -> list[Address]:
 
 
 def parse_addresses(typed: str) -> list[Address]:
-    """`a@b` or `Name <a@b>`, separated by commas or semicolons. Anything doubtful is refused."""
+    """Parses `a@b` or `Name <a@b>`, separated by commas or semicolons. Anything doubtful is refused."""
     if len(typed) > MAX_TYPED:
         raise Invalid(f"The address list is longer than {MAX_TYPED:,} characters. Give fewer addresses.")
     typed = typed.strip()
@@ -150,7 +150,7 @@ def _entries(value: str) -> Iterator[_Entry]:
 
 
 def _bare_addresses(entry: _Entry) -> list[Address]:
-    """`a@b (Name)`, `Name a@b`, or several addresses with only spaces between them."""
+    """Reads an entry without angle brackets: `a@b (Name)`, `Name a@b`, or addresses between spaces."""
     text = re.sub(r" ?([@.]) ?", r"\1", " ".join(entry.bare.split()))
     words = [word.strip("<>'") for word in re.findall(r'(?:"[^"]*+"|\S)++', text)]
     name = " ".join(word.strip('"') for word in words if "@" not in word) or " ".join(entry.comments)

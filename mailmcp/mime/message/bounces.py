@@ -1,4 +1,4 @@
-"""Mail that came back: RFC 3464 reports, and the prose of Exim, qmail, Exchange and their like."""
+"""Reads bounces: RFC 3464 reports, and the prose of Exim, qmail, Exchange and their like."""
 
 import re
 from email.message import Message

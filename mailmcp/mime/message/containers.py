@@ -1,4 +1,4 @@
-"""Parts that hold other parts where IMAP sees none: winmail.dat, opaque S/MIME, encoded mail and files."""
+"""Unpacks parts that IMAP sees as one: winmail.dat, opaque S/MIME, encoded mail and uuencoded files."""
 
 import re
 

@@ -38,10 +38,10 @@ class Original:
 
 
 def shown_length(text: str, originals: Sequence[Original]) -> int:
-    """How much of the text is left once its history is folded. A whole text is never folded."""
+    """How many characters of the text are left once its history is folded. A whole text is never folded."""
     reply = _Reply(text, originals)
     fold = end = len(reply.lines)
-    unmarked_below = False  # held, but with nothing yet to show that it is a quote
+    unmarked_below = False  # the lines below are in an original, but nothing yet marks them as a quote
     for _ in range(_MAX_RUNS):
         while end and not reply.keys[end - 1]:
             end -= 1

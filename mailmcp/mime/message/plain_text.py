@@ -1,4 +1,4 @@
-"""Plain and nearly plain text bodies."""
+"""Normalises text bodies: format=flowed, text/enriched and blank lines."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Guesses from its shape which of a text is its sender's own. Good for ranking; never hide text by it."""
+"""Guesses which lines of a text are its sender's own. Good for ranking; never hide text by it."""
 
 import re
 

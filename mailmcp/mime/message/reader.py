@@ -1,4 +1,4 @@
-"""A raw message as a Content, and the files inside it."""
+"""Parses a raw message into a Content, and extracts the files inside it."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""What the receiving server found out about a message (RFC 8601)."""
+"""Reads the DMARC and DKIM results in Authentication-Results headers (RFC 8601)."""
 
 import re
 

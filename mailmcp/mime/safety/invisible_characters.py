@@ -48,12 +48,12 @@ def clean_line(text: str) -> str:
 
 
 def smuggles(text: str) -> bool:
-    """Whether invisible characters spell or reverse text, as the padding in a newsletter does not."""
+    """Whether invisible characters spell or reverse text. The padding in a newsletter does neither."""
     return not text.isascii() and any(not found[1] for found in _SMUGGLED.finditer(text))
 
 
 def _needed_modifiers(run: re.Match[str]) -> str:
-    """Joiners and variation selectors shape the character before them, in the scripts that have any."""
+    """The joiners and variation selectors to keep: those that shape the character before them."""
     before = run.string[run.start() - 1] if run.start() else " "
     if before < "\u0590":  # Latin, Greek, Cyrillic and Armenian need none
         keycap = before in "#*0123456789" and run.string.startswith("\u20e3", run.end())

@@ -1,4 +1,4 @@
-"""What a reader should know about a message before believing it.
+"""Finds the warnings about a message: hidden text, forged senders, misleading links and damage.
 
 A warning is the server speaking, so it repeats no words from the mail: only host names and part numbers.
 """
