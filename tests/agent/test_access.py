@@ -13,6 +13,7 @@ from mailmcp.mail.caller import Caller, MissingScope
 from mailmcp.store.auth.grants import DRAFT, READ, SCOPES, Grant
 from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
+from tests.waiting import eventually
 from tests.world import ToolError
 
 SECRET = "zanzibar"
@@ -194,9 +195,13 @@ async def test_a_folder_limited_grant_gets_no_news_or_thread_from_other_folders(
     )
 
     hit = await agent.find("open")
+
+    async def both_are_mirrored():
+        return len((await insider.read_thread(thread=hit["thread"]))["messages"]) == 2
+
+    await eventually(both_are_mirrored)
     news = (await agent.wait_for_changes(cursor=cursor))["changes"]
     assert [(change["kind"], change["message"]) for change in news] == [("arrived", hit["message"])]
-    assert len((await insider.read_thread(thread=hit["thread"]))["messages"]) == 2
     assert len((await agent.read_thread(thread=hit["thread"]))["messages"]) == 1
     with pytest.raises(ToolError, match="has no folder 'archive'"):
         await agent.move_messages(messages=[hit["message"]], to="archive")

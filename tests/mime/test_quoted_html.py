@@ -7,6 +7,7 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from mailmcp.mime.compose import quoted_html, subjects, thread_index
+from tests import mails
 
 
 def quote(html, forward=True, picture=b""):
@@ -117,3 +118,18 @@ def test_a_thread_index_grows_by_the_time_since_its_root():
     assert (index[:22], len(index)) == (root, 27)
     assert round((int.from_bytes(index[22:26]) << 18) / 10**7) == 3600
     assert [thread_index.extended(each, began) for each in ("", "é", "AAAA")] == ["", "", ""]
+
+
+def test_leaving_out_large_files_changes_no_quote():
+    large = bytes(2_000_000)
+    picture = mails.part(
+        base64.encodebytes(large), "image/png", content_id="<logo>", content_transfer_encoding="base64"
+    )
+    body = mails.multipart(mails.html('<p>Film</p><img src="cid:logo">'), picture, kind="related")
+    raw = mails.multipart(body, mails.file(large, "film.mp4", "video/mp4"), mails.part("Enjoy it."))
+    smaller = quoted_html.without_large_files(raw)
+    assert len(smaller) < len(raw) - len(large)
+    quote = quoted_html.quote(smaller, True)
+    assert quote == quoted_html.quote(raw, True)
+    assert len(quote.pictures) == 1
+    assert "Enjoy it." in quote.text

@@ -195,8 +195,7 @@ async def test_a_lost_listen_connection_loses_no_change(
     cluster, installation, own_postgres, agent, mailbox, account
 ):
     name = installation.db.url.database
-    # Pooled connections give their name, and those that listen give none.
-    listening = f"FROM pg_stat_activity WHERE datname = '{name}' AND application_name = ''"
+    listening = f"FROM pg_stat_activity WHERE datname = '{name}' AND application_name = 'mailmcp listener'"
 
     def all_listen():
         return own_postgres.sql(f"SELECT count(*) {listening}") == "4"

@@ -15,9 +15,10 @@ from selectolax.lexbor import LexborHTMLParser
 from tinycss2.ast import Declaration, FunctionBlock, Node
 
 from mailmcp.mime.compose.html_to_text import to_text
-from mailmcp.mime.message import parts
+from mailmcp.mime.message import containers, parts
 from mailmcp.mime.message.file_names import file_name, file_type
 from mailmcp.mime.message.reader import body_html
+from mailmcp.mime.outlook import tnef
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Quote:
 
 
 # The inline pictures of a reply, as encoded. Photos beyond that would only go back to their sender.
+LARGE_FILE_BYTES = 1_000_000
 REPLY_PICTURE_BYTES = 2_000_000
 MAX_PICTURES = 100
 
@@ -66,6 +68,26 @@ _LINK = re.compile(r"https?://|mailto:|tel:", re.IGNORECASE)
 _REMOTE = re.compile(r"https?://", re.IGNORECASE)
 _EMBEDDED = re.compile(r"data:image/(?:png|jpe?g|gif|webp);base64,", re.IGNORECASE)
 _PICTURE_TYPE = re.compile(r"image/(?!svg)")
+
+
+def without_large_files(raw: bytes) -> bytes:
+    """The mail without the bodies of its large files, which no quote shows."""
+    pieces, at = [], 0
+    for part in parts.parse(raw).root.walk():
+        if part.end - part.start > LARGE_FILE_BYTES and not _may_show(part):
+            pieces.append(raw[at : part.start])
+            at = part.end
+    return b"".join([*pieces, raw[at:]])
+
+
+def _may_show(part: parts.Part) -> bool:
+    """Whether a part is text or an inline picture, or may hold some."""
+    return (
+        part.type.startswith(("text/", "multipart/", "message/"))
+        or bool(part.headers.get("content-id"))
+        or containers.is_smime(part)
+        or part.decoded(at_most=64)[0].startswith(tnef.SIGNATURE)
+    )
 
 
 def quote(raw: bytes, forward: bool) -> Quote | None:

@@ -70,5 +70,7 @@ class Transfer:
             del self._pending[0]
 
     def assemble(self) -> bytes:
-        chunks = (self._chunks[each] if isinstance(each, str) else [each] for each in self.outline.pieces)
+        """The message. Call it once: it lets go of the chunks, which would double the memory held."""
+        received, self._chunks = self._chunks, {}
+        chunks = (received[each] if isinstance(each, str) else [each] for each in self.outline.pieces)
         return b"".join(chunk for own in chunks for chunk in own)

@@ -137,7 +137,7 @@ class PostgreSQL(Backend):
                 await watchdog.stop()
 
     async def _listen(self) -> None:
-        connection = await self._connector.connect_bare()
+        connection = await self._connector.connect_bare("mailmcp listener")
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await connection.add_listener(CHANNEL, lambda *notice: self.signals.fire(notice[-1].split()))

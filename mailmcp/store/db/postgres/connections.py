@@ -75,7 +75,8 @@ class Connector:
             raise
         return connection
 
-    async def connect_bare(self) -> Any:
+    async def connect_bare(self, name: str = "mailmcp") -> Any:
+        """Open a connection with no set-up. `name` is what pg_stat_activity calls it."""
         if time.monotonic() < self._silent_until:
             raise TimeoutError
         try:
@@ -83,7 +84,7 @@ class Connector:
                 self._dsn,
                 timeout=self._seconds,
                 ssl=self._tls,
-                server_settings={"application_name": "mailmcp"},
+                server_settings={"application_name": name},
                 connection_class=Connection,
             )
         except TimeoutError:
