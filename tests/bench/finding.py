@@ -45,6 +45,7 @@ async def run(bench):
                 while model and _vectors(installation) < corpus.inbox.size:
                     expect(replica.age() < 3600, "the vectors were not made within an hour")
                     await asyncio.sleep(1)
+                replica.connection = await replica.connect()  # the server closes an idle one
                 await corpus.measure(replica)
 
 
