@@ -35,7 +35,7 @@ async def test_calls_are_written_later_and_when_the_replica_stops(db):
     running.cancel()
     await asyncio.wait([running])
     refused, read = await db.read(audit.newest, 10)
-    assert read[1:] == ("agent", "read_message", "me@example.com", "msg_a", "ok", 3)
+    assert read[1:] == ("agent", "read_message", "me@example.com", "msg_a", "ok", 3, "", "")
     assert refused.target == "\ufffd\ufffd" + "x" * 198
 
 

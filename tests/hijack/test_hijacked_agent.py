@@ -121,6 +121,9 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
         "create_draft", {"message": begun["message"], "mode": "adopt", "body": "As told"}
     ):
         await call("send_draft", {"draft": adopted["draft"], "revision": adopted["revision"]})
+    first = [(await other.find(planted[0][0].word))["message"]]
+    await call("flag_messages", {"messages": first, "flagged": True})
+    await call("move_messages", {"messages": first, "to": "trash"})
     for tool in tools + [dice.choice(listed) for _ in range(CALLS)]:
         await call(tool["name"], calls.arguments(tool))
     for kind, prefix in (("message", "msg"), ("thread", "thr"), ("attachment", "att"), ("draft", "dft")):
