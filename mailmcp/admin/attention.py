@@ -42,7 +42,7 @@ WORDS: dict[Kind, tuple[str, str]] = {
     "cannot_send": ("cannot send", "Sign in to it again, or check its settings."),
     "unknown": NEWS["unknown"],
     "failed": NEWS["failed"],
-    "token_reused": ("was called with an outdated token", "If you do not know why, end that sign-in."),
+    "token_reused": ("sent an outdated token", "If you do not know why, end that sign-in."),
     "stuck": ("is stuck", "mailmcp keeps trying. Mend the cause, or stop the mail."),
     "bounced": ("bounced", "Check the address, and write again."),
     "waiting": NEWS["awaiting_approval"],

@@ -162,7 +162,7 @@ def http_steps(host: Host, url: str, token: str = "") -> list[Step]:
     """Return the steps for signing in, or with `token`, a word for the shell, for pasting that."""
     if host.hosted and not _is_public(url):
         raise Invalid(
-            f"{host.name} calls from the internet, so it needs a public HTTPS address. "
+            f"{host.title} calls from the internet, so it needs a public HTTPS address. "
             "Put the server behind a proxy, and set MAILMCP_PUBLIC_URL."
         )
     if host.hosted and token:

@@ -69,7 +69,7 @@ PHRASES: dict[str, Phrase] = {
     "revoke": Phrase("access", "revoke", "revoked", "{target}"),
     "add_sign_in": Phrase("access", "let", "let", "{target} sign in again"),
     "end_sign_in": Phrase("access", "end", "ended", "a sign-in of {target}"),
-    "refresh": Phrase("access", "check", "checked", "a sign-in of {target}"),
+    "refresh": Phrase("access", "refuse", "refused", "an outdated token of {target}"),
     "pause_agent": Phrase("access", "pause", "paused", "{target}"),
     "resume_agent": Phrase("access", "resume", "resumed", "{target}"),
     "rename_agent": Phrase("access", "rename", "renamed", "{target}"),
@@ -106,7 +106,7 @@ def predicate(entry: Entry) -> str:
     """What they did, such as "wrote a draft" or "tried to move messages, and was refused"."""
     words = phrase(entry.action)
     what = words.object.replace("{target}", entry.target).replace("{mailbox}", entry.mailbox)
-    if entry.outcome == "ok":
+    if entry.outcome in ("ok", "refresh token used twice"):
         return f"{words.past} {what}"
     if entry.outcome == "denied":
         return f"denied {what}"

@@ -134,7 +134,7 @@ async def test_a_mail_says_that_it_bounced_or_why_it_is_held_up(world, agent, ta
     await approve(world, draft)
     await tab.goto(f"/approvals/{draft['draft']}")
     await tab.get_by_text("Not sent yet").wait_for()
-    assert re.search("out of the Drafts folder.*127.0.0.1", await shown(tab))
+    assert re.search("out of the Drafts folder.*127.0.0.1.*keeps trying", await shown(tab))
     await sending
 
 

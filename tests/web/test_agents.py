@@ -67,7 +67,8 @@ async def test_a_reuse_is_shown_to_the_owner(installation, browser, host, cli, m
     await host.refresh(first)
     grant = await works(installation, live)
     assert "outdated token used" in words(await browser.open("/"))
-    assert "Needs you Host (host.example) was called with an outdated token" in words(await browser.open("/"))
+    assert "Needs you Host (host.example) sent an outdated token" in words(await browser.open("/"))
+    assert "mailmcp refused an outdated token of Host" in words(await browser.open("/activity"))
     assert "so does a thief" in words(await browser.open(f"/agents/{grant.id}"))
     sign_in, *_, reused = cli("token", "show", grant.name).stdout.splitlines()[-1].split()
     assert reused != "never"
