@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -26,7 +27,8 @@ async def reply_once(agent, smtp, query):
     await agent.settled(draft["draft"], "sent")
     (mail,) = smtp.received[before:]
     assert mail.recipients == [each["address"].lower() for each in original["reply_to"] or [original["from"]]]
-    assert mail.message["Subject"] == "Re: " + original["subject"].removeprefix("Re: ")
+    is_reply = re.match(r"(?i)(\[.*\] )?re: ", original["subject"])  # A list puts its tag first.
+    assert mail.message["Subject"] == ("" if is_reply else "Re: ") + original["subject"]
     assert "<strong>that works</strong>" in mail.message.get_body(["html"]).get_content()
     return original, mail.message
 

@@ -81,9 +81,10 @@ async def _newest(
     in_files = snippets.sought(node, in_file=True)
     sought = Sought(snippets.sought(node), lambda _: in_files)
     before = cursors.read(cursor, newest_first.NEWEST)
+    unread = [] if cursor else await _sought_files_unread(caller, view, node)
     page = await caller.db.read(newest_first.page, view, node, limit + 1, before, texts=bool(sought.in_text))
     rows = await _rows(caller, page.messages[:limit], sought)
-    reasons = [] if cursor else await _about_files(caller, view, node, found=bool(rows))
+    reasons = [] if cursor else await _about_files(caller, view, node, found=bool(rows)) + unread
     return Messages(
         messages=rows,
         hint=None if rows or cursor else await _why_nothing(caller, view, node),
@@ -96,6 +97,7 @@ async def _best(
     caller: Caller, view: View, described: Question, limit: int, cursors: Cursors, cursor: str | None
 ) -> Messages:
     start = Position(*cursors.read(cursor)) if cursor else None
+    reasons = await _files_unread(caller, view)
     ranked = await search_ranked.rank(caller, view, described, limit + 1, start)
     found = await caller.db.read(details.of, view, ranked.visible, list(ranked.positions), texts=True)
     rows = await _rows(caller, found[:limit], ranked.sought)
@@ -103,7 +105,6 @@ async def _best(
         hint = "No mail has any of these words, in any form. Try other words for the same thing."
     else:
         hint = "No mail that meets the conditions has any of the words. Drop a condition, or add in:anywhere."
-    reasons = await _files_unread(caller, view)
     if caller.installation.settings.meaning_model and not ranked.by_meaning:
         reasons.append("The model for search by meaning is not loaded, so only words were matched.")
     return Messages(
@@ -149,9 +150,14 @@ async def _about_files(caller: Caller, view: View, node: Node, *, found: bool) -
         reasons.append(
             'More messages have these words inside attachments. Search with content: or sort "relevance".'
         )
-    if any(word.in_file for word in words):
-        return reasons + await _files_unread(caller, view)
-    return reasons + (await _files_unread(caller, view) if words and not found else [])
+    if words and not found and not any(word.in_file for word in words):
+        reasons += await _files_unread(caller, view)
+    return reasons
+
+
+async def _sought_files_unread(caller: Caller, view: View, node: Node) -> list[str]:
+    """`_files_unread`, for a query with `content:`. Ask first, or a file read meanwhile goes unnoticed."""
+    return await _files_unread(caller, view) if any(word.in_file for word in tree.wanted_words(node)) else []
 
 
 async def _files_unread(caller: Caller, view: View) -> list[str]:
@@ -170,8 +176,9 @@ async def count_messages(
     caller: Caller, query: str = "", mailbox: str | None = None, by: counts.By | None = None
 ) -> Count:
     view, node = caller.within(mailbox), _parse(caller, query)
+    unread = await _sought_files_unread(caller, view, node)
     found = await caller.db.read(counts.count, view, node, by, caller.installation.settings.zone)
-    reasons = await _about_files(caller, view, node, found=bool(found.total))
+    reasons = await _about_files(caller, view, node, found=bool(found.total)) + unread
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
     groups = fitting(
         [Group(key=clip(key, 300), total=n, unread=found.group_unread[key]) for key, n in largest],

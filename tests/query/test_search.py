@@ -280,6 +280,7 @@ async def test_the_index_forgets_terms_that_today_s_tokeniser_would_not_make(wor
 
     for mailbox, left in [(second, ["first"]), (first, [])]:
         await world.db.write(mailboxes.remove, mailbox.id)
+        await world.db.scrub()
         assert await world.db.read(index.drift) == []
         assert await subjects(agent, "modern OR confidential") == left
         if database == "sqlite":

@@ -55,7 +55,8 @@ def test_no_term_holds_query_syntax(text):
 def test_a_document_of_any_text_fits_postgresql(text):
     terms = tokens.document(Content(text=text)).terms
     assert 0 < len(terms.encode()) <= tokens.MAX_BYTES
-    assert max(map(len, terms.split())) <= tokenizer.MAX_WORD
+    # A stem or a field has a short mark before its word.
+    assert max(len(re.sub(r"^_[a-z]{1,12}_", "", term)) for term in terms.split()) <= tokenizer.MAX_WORD
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ async def fetched(mirror, subject, name):
 async def test_small_part_beside_a_large_one_is_fetched_alone(mirror_of, account, faulty):
     inner = with_files("inner", deep=b"d" * 20_000, big=FILM)
     account.fill([with_files("a", film=FILM, note=b"sixteen bytes!!\n", empty=b"", mail=inner).as_bytes()])
-    mirror = await mirror_of(account, faulty.server)
+    mirror = await mirror_of(account, faulty.server, index_attachments=False)
     before = faulty.received
     for name, data in {"note": b"sixteen bytes!!\n", "empty": b"", "deep": b"d" * 20_000}.items():
         assert await fetched(mirror, "a", name) == data
