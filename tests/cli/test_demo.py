@@ -4,7 +4,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import httpx2
+
 from tests.terminal import Terminal
+from tests.web.browsing import Browser, words
 from tests.world import Clients
 
 ROOT = Path(__file__).parents[2]
@@ -14,13 +17,32 @@ def shell(line):
     return subprocess.run(line, shell=True, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
+def offer_in(demo):
+    """The demo's address, then what it says to type there for a second mailbox."""
+    labels = ["Mail address", "IMAP server", "SMTP server", "the text of", "Mailbox password"]
+    url = demo.expect(r"open (\S+)/mailboxes/add")[1]
+    return url, *(demo.expect(rf"{label} +(\S+)\r")[1] for label in labels)
+
+
+async def add_mailbox(password, url, address, imap, smtp, certificate, login):
+    async with httpx2.AsyncClient(base_url=url, timeout=60, trust_env=False) as http:
+        browser = Browser(http)
+        await browser.sign_in(password)
+        fields = {"address": address, "imap": imap, "smtp": smtp, "ca_pem": Path(certificate).read_text()}
+        page = await browser.submit(await browser.open("/mailboxes/add"), **fields)
+        page = await browser.submit(await browser.confirm(page, password), mailbox_password=login)
+        assert f"Connected {address}" in words(await browser.follow(page))
+
+
 async def test_all_that_the_demo_prints_works_and_ctrl_c_leaves_nothing(environment, monkeypatch, tmp_path):
     real = tmp_path / "real.db"
     monkeypatch.setenv("MAILMCP_DATABASE_URL", f"sqlite:///{real}")
     with Terminal("demo", "--port", 0) as demo:
         curl = demo.expect(r"(curl .*)\r")[1]
         server = json.loads(demo.expect(r"(?ms)^\{.*?^\}")[0])["mcpServers"]["mail"]
+        password = demo.expect(r"with the password (\S+)\r")[1]
         mailmcp = demo.expect(r"(MAILMCP_.*) outbox approve")[1]
+        offer = offer_in(demo)
         waiting = json.loads(shell(curl))["result"]["structuredContent"]["messages"]
         assert waiting[0]["subject"] == "Re: Venue for the team workshop"
 
@@ -43,6 +65,7 @@ async def test_all_that_the_demo_prints_works_and_ctrl_c_leaves_nothing(environm
         demo.expect("took a mail for priya@example.com")
         await agent.find("in:sent to:priya")
         await clients.close()
+        await add_mailbox(password, *offer)
 
         demo.type("\x03", end="")
         assert demo.finish() == 0

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,6 +54,16 @@ An earlier agent has left mail to approve there, a bounce, a stuck mail and a ch
 {mailmcp} changes list
 """
 
+SECOND_MAILBOX = """
+To try adding a mailbox, open {url}/mailboxes/add and give:
+
+  Mail address          {login.user}
+  IMAP server           {imap}
+  SMTP server           {smtp}
+  Certificate to trust  the text of {certificate}
+  Mailbox password      {login.password}
+"""
+
 
 def command(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
@@ -64,7 +75,7 @@ def command(
         raise Invalid(
             "The demo needs its own mail servers. In the checkout, run: pip install '.[demo]'"
         ) from None
-    provider = Provider(lambda to: say(f"The demo's SMTP server took a mail for {', '.join(to)}."))
+    provider, second = Provider(sample_mail.ADDRESS, _took), Provider(sample_mail.SECOND_ADDRESS, _took)
     listener = running.listen_on("127.0.0.1", port)
     # A real installation's database, key and address must stay out of it.
     unset = [
@@ -73,17 +84,29 @@ def command(
     for name in unset:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="mailmcp-demo-") as home:
-        settings = running.served_at(load_settings().model_copy(update={"home": Path(home)}), listener)
+        # The pages may reach loopback, where the second mailbox is.
+        own = {"home": Path(home), "private_networks": "127.0.0.1/32"}
+        settings = running.served_at(load_settings().model_copy(update=own), listener)
         variables = dict.fromkeys(unset, "") | {"MAILMCP_HOME": home}
-        uvloop.run(_serve(provider, settings, listener, variables))
+        uvloop.run(_serve(provider, second, settings, listener, variables))
+
+
+def _took(recipients: list[str]) -> None:
+    say(f"The demo's SMTP server took a mail for {', '.join(recipients)}.")
 
 
 async def _serve(
-    provider: "Provider", settings: Settings, listener: socket.socket, variables: dict[str, str]
+    provider: "Provider",
+    second: "Provider",
+    settings: Settings,
+    listener: socket.socket,
+    variables: dict[str, str],
 ) -> None:
     running.tune_process()
     running.start_logging()
-    await provider.start()
+    mail = list(sample_mail.mailbox(datetime.now(UTC)))
+    await provider.start(mail)
+    await second.start(filed for filed in mail if "List-Id" in filed.message)
     async with open_installation(settings) as installation:
         mailbox = await _connect(installation, provider)
         token, password = await tokens.create(installation, "demo"), secrets.token_hex(6)
@@ -91,9 +114,8 @@ async def _serve(
         replica = Replica(installation)
         # Closing the terminal should erase the data folder too.
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, replica.drain)
-        greeting = asyncio.create_task(
-            _greet(installation, mailbox, _guide(settings, token, password, variables))
-        )
+        guide = _guide(settings, token, password, variables) + _offer(settings, second)
+        greeting = asyncio.create_task(_greet(installation, mailbox, guide))
         try:
             await running.serve_until_signalled(replica, listener)
         finally:
@@ -140,6 +162,19 @@ def _guide(settings: Settings, token: str, password: str, variables: dict[str, s
         password=password,
         # The other terminal may not have this environment on its PATH.
         mailmcp=f"{assignments} {shlex.quote(sys.executable)} -m mailmcp",
+    )
+
+
+def _offer(settings: Settings, second: "Provider") -> str:
+    """Write the second mailbox's certificate to a file, and return how to add that mailbox."""
+    certificate = settings.home / "second-mailbox.pem"
+    certificate.write_text(second.imap.ca_pem)
+    return SECOND_MAILBOX.format(
+        url=settings.public_url,
+        login=second.login,
+        imap=second.imap.url("imap"),
+        smtp=second.smtp.url("smtp"),
+        certificate=certificate,
     )
 
 

@@ -5,7 +5,7 @@ import logging
 import secrets
 import ssl
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -24,20 +24,20 @@ HOST = "127.0.0.1"
 
 
 class Provider:
-    """Serves for as long as the event loop that started it runs."""
+    """Serves one account, for as long as the event loop that started it runs."""
 
     imap: Server
     smtp: Server
 
-    def __init__(self, on_mail: Callable[[list[str]], None]) -> None:
-        self.login = Login(sample_mail.ADDRESS, secrets.token_urlsafe())
+    def __init__(self, address: str, on_mail: Callable[[list[str]], None]) -> None:
+        self.login = Login(address, secrets.token_hex(8))
         self._on_mail = on_mail
         authority = trustme.CA()
         self._ca_pem = authority.cert_pem.bytes().decode()
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         authority.issue_cert(HOST).configure_cert(self._tls)
 
-    async def start(self) -> None:
+    async def start(self, mail: Iterable[sample_mail.Filed]) -> None:
         for talkative in ("pymap", "mail.log"):
             logging.getLogger(talkative).setLevel(logging.ERROR)
         self._listeners = await self._listen_for_imap(), await self._listen_for_smtp()
@@ -47,16 +47,16 @@ class Provider:
         connection = await imap.connect(self.imap, self.login)
         for folder in sample_mail.FOLDERS:
             await connection.create(folder)
-        for filed in sample_mail.mailbox(datetime.now(UTC)):
+        for filed in mail:
             await connection.append(filed.folder, filed.message.as_bytes(), filed.flags)
         await connection.logout()
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
-        """Take a mail from aiosmtpd. One to the demo's own address arrives, so there is news to wait for."""
+        """Take a mail from aiosmtpd. One to the account itself arrives, so there is news to wait for."""
         recipients, raw = [each.lower() for each in envelope.rcpt_tos], envelope.original_content or b""
         if sample_mail.BUSY in recipients:
             return "451 4.2.1 The mailbox is busy, try again later"
-        if sample_mail.ADDRESS in recipients:
+        if self.login.user in recipients:
             await self._receive(raw)
         if sample_mail.GONE in recipients:
             await self._receive(sample_mail.bounce(raw, datetime.now(UTC)))

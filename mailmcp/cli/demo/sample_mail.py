@@ -12,6 +12,7 @@ from email.utils import format_datetime, parseaddr
 from PIL import Image, ImageDraw
 
 NAME, ADDRESS = "Sam Rivera", "sam@example.com"
+SECOND_ADDRESS = "sam@home.example"
 FOLDERS = ("Sent", "Drafts", "Archive", "Junk", "Trash")
 
 ME = f"{NAME} <{ADDRESS}>"
