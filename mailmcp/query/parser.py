@@ -6,6 +6,7 @@ single   = ("-" | "NOT") single | operator ":" single | "(" sequence ")" | "{" s
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
@@ -13,7 +14,7 @@ from typing import NoReturn
 
 from mailmcp.errors import Invalid
 from mailmcp.query import operators
-from mailmcp.query.tree import EVERYTHING, And, Node, Not, Or, Words, leaves
+from mailmcp.query.tree import EVERYTHING, And, InFolder, Label, Node, Not, Or, Words, leaves
 
 MAX_LENGTH = 8_000
 MAX_CONDITIONS = 200
@@ -62,6 +63,17 @@ def parse(query: str, zone: tzinfo = UTC, now: datetime | None = None) -> Node:
     return node
 
 
+def with_names(query: str, rename: Callable[[InFolder | Label], str | None]) -> str:
+    """The query as it was typed, but with a new name for each folder or label that `rename` gives one."""
+    parser = _Parser(_CONTROLS.sub(" ", query), UTC, datetime.now(UTC))
+    parser.whole()
+    for start, end, leaf in reversed(parser.names):
+        if name := rename(leaf):
+            quoted = f"«{name}»" if {'"', "”"} & set(name) else f'"{name}"'
+            query = query[:start] + quoted + query[end:]
+    return query
+
+
 class _Parser:
     """Recursive descent, with a method for each rule of the grammar.
 
@@ -72,6 +84,7 @@ class _Parser:
         self.text, self.zone, self.now = text, zone, now
         self.at = 0
         self.depth = 0
+        self.names: list[tuple[int, int, InFolder | Label]] = []  # each with where its value stands
 
     def whole(self) -> Node:
         node = self.sequence("")
@@ -164,6 +177,7 @@ class _Parser:
             self.fail(start, f"For either address write {operator}:(a OR b), and for both {operator}:(a b).")
 
     def condition(self, operator: str, start: int) -> Node:
+        begins = self.at
         quoted = self.take(_SINGLE_QUOTED)
         closed = quoted or self.text[self.at] in _QUOTES
         value = quoted[1] if quoted else self.value()
@@ -178,7 +192,10 @@ class _Parser:
                     self.at += len("".join(more))
                     return node
                 more.pop()
-        return self.meaning(operator, value, start)
+        node = self.meaning(operator, value, start)
+        if isinstance(node, InFolder | Label):
+            self.names.append((begins, self.at, node))
+        return node
 
     def meaning(self, operator: str, value: str, start: int) -> Node:
         try:

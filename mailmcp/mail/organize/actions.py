@@ -1,6 +1,6 @@
 """Flagging and moving mail, and making folders. Nothing here deletes mail for good."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.mail.caller import Caller, check_writable, needs
@@ -13,6 +13,8 @@ from mailmcp.store.db.sql import in_batches
 from mailmcp.store.history.guards import TRUSTED_ROLES
 from mailmcp.store.mirror import folders
 from mailmcp.store.mirror.folders import EMPTIED, ROLE_WORDS, Folder
+from mailmcp.store.mirror.placements import State
+from mailmcp.store.mirror.views import View
 from mailmcp.store.worker.jobs import Json
 from mailmcp.worker import jobs
 
@@ -67,38 +69,46 @@ async def move_messages(
         selected = await selection.resolve(caller)
         plan = Plan([], selected.unknown, expect if query else None)
         for own, now in selected.by_mailbox:
-            target = await _target(caller, own, to)
-            args = {"to": target.id, **await _sources(caller, own, from_folder)}
-            emptied = target.id in folders.emptied(await caller.db.look_up(folders.of, [own.id]))
+            target = await target_folder(caller, own, to)
+            source = await caller.folder(own, from_folder) if from_folder else None
+            every = await caller.db.look_up(folders.of, [own.id])
             for number, some in enumerate(in_batches(now, BATCH)):
                 # Mail that is named and moved at once is followed to wherever it is. Other mail stays
                 # where the owner files it while the call is on its way.
                 fields = {*selected.depends_on, "folders"} if query or number else ()
-                batch = Batch(own, some, "move", {"messages": some, **args, **expected(some, now, fields)})
-                if emptied:
-                    batch.trashed = sum(set(now[id].folders) != {target.id} for id in some)
-                if target.role in TRUSTED_ROLES:
-                    batch.into_trusted = {
-                        target.role: [id for id in some if target.id not in now[id].folders]
-                    }
-                plan.batches.append(batch)
+                moving = {id: now[id] for id in some}
+                plan.batches.append(move_batch(caller.view, own, every, moving, fields, target, source))
         return plan
 
     digest = digest_of("move", vars(selection), to, from_folder)
     return (await carry_out(caller, digest, make_plan)).as_result()
 
 
-async def _sources(caller: Caller, own: Mailbox, from_folder: str | None) -> Json:
-    """The arguments of a move job that limit which folders mail may leave."""
-    args: Json = {}
-    if from_folder:
-        args["from_folder"] = (await caller.folder(own, from_folder)).id
-    if caller.view.folder_ids is not None:
-        args["within"] = sorted(caller.view.folder_ids)
-    return args
+def move_batch(
+    view: View,
+    own: Mailbox,
+    every: Collection[Folder],
+    now: Mapping[int, State],
+    fields: Collection[str],
+    target: Folder,
+    source: Folder | None = None,
+) -> Batch:
+    """The job that moves these messages, with what the guards need to know of it."""
+    ids = list(now)
+    args: Json = {"messages": ids, "to": target.id, **expected(ids, now, fields)}
+    if source:
+        args["from_folder"] = source.id
+    if view.folder_ids is not None:
+        args["within"] = sorted(view.folder_ids)
+    batch = Batch(own, ids, "move", args)
+    if target.id in folders.emptied(every):
+        batch.trashed = sum(set(state.folders) != {target.id} for state in now.values())
+    if target.role in TRUSTED_ROLES:
+        batch.into_trusted = {target.role: [id for id in ids if target.id not in now[id].folders]}
+    return batch
 
 
-async def _target(caller: Caller, own: Mailbox, typed: str) -> Folder:
+async def target_folder(caller: Caller, own: Mailbox, typed: str) -> Folder:
     """The folder to move to. Archive, Junk and Trash are made on first use, as mail programs do."""
     try:
         return await caller.folder(own, typed)

@@ -1,6 +1,6 @@
 """Runs a flag, move or undo as one change: stores all its jobs at once, waits for them, and reports.
 
-Every flag and move passes the guards in `_store`, whichever call asked for it.
+Every flag and move passes the guards in `store`, whichever call asked for it.
 """
 
 import hashlib
@@ -110,7 +110,7 @@ async def carry_out(caller: Caller, digest: str, make_plan: Callable[[], Awaitab
             jobs.check_signed_in(mailbox)
         if change.repeated and not await caller.db.read(_is_repeat, change, earlier, plan):
             change = replace(change, handle=handles.mint("chg"), repeated=False)
-        outcome = await wait_for(caller, change, await caller.db.write(_store, change, plan), plan)
+        outcome = await wait_for(caller, change, await caller.db.write(store, change, plan), plan)
         outcome.failed = plan.failed | outcome.failed
     if change.repeated:
         outcome.changed |= await caller.db.read(_changed_by, change.handle)
@@ -166,13 +166,13 @@ async def wait_for(
     return outcome
 
 
-def _store(tx: Tx, change: Change, plan: Plan) -> dict[int, list[int]]:
+def store(tx: Tx, change: Change, plan: Plan) -> dict[int, list[int]]:
     """Checks the guards and queues every job. Returns the jobs' ids by mailbox."""
     queued: dict[int, list[int]] = {}
     # In one order, since the check locks the mailbox's row.
     for mailbox_id in sorted({batch.mailbox.id for batch in plan.batches}):
         own = [batch for batch in plan.batches if batch.mailbox.id == mailbox_id]
-        capped = change.grant_id != audit.OWNER
+        capped = change.grant_id != audit.OWNER or change.digest.startswith(changes.RULE)
         if capped and (trashed := sum(batch.trashed for batch in own)):
             guards.check_trash_cap(tx, own[0].mailbox, trashed)
         job_ids = queued[mailbox_id] = []

@@ -22,6 +22,8 @@ KEPT_SECONDS = 30 * 86400
 REPEAT_SECONDS = 3600
 # An undo's digest is this and the handle of what it undoes.
 UNDO = "undo "
+# That of a rule's run is this and the rule's handle.
+RULE = "rule "
 
 
 @dataclass(frozen=True)

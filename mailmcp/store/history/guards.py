@@ -19,12 +19,17 @@ DAY = 86_400
 TRUSTED_ROLES = ("sent", "drafts")
 
 
-def check_trash_cap(tx: Tx, mailbox: Mailbox, more: int) -> None:
-    """Raises `Refused` unless `more` messages may go to trash or junk. Count them in the same transaction."""
+def trash_left(tx: Tx, mailbox: Mailbox) -> int:
+    """How many more messages may go to trash or junk today."""
     # Under the mailbox's lock, so that calls on several replicas cannot pass the cap together.
     mailboxes.get(tx, mailbox.id, lock=True)
+    return max(mailbox.config.trash_per_day - _trashed_today(tx, mailbox.id), 0)
+
+
+def check_trash_cap(tx: Tx, mailbox: Mailbox, more: int) -> None:
+    """Raises `Refused` unless `more` messages may go to trash or junk. Count them in the same transaction."""
     cap = mailbox.config.trash_per_day
-    if more > (left := max(cap - _trashed_today(tx, mailbox.id), 0)):
+    if more > (left := trash_left(tx, mailbox)):
         raise Refused(
             f"The owner allows {cap} moves to trash or junk a day in {mailbox.address}, and {left} are left; "
             f"this would be {more}. Move fewer, or move them to archive."
