@@ -238,10 +238,11 @@ async def _read(request: Request, no_entry: Denied | None) -> bytes:
 
 async def _discard(stream: AsyncIterator[bytes]) -> None:
     """Read and drop the body. Answered in mid-upload, Caddy resets the connection and loses the answer."""
-    size = 0
+    size, seconds = 0, 1
     with contextlib.suppress(TimeoutError):
-        while size < 2 * LARGEST_BODY and (chunk := await asyncio.wait_for(anext(stream, b""), 1)):
-            size += len(chunk)
+        while size < 2 * LARGEST_BODY and (chunk := await asyncio.wait_for(anext(stream, b""), seconds)):
+            # An upload that has begun may stall, as on a mobile network.
+            size, seconds = size + len(chunk), SLOW_READER_SECONDS
 
 
 async def _send_and_flush(send: Send, body: bytes) -> None:

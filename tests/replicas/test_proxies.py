@@ -93,7 +93,14 @@ async def test_the_largest_request_passes_and_a_larger_one_is_refused(proxy, age
     headers = call["headers"] | {"Content-Type": "application/json"}
     largest = await agent.http.post(f"{proxy.url}/mcp", content=body.ljust(LARGEST_BODY), headers=headers)
     assert largest.json()["result"]["tools"]
-    larger = await agent.http.post(f"{proxy.url}/mcp", content=body.ljust(LARGEST_BODY + 1), headers=headers)
+
+    async def stalling():
+        yield body.ljust(2**20)
+        await asyncio.sleep(1.5)
+        yield b" " * (LARGEST_BODY + 1 - 2**20)
+
+    length = {"Content-Length": str(LARGEST_BODY + 1)}
+    larger = await agent.http.post(f"{proxy.url}/mcp", content=stalling(), headers=headers | length)
     assert (larger.status_code, "48 MB" in larger.text) == (413, True)
     # A client whose token has expired must hear so, however much it was sending.
     headers["Authorization"] = "Bearer expired"
