@@ -16,7 +16,7 @@ import uvloop
 
 import mailmcp
 from tests import ham
-from tests.bench import costs, finding, growth, moves, traffic, versus
+from tests.bench import costs, finding, growth, large_mail, moves, traffic, versus
 from tests.bench.mail import Ham, Inbox
 from tests.bench.ours import Site
 from tests.servers.dovecot import Dovecot
@@ -48,6 +48,7 @@ class Bench:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mailmcp-bench-")))
         self.dovecot = stack.enter_context(Dovecot(settings=DOVECOT_SETTINGS))
         self.ham_folder, self._stack = options.ham or self.cache / "ham", stack
+        self._mail_folder = options.mail or self.dovecot.home / "mdbox"
 
     @cached_property
     def ham(self):
@@ -63,6 +64,12 @@ class Bench:
         inbox = Inbox(self.dovecot, self.ham, size)
         os.sync()  # or writing it out would slow whatever is measured first
         return inbox
+
+    def large_inboxes(self):
+        dovecot = self._stack.enter_context(large_mail.dovecot_over(self._mail_folder))
+        inboxes = [large_mail.LargeInbox(dovecot, self.ham, size) for size in self.sizes]
+        os.sync()
+        return inboxes
 
     def installation(self, database, account=None, smtp=None):
         installation = Site(self.folder, self.postgres.new_database() if database == "postgresql" else "")
@@ -89,6 +96,9 @@ def main():
         help="where the ham and the peer are kept between runs",
     )
     parser.add_argument("--ham", type=Path, default=os.environ.get("MAILMCP_TEST_HAM"), help="if you have it")
+    parser.add_argument(
+        "--mail", type=Path, help="keeps growth's mail for the next run; Dovecot must be able to enter it"
+    )
     options = parser.parse_args()
 
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

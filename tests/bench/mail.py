@@ -5,6 +5,8 @@ import os
 import random
 import re
 from datetime import UTC, datetime
+from email.parser import BytesHeaderParser
+from functools import cache
 
 FIRST_DATE = 1_300_000_000
 STEP = 300  # seconds between messages; a date therefore names one message
@@ -38,14 +40,27 @@ class Ham:
     def __init__(self, originals):
         self.originals = originals
         self.words = [words_in(_text(raw)) for raw in originals]
+        self.naming = cache(self._naming)
+
+    def _naming(self, field, address):
+        """The indexes of the originals that have the address in this header field."""
+        headers = map(BytesHeaderParser().parsebytes, self.originals)
+        return {at for at, each in enumerate(headers) if address in str(each.get_all(field)).lower()}
 
     def copy(self, number):
         """Each round of copies has its own Message-IDs, and so its own threads."""
         turn, index = divmod(number, len(self.originals))
-        header, _, body = self.originals[index].partition(b"\r\n\r\n")
-        header = _THREADING.sub(lambda field: field[0].replace(b"<", b"<%d." % turn), header + b"\r\n")
+        pieces, body = _template(self.originals[index])
         date = email.utils.format_datetime(date_of(number)).encode()
-        return b"%sDate: %s\r\n\r\n%s" % (_DATE.sub(b"", header), date, body)
+        return b"%sDate: %s\r\n\r\n%s" % ((b"<%d." % turn).join(pieces), date, body)
+
+
+@cache
+def _template(raw):
+    """A message's header without its date, cut where each id begins, and its body."""
+    header, _, body = raw.partition(b"\r\n\r\n")
+    header = _THREADING.sub(lambda field: field[0].replace(b"<", b"\0<"), header + b"\r\n")
+    return _DATE.sub(b"", header).split(b"\0<"), body
 
 
 class Inbox:
@@ -77,6 +92,13 @@ class Inbox:
         originals = random.Random(1).sample(range(each), count)
         turns = random.Random(2)
         return [turns.choice(range(index, self.size, each)) for index in originals]
+
+    def names(self, number, field, address):
+        return number % len(self.ham.originals) in self.ham.naming(field, address)
+
+    def count_from(self, address):
+        each = len(self.ham.originals)
+        return sum(len(range(index, self.size, each)) for index in self.ham.naming("From", address))
 
     def check_text(self, number, text):
         # Reading HTML and folding quotations change the text, so only most of its words must match.
