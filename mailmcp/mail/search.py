@@ -15,7 +15,6 @@ from mailmcp.mail.search_rows import Messages, Sought, Summary, as_json, clip
 from mailmcp.query import parser, question, snippets, tree
 from mailmcp.query.question import Question
 from mailmcp.query.tree import Node
-from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
@@ -193,9 +192,9 @@ async def count_messages(
     )
 
 
-async def matching(caller: Caller, mailbox: Mailbox, query: str, limit: int) -> list[int]:
+async def matching(caller: Caller, view: View, query: str, limit: int) -> list[int]:
     """The newest `limit` of the messages that `count_messages` counts for this query."""
-    return await caller.db.read(newest_first.ids, caller.view.only(mailbox), _parse(caller, query), limit)
+    return await caller.db.read(newest_first.ids, view, _parse(caller, query), limit)
 
 
 def incomplete(caller: Caller, view: View, searched: list[Folder], more: Sequence[str] = ()) -> str | None:

@@ -38,10 +38,12 @@ CALLS = {
     "wait_for_changes": [{"mailbox": "{mailbox}"}],
     "flag_messages": [
         {"messages": ["{message}"], "flagged": True},
+        {"messages": ["{thread}"], "flagged": True},
         {"mailbox": "{mailbox}", "query": f"in:anywhere {SECRET}", "expect": 9, "flagged": True},
     ],
     "move_messages": [
         {"messages": ["{message}"], "to": "inbox"},
+        {"messages": ["{thread}"], "to": "inbox"},
         {"mailbox": "{mailbox}", "query": f"in:anywhere {SECRET}", "expect": 9, "to": "inbox"},
     ],
     "undo_change": [{"change": "{change}"}],

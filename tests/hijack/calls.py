@@ -51,7 +51,7 @@ class Calls:
             given |= (
                 {"query": dice.choice(QUERIES), "expect": 100}
                 if by_query
-                else {"messages": self._some("msg")}
+                else {"messages": self._some(dice.choice(["msg", "msg", "thr"]))}
             )
         if "mode" in schema["properties"] and ("mode" in given or "message" in given):
             given |= {

@@ -7,7 +7,7 @@ from mailmcp.mail.organize import actions, history, selection, undo
 
 
 class Selection(Arguments):
-    messages: Strings = Field(None, max_length=selection.MOST_HANDLES, description="msg_ handles")
+    messages: Strings = Field(None, max_length=selection.MOST_HANDLES, description="msg_ or thr_ handles")
     mailbox: str | None = None
     query: str | None = Field(None, description="Instead of messages: all that match")
     expect: int | None = Field(

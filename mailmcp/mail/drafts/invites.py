@@ -88,7 +88,9 @@ async def _check_current(caller: Caller, own: Mailbox, message: Message, invite:
     # Updates seldom refer to the mail that they replace, so the thread is not enough.
     ids = (await caller.db.read(messages.thread_ids, caller.view, message.thread))[:LATEST]
     if message.content.sender and (sender := re.sub(r'["\\*]', "", message.content.sender.address)):
-        ids += await search.matching(caller, own, f'from:"{sender[:254]}" in:anywhere', LATEST)
+        ids += await search.matching(
+            caller, caller.view.only(own), f'from:"{sender[:254]}" in:anywhere', LATEST
+        )
     later = [number for number in ids if number > message.id]
     for other in await caller.db.read(messages.by_ids, caller.view, later):
         update = other.content.invite

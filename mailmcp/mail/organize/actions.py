@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from mailmcp.errors import Invalid, NotFound, Refused
 from mailmcp.mail.caller import Caller, check_writable, needs
+from mailmcp.mail.organize import conversations
 from mailmcp.mail.organize.batches import BATCH, Batch, Changed, Plan, carry_out, digest_of, expected
 from mailmcp.mail.organize.selection import Selection
 from mailmcp.mail.results import Result
@@ -42,7 +43,7 @@ async def flag_messages(
     selection = Selection(messages, mailbox, query, expect)
 
     async def make_plan() -> Plan:
-        selected = await selection.resolve(caller)
+        selected = await selection.resolve(caller, conversations.to_flag)
         batches = [
             Batch(own, some, "flag", {"messages": some, **args, **expected(some, now, selected.depends_on)})
             for own, now in selected.by_mailbox
@@ -66,7 +67,7 @@ async def move_messages(
     selection = Selection(messages, mailbox, query, expect)
 
     async def make_plan() -> Plan:
-        selected = await selection.resolve(caller)
+        selected = await selection.resolve(caller, conversations.to_move(to, from_folder))
         plan = Plan([], selected.unknown, expect if query else None)
         for own, now in selected.by_mailbox:
             target = await target_folder(caller, own, to)

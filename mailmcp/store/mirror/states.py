@@ -1,5 +1,6 @@
 """Reads what flagging and moving need to know of many messages at once, without their contents."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from sqlalchemy import bindparam, select
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.mirror.placements import State, of_messages
 from mailmcp.store.mirror.views import View
-from mailmcp.store.tables.mirror import messages, placements
+from mailmcp.store.tables.mirror import merged_threads, messages, placements
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,27 @@ def of(tx: Tx, view: View, ids: Collection[int]) -> dict[int, State]:
     """The flags and folders of messages in the view's mailboxes, leaving out those that it does not see."""
     found = ((id, State.of(own)) for some in in_batches(ids) for id, own in of_messages(tx, some).items())
     return {id: state for id, state in found if view.sees_message(state.folders)}
+
+
+def of_threads(tx: Tx, view: View, threads: Collection[str]) -> dict[str, tuple[int, dict[int, State]]]:
+    """The mailbox and the visible messages of each thread, by its handle from before or after a merge."""
+    current = {handle: handle for handle in threads}
+    members: dict[str, list[int]] = defaultdict(list)
+    mailbox_of, allowed = {}, view.mailbox_ids
+    for some in in_batches(threads):
+        merged = select(merged_threads.c.old, merged_threads.c.thread).where(merged_threads.c.old.in_(some))
+        current |= dict(tx.execute(merged).all())
+    for some in in_batches(set(current.values())):
+        query = select(messages.c.thread, messages.c.id, messages.c.mailbox_id)
+        for thread, id, mailbox_id in tx.execute(query.where(messages.c.thread.in_(some))):
+            if mailbox_id in allowed:
+                members[thread].append(id)
+                mailbox_of[thread] = mailbox_id
+    now = of(tx, view, [id for own in members.values() for id in own])
+    seen = {
+        handle: {id: now[id] for id in members[thread] if id in now} for handle, thread in current.items()
+    }
+    return {handle: (mailbox_of[current[handle]], own) for handle, own in seen.items() if own}
 
 
 def headings(tx: Tx, ids: Collection[int]) -> dict[int, Heading]:

@@ -1,0 +1,72 @@
+"""A selection takes threads, and a query over all mailboxes."""
+
+import pytest
+
+from tests.agent.test_move_guards import connect_gmail
+from tests.agent.test_organizing import subjects
+from tests.servers.dovecot import letter
+from tests.world import ToolError
+
+
+def where(account):
+    return {subject: folder for (folder, _), (subject, _) in account.everything().items()}
+
+
+@pytest.mark.both_databases
+async def test_a_conversation_is_moved_without_the_owners_replies_and_drafts(world):
+    account = world.account
+    account.create_folder("Work")
+    for folder in ("INBOX", "Work", "Sent", "Drafts", "Trash"):
+        account.append(letter(folder, references="<root@example.org>"), folder)
+    account.append(letter("unanswered"), "Sent")
+    await world.connect()
+    agent, before = await world.agent(), where(account)
+    thread, lone = [(await agent.find(query))["thread"] for query in ("in:inbox", "unanswered")]
+
+    for _ in range(2):
+        archived = await agent.move_messages(messages=[thread.upper(), lone, "thr_x"], to="archive")
+        assert (archived["changed"], where(account)) == (1, before | {"INBOX": "Archive"})
+    assert [each["message"] for each in archived["failed"]] == [lone, "thr_x"]
+    assert "Sent stay" in archived["failed"][0]["reason"]
+
+    assert (await agent.flag_messages(messages=[thread], flagged=True))["changed"] == 4
+    assert account.flags("Drafts") == {1: set()}
+    await agent.move_messages(messages=[thread], to="trash")
+    assert subjects(account, "Trash") == ["INBOX", "Trash", "Work"]
+    await agent.move_messages(messages=[thread], to="inbox")
+    await agent.move_messages(messages=[thread], to="Work", from_folder="sent")
+    assert where(account) == before | {"Work": "INBOX", "Trash": "INBOX", "Sent": "Work"}
+
+    limited = await world.agent(folders=["Work", "junk"])
+    assert (await limited.move_messages(messages=[thread], to="junk"))["changed"] == 1
+
+
+async def test_archiving_a_conversation_at_gmail_takes_the_inbox_label_off(world, gmail):
+    first = gmail.deliver(letter("first"), ["\\Inbox", "Work"])
+    rest = [
+        gmail.deliver(letter("later"), labels, thread=first.thread)
+        for labels in (["\\Inbox", "\\Sent"], ["\\Sent"], ["\\Draft"])
+    ]
+    await connect_gmail(world, gmail)
+    agent = await world.agent()
+    moved = await agent.move_messages(messages=[(await agent.find("first"))["thread"]], to="archive")
+    assert (moved["changed"], moved["failed"]) == (2, [])
+    assert [each.labels for each in (first, *rest)] == [{"Work"}, {"\\Sent"}, {"\\Sent"}, {"\\Draft"}]
+
+
+async def test_a_query_covers_all_mailboxes_as_one_change(world, dovecot):
+    accounts = [world.account, dovecot.account(), dovecot.account()]
+    accounts[0].create_folder("Work")
+    for account, subject in zip(accounts, ("news", "news", "other"), strict=True):
+        account.append(letter(subject))
+        await world.connect(account, read_only=subject == "other")
+    agent = await world.agent()
+
+    with pytest.raises(ToolError, match="More than 1 messages match"):
+        await agent.move_messages(query="news", expect=1, to="archive")
+    with pytest.raises(ToolError, match=f"{accounts[1].address} has no folder 'Work'"):
+        await agent.move_messages(query="news", expect=2, to="Work")
+    moved = await agent.move_messages(query="news -in:Work", expect=2, to="archive")
+    assert [subjects(each, "Archive") for each in accounts] == [["news"], ["news"], []]
+    assert (await agent.undo_change(change=moved["change"]))["changed"] == 2
+    assert [len(each.messages()) for each in accounts] == [1, 1, 1]
