@@ -118,6 +118,10 @@ class Settings(BaseSettings):
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone or tzlocal.get_localzone_name() or "UTC")
 
+    def zone_or_own(self, name: str) -> ZoneInfo:
+        """A person's zone. One who has chosen none has the server's."""
+        return ZoneInfo(name) if name else self.zone
+
     @property
     def key_file(self) -> Path:
         """The file with one key on each line: the current one first, then those it replaced."""

@@ -10,13 +10,16 @@ import pytest
 from mcp import Client
 from mcp.client.oauth import BearerAuth
 
+from mailmcp.admin.owner import Owner
 from mailmcp.app import Replica
 from mailmcp.auth import tokens
 from mailmcp.cli.running import served_at
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig
+from mailmcp.store.accounts.people import Person
 from mailmcp.store.auth.grants import SCOPES
 from mailmcp.store.db import consistency
+from mailmcp.store.tables.core import FIRST_PERSON
 from tests.waiting import eventually
 
 VERSION = "2026-07-28"
@@ -85,7 +88,11 @@ class Clients:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def add_mailbox(installation, account, smtp, **config):
+def first_owner(installation):
+    return Owner(installation, Person(FIRST_PERSON, "owner"))
+
+
+async def add_mailbox(installation, account, smtp, person_id=FIRST_PERSON, **config):
     """Stores a mailbox as `mailmcp mailbox add` would. Its own address is `account.address`."""
     defaults = {
         "identities": [Identity(address=account.address, name="Me")],
@@ -99,7 +106,7 @@ async def add_mailbox(installation, account, smtp, **config):
         Credentials(password=account.password, smtp_password=smtp.password).model_dump_json()
     )
     return await installation.db.write(
-        mailboxes.add, account.address, MailboxConfig(**defaults | config), sealed
+        mailboxes.add, account.address, MailboxConfig(**defaults | config), sealed, person_id
     )
 
 
@@ -145,6 +152,11 @@ class World:
         self._clients = Clients()
         self._tokens = 0
 
+    @property
+    def owner(self):
+        """The first person, for the functions of `admin/`."""
+        return first_owner(self.installation)
+
     def start(self, replica=Replica):
         self.replica = replica(self.installation)
         self._serving = asyncio.create_task(self.replica.serve(self._listener))
@@ -168,10 +180,12 @@ class World:
             await add_mailbox(self.installation, account or self.account, self.smtp, **config),
         )
 
-    async def token(self, scopes=SCOPES, mailboxes=None, folders=None, seconds=None):
+    async def token(self, scopes=SCOPES, mailboxes=None, folders=None, seconds=None, person_id=FIRST_PERSON):
         self._tokens += 1
         ids = mailboxes and [mailbox.id for mailbox in mailboxes]
-        return await tokens.create(self.installation, f"agent {self._tokens}", scopes, ids, folders, seconds)
+        return await tokens.create(
+            self.installation, f"agent {self._tokens}", scopes, ids, folders, seconds, person_id
+        )
 
     async def agent(self, scopes=SCOPES, mailboxes=None, folders=None, token=None, **client_options):
         token = token or await self.token(scopes, mailboxes, folders)

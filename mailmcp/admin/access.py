@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import Invalid
 from mailmcp.query import dates
-from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import Access
 from mailmcp.store.db.sql import Tx
@@ -23,8 +23,8 @@ class Choices:
     folders: list[Folder]
 
     @classmethod
-    def read(cls, tx: Tx) -> "Choices":
-        every = mailboxes.every(tx)
+    def read(cls, tx: Tx, owner: Owner) -> "Choices":
+        every = owner.mailboxes(tx)
         return cls(every, folders.of(tx, [mailbox.id for mailbox in every]))
 
     def folder_names(self, also: Collection[str] = ()) -> list[str]:

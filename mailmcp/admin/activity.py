@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from mailmcp.admin import changes, sentences
+from mailmcp.admin.owner import Owner
+from mailmcp.store.accounts import people
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.history.audit import Entry, Filter
-from mailmcp.store.history.changes import agent_names
-from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import subjects
 from mailmcp.store.mirror.subjects import Subject
 from mailmcp.store.outbox import drafts
@@ -50,7 +50,7 @@ class Page:
 
 
 async def newest(
-    installation: Installation,
+    owner: Owner,
     limit: int,
     *,
     agent: str = "",
@@ -61,42 +61,53 @@ async def newest(
     """`agent` is a grant's id or "owner", and `kind` is one of `sentences.KINDS`."""
 
     def read(tx: Tx) -> Page:
-        names = agent_names(tx)
+        names = owner.agent_names(tx)
         wanted = Filter(
             agent=(agent, names.get(agent, agent)) if agent else None,
             actions=sentences.actions_of(kind),
             failed=failed,
             until=before,
+            person_ids=_person_ids(tx, owner),
         )
         page = grouped(audit.newest(tx, MOST_ENTRIES + 1, wanted), limit)
-        _describe(tx, page.lines, names)
+        _describe(tx, owner, page.lines, names)
         return page
 
-    page = await installation.db.read(read)
+    page = await owner.db.read(read)
     named = [line.newest.target for line in page.lines if line.newest.target.startswith("chg_")]
-    summaries = await changes.summaries(installation, named) if named else {}
+    summaries = await changes.summaries(owner, named) if named else {}
     for line in page.lines:
         if summary := summaries.get(line.newest.target):
             line.change, line.did = summary, summary.summary if line.newest.outcome == "ok" else line.did
     return page
 
 
-async def mail_read(installation: Installation, who: str, first: float, last: float) -> list[Subject]:
+async def mail_read(owner: Owner, who: str, first: float, last: float) -> list[Subject]:
     """The mail that an agent, by the name it had then, read between two times. The latest comes first."""
 
     def read(tx: Tx) -> list[Subject]:
-        wanted = Filter(actions=sentences.actions_of("read"), since=first, until=last + SAME_CALL_SECONDS)
+        wanted = Filter(
+            actions=sentences.actions_of("read"),
+            since=first,
+            until=last + SAME_CALL_SECONDS,
+            person_ids=[owner.id],
+        )
         entries = [
             each for each in audit.newest(tx, 2 * MOST_ENTRIES, wanted) if each.who == who and _is_read(each)
         ]
-        return _mail(entries, subjects.of(tx, _handles(entries)))
+        return _mail(entries, subjects.of(tx, owner.view(tx).mailbox_ids, _handles(entries)))
 
-    return await installation.db.read(read)
+    return await owner.db.read(read)
 
 
-async def agents(installation: Installation) -> dict[str, str]:
+async def agents(owner: Owner) -> dict[str, str]:
     """The name of every agent by its grant's id, revoked ones too."""
-    return await installation.db.read(agent_names)
+    return await owner.db.read(owner.agent_names)
+
+
+def _person_ids(tx: Tx, owner: Owner) -> list[int]:
+    """A lone owner is also shown the entries about the whole installation."""
+    return [owner.id, audit.NOBODY] if people.count(tx) == 1 else [owner.id]
 
 
 def _is_read(entry: Entry) -> bool:
@@ -147,8 +158,9 @@ def _mail(entries: list[Entry], known: dict[str, Subject]) -> list[Subject]:
     )
 
 
-def _describe(tx: Tx, lines: list[Line], names: dict[str, str]) -> None:
-    known = subjects.of(tx, _handles([entry for line in lines for entry in line.entries]))
+def _describe(tx: Tx, owner: Owner, lines: list[Line], names: dict[str, str]) -> None:
+    mailbox_ids = owner.view(tx).mailbox_ids
+    known = subjects.of(tx, mailbox_ids, _handles([entry for line in lines for entry in line.entries]))
     for line in lines:
         entry, mail = line.newest, _mail(line.entries, known)
         line.who = sentences.subject(entry, names)
@@ -160,7 +172,9 @@ def _describe(tx: Tx, lines: list[Line], names: dict[str, str]) -> None:
         line.did = sentences.predicate(entry) + (
             f" ({times:,} times)" if times > 1 and not entry.target.startswith("dft_") else ""
         )
-        if entry.target.startswith("dft_") and (draft := drafts.get(tx, entry.target)):
+        # The target of a refused call is what the agent typed, which may be another person's handle.
+        draft = drafts.get(tx, entry.target) if entry.target.startswith("dft_") else None
+        if draft and draft.mailbox_id in mailbox_ids:
             line.draft, line.draft_subject = draft.handle, draft.content.subject
             line.draft_to = [
                 each.address for each in (*draft.content.to, *draft.content.cc, *draft.content.bcc)

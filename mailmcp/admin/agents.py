@@ -1,5 +1,6 @@
 """What an owner does with agents: let one in, change it, pause it, end its sign-ins and revoke it."""
 
+from mailmcp.admin.owner import Owner
 from mailmcp.auth import outside, tokens
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.outbox import policy
@@ -7,7 +8,6 @@ from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.auth.grants import Access, Agent, Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
-from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import replicas
@@ -15,114 +15,114 @@ from mailmcp.store.worker import replicas
 GONE = "There is no such agent. It may have been revoked, or have expired."
 
 
-async def get(installation: Installation, grant_id: str) -> Agent:
-    for agent in await installation.db.read(grants.agents):
+async def get(owner: Owner, grant_id: str) -> Agent:
+    for agent in await owner.db.read(owner.agents):
         if agent.grant.id == grant_id:
             return agent
     raise NotFound(GONE)
 
 
-async def named(installation: Installation, name: str) -> Agent:
+async def named(owner: Owner, name: str) -> Agent:
     """Find a live agent by its name, in any case and spacing."""
-    for agent in await installation.db.read(grants.agents):
+    for agent in await owner.db.read(owner.agents):
         if agent.grant.name.casefold() == " ".join(name.split()).casefold():
             return agent
     raise NotFound(f"No agent is called {name!r}. Run `mailmcp token list` to see them.")
 
 
 async def create_token(
-    installation: Installation, name: str, access: Access, seconds: float | None, form_id: str = ""
+    owner: Owner, name: str, access: Access, seconds: float | None, form_id: str = ""
 ) -> str:
     """Make an agent, and return its token. A second call with one `form_id` returns the same token."""
     name, holder = tokens.checked_name(name), form_id and tokens.digest(form_id)
 
     def find_or_add(tx: Tx) -> Grant:
         try:
-            return grants.add(tx, "token", name, access, holder, seconds)
+            return grants.add(tx, "token", name, access, holder, seconds, owner.id)
         except Conflict:
             for made in grants.held_by(tx, "token", holder) if holder else []:
-                if made.name == name:
+                if (made.person_id, made.name) == (owner.id, name):
                     return made
             raise
 
-    return tokens.pasted_token(installation, await installation.db.write_durably(find_or_add))
+    return tokens.pasted_token(owner.installation, await owner.db.write_durably(find_or_add))
 
 
-async def map_subject(
-    installation: Installation, subject: str, name: str, access: Access, seconds: float | None
-) -> Grant:
+async def map_subject(owner: Owner, subject: str, name: str, access: Access, seconds: float | None) -> Grant:
     """Let in one user of the outside provider."""
-    if not installation.settings.oauth_issuer:
+    if not owner.installation.settings.oauth_issuer:
         raise Invalid("No outside provider is set. Set MAILMCP_OAUTH_ISSUER, here and for the server.")
     if not (subject := subject.strip()):
         raise Invalid("The subject is empty. Give the `sub` claim of the provider's tokens.")
-    holder = outside.holder(installation.settings.oauth_issuer, subject)
-    if mapped := await installation.db.read(grants.held_by, "outside", holder):
+    holder = outside.holder(owner.installation.settings.oauth_issuer, subject)
+    if mapped := await owner.db.read(grants.held_by, "outside", holder):
         raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}. Revoke that first.")
     name = tokens.checked_name(name or subject[: tokens.LONGEST_NAME])
-    return await installation.db.write_durably(grants.add, "outside", name, access, holder, seconds)
+    return await owner.db.write_durably(grants.add, "outside", name, access, holder, seconds, owner.id)
 
 
-async def rename(installation: Installation, grant_id: str, typed: str) -> str:
+async def rename(owner: Owner, grant_id: str, typed: str) -> str:
     """Rename an agent, and return its name. Its earlier entries in the audit log keep the former one."""
 
     def store(tx: Tx) -> str:
-        grant = _lock(tx, grant_id)
+        grant = _lock(tx, owner, grant_id)
         if typed == grant.name:
             return typed
         name = tokens.checked_name(typed)
-        grants.rename(tx, grant.id, name)
+        grants.rename(tx, grant, name)
         _record(tx, grants.RENAMED, grant)
         return name
 
-    return await installation.db.write_durably(store)
+    return await owner.db.write_durably(store)
 
 
-async def set_paused(installation: Installation, grant_id: str, paused: bool) -> None:
+async def set_paused(owner: Owner, grant_id: str, paused: bool) -> None:
     """A paused agent's calls are refused, and mail of its that comes due waits for approval."""
 
     def store(tx: Tx) -> None:
-        grant = _lock(tx, grant_id)
+        grant = _lock(tx, owner, grant_id)
         if grant.paused != paused:
             if paused:
                 replicas.refuse_beside_older(tx, "Pausing an agent")
             grants.revise(tx, grant.id, paused=paused)
             _record(tx, "pause_agent" if paused else "resume_agent", grant)
 
-    await installation.db.write_durably(store)
+    await owner.db.write_durably(store)
 
 
-async def set_access(installation: Installation, grant_id: str, access: Access) -> int:
+async def set_access(owner: Owner, grant_id: str, access: Access) -> int:
     """Change what an agent may do, in all its sign-ins. Return how many of its mails that stopped."""
 
     def store(tx: Tx) -> None:
-        grant = _lock(tx, grant_id)
+        grant = _lock(tx, owner, grant_id)
         if access.search_fetch and not grant.search_fetch:
             replicas.refuse_beside_older(tx, "Adding the tools search and fetch")
         sign_ins.set_access(tx, grant, access, for_all=True)
         _record(tx, "change_access", grant)
 
-    await installation.db.write_durably(store)
-    return await _stop_mail(installation, grant_id)
+    await owner.db.write_durably(store)
+    return await _stop_mail(owner, grant_id)
 
 
-async def end_sign_in(installation: Installation, grant_id: str, sign_in_id: str) -> None:
+async def end_sign_in(owner: Owner, grant_id: str, sign_in_id: str) -> None:
     def store(tx: Tx) -> None:
         replicas.refuse_beside_older(tx, "Ending one sign-in, unlike revoking the agent,")
-        sign_ins.end(tx, _lock(tx, grant_id), sign_in_id)
+        sign_ins.end(tx, _lock(tx, owner, grant_id), sign_in_id)
 
-    await installation.db.write_durably(store)
+    await owner.db.write_durably(store)
 
 
-async def revoke(installation: Installation, grant_id: str) -> int:
+async def revoke(owner: Owner, grant_id: str) -> int:
     """End an agent's access for good. Return how many of its mails that stopped."""
-    await installation.db.write_durably(grants.revoke, grant_id)
-    return await _stop_mail(installation, grant_id)
+    if grant_id not in await owner.db.read(owner.agent_names):
+        return 0
+    await owner.db.write_durably(grants.revoke, grant_id)
+    return await _stop_mail(owner, grant_id)
 
 
-def unsent_mail(tx: Tx, grant_id: str) -> list[Draft]:
+def unsent_mail(tx: Tx, owner: Owner, grant_id: str) -> list[Draft]:
     """Return an agent's held, scheduled and queued mail. What the owner has retried is the owner's."""
-    waiting = drafts.in_states(tx, drafts.WAITING)
+    waiting = drafts.in_states(tx, drafts.WAITING, owner.view(tx).mailbox_ids)
     return [draft for draft in waiting if draft.grant_id == grant_id and draft.cleared != "retried"]
 
 
@@ -131,7 +131,7 @@ def stopped_in_words(count: int) -> str:
     return f"{mails} that it had asked to send will not go. {they} back in Drafts." if count else ""
 
 
-async def _stop_mail(installation: Installation, grant_id: str) -> int:
+async def _stop_mail(owner: Owner, grant_id: str) -> int:
     """Send back the mail that the grant has ceased to cover. Delivery would refuse it only when due."""
 
     def stop(tx: Tx, handle: str) -> bool:
@@ -144,15 +144,15 @@ async def _stop_mail(installation: Installation, grant_id: str) -> int:
                 return True
         return False
 
-    waiting = await installation.db.read(unsent_mail, grant_id)
-    return sum([await installation.db.write(stop, draft.handle) for draft in waiting])
+    waiting = await owner.db.read(unsent_mail, owner, grant_id)
+    return sum([await owner.db.write(stop, draft.handle) for draft in waiting])
 
 
-def _lock(tx: Tx, grant_id: str) -> Grant:
-    if (grant := grants.lock(tx, grant_id)) is None:
+def _lock(tx: Tx, owner: Owner, grant_id: str) -> Grant:
+    if (grant := grants.lock(tx, grant_id)) is None or grant.person_id != owner.id:
         raise NotFound(GONE)
     return grant
 
 
 def _record(tx: Tx, action: str, grant: Grant) -> None:
-    audit.write(tx, audit.OWNER, action, target=grant.name, grant_id=grant.id)
+    audit.write(tx, audit.OWNER, action, person_id=grant.person_id, target=grant.name, grant_id=grant.id)

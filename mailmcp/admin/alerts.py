@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from mailmcp.admin import attention
 from mailmcp.admin.attention import Need
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import MailError, StorageUnavailable
 from mailmcp.outbox import notifications
 from mailmcp.store.db import key_values
@@ -41,15 +42,19 @@ async def run(installation: Installation) -> None:
 
 
 async def look(installation: Installation) -> None:
+    """Look for each person who has a webhook, side by side: one whose webhook hangs delays no other."""
+    told = await installation.db.look_up(notifications.people_with_webhooks)
+    await asyncio.gather(*(_look(Owner(installation, person)) for person in told))
+
+
+async def _look(owner: Owner) -> None:
     """Post one note for each mailbox and kind of trouble that is due to be told."""
-    db = installation.db
-    if not await db.look_up(notifications.has_webhook):
-        return
-    found = {need.key: need for need in await attention.needs(installation) if need.kind in PATIENCE}
-    stored = await db.read(key_values.get, STATE) or "{}"
+    db, state = owner.db, owner.key(STATE)
+    found = {need.key: need for need in await attention.needs(owner) if need.kind in PATIENCE}
+    stored = await db.read(key_values.get, state) or "{}"
     tracked, due = advance(json.loads(stored), found, time.time())
     if json.dumps(tracked) == stored or not await db.write(
-        key_values.swap, STATE, stored, json.dumps(tracked)
+        key_values.swap, state, stored, json.dumps(tracked)
     ):
         return
     notes = defaultdict(list)
@@ -59,11 +64,14 @@ async def look(installation: Installation) -> None:
         more = f", like {len(others)} more" if others else ""
         try:
             await notifications.post(
-                installation, f"{first.headline}{more}. {first.remedy}", "/" if others else first.path
+                owner.installation,
+                owner.id,
+                f"{first.headline}{more}. {first.remedy}",
+                "/" if others else first.path,
             )
         except MailError as error:
             log.warning("%s", error)
-            await db.write(_retry_later, [need.key for need in (first, *others)])
+            await db.write(_retry_later, state, [need.key for need in (first, *others)])
 
 
 def advance(before: Tracked, found: dict[str, Need], now: float) -> tuple[Tracked, list[Need]]:
@@ -82,6 +90,6 @@ def advance(before: Tracked, found: dict[str, Need], now: float) -> tuple[Tracke
     return tracked, due
 
 
-def _retry_later(tx: Tx, keys: list[str]) -> None:
-    tracked = json.loads(key_values.get(tx, STATE) or "{}")
-    key_values.put(tx, STATE, json.dumps(tracked | {key: [time.time() + RETRY_SECONDS, 0] for key in keys}))
+def _retry_later(tx: Tx, state: str, keys: list[str]) -> None:
+    tracked = json.loads(key_values.get(tx, state) or "{}")
+    key_values.put(tx, state, json.dumps(tracked | {key: [time.time() + RETRY_SECONDS, 0] for key in keys}))

@@ -7,13 +7,12 @@ from typing import Literal
 
 from mailmcp.admin import outbox
 from mailmcp.admin.outbox import Entry
+from mailmcp.admin.owner import Owner
 from mailmcp.outbox.notifications import NEWS
-from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
-from mailmcp.store.auth import grants, sign_ins
+from mailmcp.store.auth import grants
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import bounced
 
 Kind = Literal[
@@ -75,37 +74,36 @@ class Need:
         return WORDS[self.kind][1]
 
 
-async def needs(installation: Installation) -> list[Need]:
+async def needs(owner: Owner) -> list[Need]:
     """Everything that needs the owner, the most urgent first."""
-    db = installation.db
-    found = [need for mailbox in await db.read(mailboxes.every) for need in _of_mailbox(mailbox)]
-    found += filter(None, map(_of_unsent, await outbox.waiting(installation)))
-    found += await db.read(_reused_tokens)
-    dismissed = await db.read(_dismissed)
-    found += [need for need in await _bounced(installation) if need.key not in dismissed]
+    db = owner.db
+    found = [need for mailbox in await db.read(owner.mailboxes) for need in _of_mailbox(mailbox)]
+    found += filter(None, map(_of_unsent, await outbox.waiting(owner)))
+    found += await db.read(_reused_tokens, owner)
+    dismissed = await db.read(_dismissed, owner)
+    found += [need for need in await _bounced(owner) if need.key not in dismissed]
     return sorted(found, key=lambda need: list(WORDS).index(need.kind))
 
 
-async def dismiss_bounce(installation: Installation, handle: str) -> None:
+async def dismiss_bounce(owner: Owner, handle: str) -> None:
     """Stop showing that a mail bounced, until it bounces from another recipient."""
-    current = {need.key: need for need in await _bounced(installation)}
+    current = {need.key: need for need in await _bounced(owner)}
 
     def dismiss(tx: Tx) -> None:
-        earlier = _dismissed(tx)
+        earlier = _dismissed(tx, owner)
         keys = [key for key, need in current.items() if key in earlier or need.path.endswith(f"/{handle}")]
-        key_values.put(tx, DISMISSED, json.dumps(keys))
+        key_values.put(tx, owner.key(DISMISSED), json.dumps(keys))
 
-    await installation.db.write(dismiss)
-
-
-def _dismissed(tx: Tx) -> set[str]:
-    return set(json.loads(key_values.get(tx, DISMISSED) or "[]"))
+    await owner.db.write(dismiss)
 
 
-async def _bounced(installation: Installation) -> list[Need]:
-    found = await outbox.entries(
-        installation, await installation.db.read(bounced.sent_within, BOUNCE_SECONDS)
-    )
+def _dismissed(tx: Tx, owner: Owner) -> set[str]:
+    return set(json.loads(key_values.get(tx, owner.key(DISMISSED)) or "[]"))
+
+
+async def _bounced(owner: Owner) -> list[Need]:
+    sent = await owner.db.read(lambda tx: bounced.sent_within(tx, owner.view(tx).mailbox_ids, BOUNCE_SECONDS))
+    found = await outbox.entries(owner, sent)
     return [_about(mail, "bounced", "") for mail in found]
 
 
@@ -118,9 +116,9 @@ def _of_mailbox(mailbox: Mailbox) -> list[Need]:
     return found
 
 
-def _reused_tokens(tx: Tx) -> list[Need]:
+def _reused_tokens(tx: Tx, owner: Owner) -> list[Need]:
     since = time.time() - REUSE_SECONDS
-    ids = dict.fromkeys(each.grant_id for each in sign_ins.every(tx) if (each.reused or 0) > since)
+    ids = dict.fromkeys(each.grant_id for each in owner.sign_ins(tx) if (each.reused or 0) > since)
     return [Need("token_reused", grant.name, f"/agents/{id}") for id in ids if (grant := grants.live(tx, id))]
 
 

@@ -5,23 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from mailmcp.admin.owner import Owner
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.errors import NotFound
-from mailmcp.mail.caller import Caller
 from mailmcp.mail.organize import batches, history
 from mailmcp.mail.organize import undo as undoing
 from mailmcp.mail.organize.batches import Plan
 from mailmcp.mail.organize.history import Described, Names
-from mailmcp.store.auth.grants import ORGANIZE, Grant
+from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit, changes
 from mailmcp.store.history.changes import Change, Entry, Step
-from mailmcp.store.installation import Installation
-from mailmcp.store.mirror import states, views
+from mailmcp.store.mirror import states
 from mailmcp.store.mirror.states import Heading
 
-# The owner's undo is a change like any other, made under this grant, which no token has.
-OWNER = Grant(audit.OWNER, audit.OWNER, frozenset({ORGANIZE}))
 MOST_LISTED = 200  # changes in a preview, and messages that were left alone
 NO_SUCH_CHANGE = "There is no such change. Changes are kept for 30 days."
 
@@ -73,16 +70,16 @@ class Preview:
     until: int  # for `undo_since`, so that it takes back only what was shown
 
 
-async def agents_named(installation: Installation, name: str) -> list[str]:
+async def agents_named(owner: Owner, name: str) -> list[str]:
     """The ids of the grants that have or had this name, revoked ones too."""
-    names = await installation.db.read(changes.agent_names)
+    names = await owner.db.read(owner.agent_names)
     if found := [id for id, own in names.items() if own.casefold() == name.strip().casefold()]:
         return found
     raise NotFound(f"No agent is or was called {name!r}. Run `mailmcp changes list` to see who changed what.")
 
 
 async def newest(
-    installation: Installation,
+    owner: Owner,
     agents: Collection[str] | None = None,
     since: float | None = None,
     before: int | None = None,
@@ -91,78 +88,76 @@ async def newest(
     """A page of the changes that changed something, newest first."""
 
     def read(tx: Tx) -> Page:
-        found, position = history.page(tx, views.of(tx, OWNER), agents, since, before, limit)
-        return Page(_summaries(tx, found), position)
+        found, position = history.page(tx, owner.view(tx), agents, since, before, limit)
+        return Page(_summaries(tx, owner, found), position)
 
-    return await installation.db.read(read)
+    return await owner.db.read(read)
 
 
-async def summaries(installation: Installation, handles: Collection[str]) -> dict[str, Summary]:
+async def summaries(owner: Owner, handles: Collection[str]) -> dict[str, Summary]:
     """Those of these changes that are still on record, by handle."""
 
     def read(tx: Tx) -> list[Summary]:
-        names = Names(tx, views.of(tx, OWNER))
-        found = (changes.entries(tx, handle) for handle in set(handles))
-        return _summaries(tx, [history.describe(tx, names, entries) for entries in found if entries])
+        names = Names(tx, owner.view(tx))
+        found = (_entries(tx, owner, handle) for handle in set(handles))
+        return _summaries(tx, owner, [history.describe(tx, names, entries) for entries in found if entries])
 
-    return {each.change: each for each in await installation.db.read(read)}
+    return {each.change: each for each in await owner.db.read(read)}
 
 
-async def get(installation: Installation, handle: str) -> Summary:
-    for found in (await summaries(installation, [handle])).values():
+async def get(owner: Owner, handle: str) -> Summary:
+    for found in (await summaries(owner, [handle])).values():
         return found
     raise NotFound(NO_SUCH_CHANGE)
 
 
-async def mail(installation: Installation, handle: str, start: int = 0, limit: int = 100) -> list[Mail]:
+async def mail(owner: Owner, handle: str, start: int = 0, limit: int = 100) -> list[Mail]:
     """A page of the messages that a change changed, newest first."""
 
     def read(tx: Tx) -> list[Mail]:
-        names, histories = Names(tx, views.of(tx, OWNER)), defaultdict(list)
-        for _, step in changes.steps(tx, changes.entries(tx, handle)):
+        names, histories = Names(tx, owner.view(tx)), defaultdict(list)
+        for _, step in changes.steps(tx, _entries(tx, owner, handle)):
             histories[step.message_id].append(step)
         ids = sorted(histories, reverse=True)[start : start + limit]
         headings = states.headings(tx, ids)
         return [_mail(headings.get(id), history.describe_steps(names, histories[id])) for id in ids]
 
-    return await installation.db.read(read)
+    return await owner.db.read(read)
 
 
-async def undo(installation: Installation, handle: str) -> Undone:
+async def undo(owner: Owner, handle: str) -> Undone:
     """Takes back one change, whoever made it. The daily cap on trash is for agents, and does not apply."""
-    entries = await installation.db.read(changes.entries, handle)
+    entries = await owner.db.read(_entries, owner, handle)
     if not entries:
         raise NotFound(NO_SUCH_CHANGE)
-    outcome = await undoing.undo(await Caller.of(installation, OWNER), entries)
-    await installation.db.write(audit.write, audit.OWNER, "undo", target=outcome.change.handle)
-    return await _undone(installation, outcome)
+    outcome = await undoing.undo(await owner.caller(ORGANIZE), entries)
+    await owner.db.write(owner.record, "undo", target=outcome.change.handle)
+    return await _undone(owner, outcome)
 
 
-async def preview(installation: Installation, agents: Collection[str], since: float) -> Preview:
+async def preview(owner: Owner, agents: Collection[str], since: float) -> Preview:
     """What `undo_since` would do, as far as the mirror can tell. Changes nothing."""
 
     def read(tx: Tx) -> Preview:
-        view, entries = views.of(tx, OWNER), changes.entries_since(tx, agents, since)
+        view, entries = owner.view(tx), _entries_since(tx, owner, agents, since)
         plan = undoing.plan_undo(tx, view, entries, (step for _, step in _standing(tx, entries)))
         found, position = history.page(tx, view, agents, since, None, MOST_LISTED)
-        shown = _summaries(tx, [each for each in found if not each.undone])
+        shown = _summaries(tx, owner, [each for each in found if not each.undone])
         until = entries[-1].id if entries else 0
         return Preview(shown, position is not None, len(plan.ids), *_left(tx, plan.failed), until)
 
-    return await installation.db.read(read)
+    return await owner.db.read(read)
 
 
-async def undo_since(
-    installation: Installation, agents: Collection[str], since: float, until: int | None = None
-) -> Undone:
+async def undo_since(owner: Owner, agents: Collection[str], since: float, until: int | None = None) -> Undone:
     """Takes back all that these agents changed from a time on, newest first, as one change."""
-    db, caller = installation.db, await Caller.of(installation, OWNER)
-    entries = await db.read(changes.entries_since, agents, since, until)
+    db, caller = owner.db, await owner.caller(ORGANIZE)
+    entries = await db.read(_entries_since, owner, agents, since, until)
     last = entries[-1].id if entries else 0
     taken_back: set[str] = set()
 
     def plan(tx: Tx) -> Plan:
-        now = changes.entries_since(tx, agents, since, last)
+        now = _entries_since(tx, owner, agents, since, last)
         standing = _standing(tx, now)
         made = undoing.plan_undo(tx, caller.view, now, (step for _, step in standing))
         taken_back.update(entry.handle for entry, step in standing if step.message_id not in made.failed)
@@ -174,13 +169,28 @@ async def undo_since(
 
     def conclude(tx: Tx, handle: str) -> None:
         for each in taken_back:
-            changes.note(tx, Change(handle, OWNER.id, changes.UNDO + each, repeated=False), None)
-        audit.write(tx, audit.OWNER, "undo", target=handle)
+            changes.note(tx, Change(handle, audit.OWNER, changes.UNDO + each, repeated=False), None)
+        owner.record(tx, "undo", target=handle)
 
     digest = batches.digest_of("undo all", sorted(agents), entries[0].id if entries else 0, last)
     outcome = await batches.carry_out(caller, digest, make_plan)
     await db.write(conclude, outcome.change.handle)
-    return await _undone(installation, outcome)
+    return await _undone(owner, outcome)
+
+
+def _entries(tx: Tx, owner: Owner, handle: str) -> list[Entry]:
+    """A change's rows; none if it is another person's. One that changed nothing has no mailbox."""
+    found, mailbox_ids = changes.entries(tx, handle), owner.view(tx).mailbox_ids
+    if any(each.mailbox_id in mailbox_ids for each in found):
+        return found
+    return found if found and found[0].grant_id in owner.agent_names(tx) else []
+
+
+def _entries_since(
+    tx: Tx, owner: Owner, agents: Collection[str], since: float, until: int | None = None
+) -> list[Entry]:
+    own = {None, *owner.view(tx).mailbox_ids}
+    return [each for each in changes.entries_since(tx, agents, since, until) if each.mailbox_id in own]
 
 
 def _standing(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, Step]]:
@@ -192,7 +202,7 @@ def _standing(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, Step]]:
     undos_of: dict[str, list[str]] = defaultdict(list)
     for handle in {each.handle for each in entries}:
         for own in changes.undone_by(tx, handle):
-            if own[0].grant_id == OWNER.id:
+            if own[0].grant_id == audit.OWNER:
                 undos_of[handle].append(undo := own[0].handle)
                 if undo not in restored:
                     restored[undo] = {step.message_id for _, step in changes.steps(tx, own)}
@@ -203,8 +213,8 @@ def _standing(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, Step]]:
     ]
 
 
-def _summaries(tx: Tx, found: Iterable[Described]) -> list[Summary]:
-    names = changes.agent_names(tx) | {OWNER.id: OWNER.name}
+def _summaries(tx: Tx, owner: Owner, found: Iterable[Described]) -> list[Summary]:
+    names = owner.agent_names(tx) | {audit.OWNER: audit.OWNER}
     return [
         Summary(
             each.handle,
@@ -220,8 +230,8 @@ def _summaries(tx: Tx, found: Iterable[Described]) -> list[Summary]:
     ]
 
 
-async def _undone(installation: Installation, outcome: batches.Outcome) -> Undone:
-    left = await installation.db.read(_left, outcome.failed)
+async def _undone(owner: Owner, outcome: batches.Outcome) -> Undone:
+    left = await owner.db.read(_left, outcome.failed)
     return Undone(outcome.change.handle, len(outcome.changed), *left)
 
 

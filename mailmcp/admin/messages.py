@@ -1,14 +1,10 @@
-"""Reads one message for the owner, in any mailbox."""
+"""Reads one message for the owner, in any of their mailboxes."""
 
+from mailmcp.admin.owner import Owner
 from mailmcp.mail import reading
-from mailmcp.mail.caller import Caller
-from mailmcp.store.auth.grants import READ, Grant
-from mailmcp.store.history import audit
-from mailmcp.store.installation import Installation
-
-_OWNER = Grant(audit.OWNER, audit.OWNER, frozenset({READ}))
+from mailmcp.store.auth.grants import READ
 
 
-async def read(installation: Installation, handle: str, cursor: str | None) -> reading.ReadMessage:
+async def read(owner: Owner, handle: str, cursor: str | None) -> reading.ReadMessage:
     """Return a page of the text that an agent gets, with the quoted history."""
-    return await reading.read_message(await Caller.of(installation, _OWNER), handle, full=True, cursor=cursor)
+    return await reading.read_message(await owner.caller(READ), handle, full=True, cursor=cursor)

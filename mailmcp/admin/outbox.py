@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import Conflict, Invalid, NotFound
 from mailmcp.mime.compose.body import text_and_html
 from mailmcp.mime.compose.serialize import wire_address
@@ -20,7 +21,6 @@ from mailmcp.parsers import runner
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.views import View
 from mailmcp.store.outbox import draft_bytes, drafts
@@ -94,32 +94,30 @@ class Shown(Entry):
     answered: Answered | None
 
 
-async def waiting(installation: Installation) -> list[Entry]:
+async def waiting(owner: Owner) -> list[Entry]:
     """Mail that was asked to go and has not gone. What awaits approval comes first, oldest first."""
-    found = await installation.db.read(drafts.in_states, UNFINISHED)
+    found = await owner.db.read(lambda tx: drafts.in_states(tx, UNFINISHED, owner.view(tx).mailbox_ids))
     found.sort(key=lambda draft: (draft.state != "awaiting_approval", draft.submitted))
-    return await entries(installation, found)
+    return await entries(owner, found)
 
 
-async def entries(installation: Installation, found: list[Draft]) -> list[Entry]:
-    every = {mailbox.id: mailbox for mailbox in await installation.db.read(mailboxes.every)}
-    return [
-        _entry(installation, draft, every[draft.mailbox_id]) for draft in found if draft.mailbox_id in every
-    ]
+async def entries(owner: Owner, found: list[Draft]) -> list[Entry]:
+    every = {mailbox.id: mailbox for mailbox in await owner.db.read(owner.mailboxes)}
+    return [_entry(owner, draft, every[draft.mailbox_id]) for draft in found if draft.mailbox_id in every]
 
 
-async def show(installation: Installation, handle: str) -> Shown:
+async def show(owner: Owner, handle: str) -> Shown:
     """Exactly what will go, read from the frozen bytes. Where there are none, what the draft says."""
-    draft, raw = await _frozen(installation, handle)
+    draft, raw = await _frozen(owner, handle)
     seen = await _preview(draft, raw)
 
     def complete(tx: Tx) -> Shown:
-        view = View(mailboxes.every(tx))
+        view = owner.view(tx)
         mailbox = next((each for each in view.mailboxes if each.id == draft.mailbox_id), None)
         if mailbox is None:
             raise approval.missing()
         return Shown(
-            **vars(replace(_entry(installation, draft, mailbox), subject=seen.subject)),
+            **vars(replace(_entry(owner, draft, mailbox), subject=seen.subject)),
             **{name: value for name, value in vars(seen).items() if name not in ("subject", "people")},
             sender=next(iter(seen.people["from"]), draft.content.sender),
             recipients=_recipients(tx, view, draft.content, seen),
@@ -130,12 +128,12 @@ async def show(installation: Installation, handle: str) -> Shown:
             answered=_answered(tx, view, draft.content),
         )
 
-    return await installation.db.read(complete)
+    return await owner.db.read(complete)
 
 
-async def file(installation: Installation, handle: str, part: str) -> File:
+async def file(owner: Owner, handle: str, part: str) -> File:
     """One of `Shown.files`, or a picture in the body, from the frozen bytes."""
-    _, raw = await _with_bytes(installation, handle)
+    _, raw = await _with_bytes(owner, handle)
     return await runner.messages.run(message.file, raw, part)
 
 
@@ -148,49 +146,54 @@ async def draw_page(attached: File, number: int) -> Picture:
     return await runner.files.run(pages.draw_page, attached.data, number)
 
 
-async def styled_html(installation: Installation, handle: str) -> str:
+async def styled_html(owner: Owner, handle: str) -> str:
     """The HTML part in its own colours and fonts, for a sandboxed frame."""
-    draft, raw = await _with_bytes(installation, handle)
+    draft, raw = await _with_bytes(owner, handle)
     return await runner.messages.run(message.styled_html, raw, _picture_url(draft))
 
 
-async def approve(installation: Installation, handle: str, code: str, *, for_later: bool = False) -> State:
+async def approve(owner: Owner, handle: str, code: str, *, for_later: bool = False) -> State:
     """Approve the mail that was shown with `code`. With `for_later`, only if its time is still to come."""
-    if for_later:
-        draft = await find(installation, handle)
-        if draft.code == code and _time_passed(draft):
-            raise Conflict("Its time has passed, so it was not approved. Approve it again to send it now.")
-    return await approval.approve(installation, handle, code)
+    draft = await find(owner, handle)
+    if for_later and draft.code == code and _time_passed(draft):
+        raise Conflict("Its time has passed, so it was not approved. Approve it again to send it now.")
+    return await approval.approve(owner.installation, draft.handle, code)
 
 
-async def reject(installation: Installation, handle: str, reason: str = "") -> State:
+async def reject(owner: Owner, handle: str, reason: str = "") -> State:
     """Stop a mail, or close one whose outcome is unknown. The agent is given the reason."""
-    return await approval.reject(installation, handle, reason)
+    return await approval.reject(owner.installation, (await find(owner, handle)).handle, reason)
 
 
-async def retry(installation: Installation, handle: str) -> State:
+async def retry(owner: Owner, handle: str) -> State:
     """Send the same bytes again, after a failure or an unknown outcome."""
-    return await approval.retry(installation, handle)
+    return await approval.retry(owner.installation, (await find(owner, handle)).handle)
 
 
-async def find(installation: Installation, handle: str) -> Draft:
-    if (draft := await installation.db.read(drafts.get, handle)) is None:
-        raise approval.missing()
-    return draft
+async def find(owner: Owner, handle: str) -> Draft:
+    """The draft, if it is in one of the owner's mailboxes. Every handle from outside comes through here."""
+
+    def read(tx: Tx) -> Draft:
+        draft = drafts.get(tx, handle)
+        if draft is None or mailboxes.person_id(tx, draft.mailbox_id) != owner.id:
+            raise approval.missing()
+        return draft
+
+    return await owner.db.read(read)
 
 
-async def _frozen(installation: Installation, handle: str) -> tuple[Draft, bytes | None]:
+async def _frozen(owner: Owner, handle: str) -> tuple[Draft, bytes | None]:
     """A draft and the bytes that its code stands for. Reading it twice rules out an edit in between."""
-    draft = await find(installation, handle)
+    draft = await find(owner, handle)
     while True:
-        raw = await installation.db.read(draft_bytes.frozen, draft.id)
-        before, draft = draft, await find(installation, handle)
+        raw = await owner.db.read(draft_bytes.frozen, draft.id)
+        before, draft = draft, await find(owner, handle)
         if draft.code == before.code:
             return draft, raw
 
 
-async def _with_bytes(installation: Installation, handle: str) -> tuple[Draft, bytes]:
-    draft, raw = await _frozen(installation, handle)
+async def _with_bytes(owner: Owner, handle: str) -> tuple[Draft, bytes]:
+    draft, raw = await _frozen(owner, handle)
     if not raw:
         raise NotFound("This mail is not waiting to go, so its files are not here.")
     return draft, raw
@@ -258,9 +261,9 @@ def _delay(draft: Draft, mailbox: Mailbox) -> str:
     return ""
 
 
-def _entry(installation: Installation, draft: Draft, mailbox: Mailbox) -> Entry:
+def _entry(owner: Owner, draft: Draft, mailbox: Mailbox) -> Entry:
     def moment(seconds: float | None) -> datetime | None:
-        return None if seconds is None else datetime.fromtimestamp(int(seconds), installation.settings.zone)
+        return None if seconds is None else datetime.fromtimestamp(int(seconds), owner.zone)
 
     content = draft.content
     return Entry(

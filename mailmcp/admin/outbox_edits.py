@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mailmcp.admin import outbox
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import Conflict
 from mailmcp.mime.message.content import Address
 from mailmcp.outbox import owner_edit
-from mailmcp.store.installation import Installation
 from mailmcp.store.outbox.drafts import State
 
 
@@ -30,9 +30,9 @@ class Editable:
     revised: bool  # the agent has changed it since writing it
 
 
-async def editable(installation: Installation, handle: str) -> Editable:
+async def editable(owner: Owner, handle: str) -> Editable:
     """The mail as the owner starts to edit it. Raises Conflict unless it waits for approval."""
-    draft = await outbox.find(installation, handle)
+    draft = await outbox.find(owner, handle)
     content = draft.content
     if draft.state != "awaiting_approval" or content.one_click:
         raise Conflict("Only a mail that waits for your approval can be edited.")
@@ -42,11 +42,19 @@ async def editable(installation: Installation, handle: str) -> Editable:
     return Editable(draft.code, fields, content.format == "markdown", draft.revision > 1)
 
 
-async def edit_and_send(installation: Installation, handle: str, code: str, fields: Fields) -> State:
+async def edit_and_send(owner: Owner, handle: str, code: str, fields: Fields) -> State:
     """Put these fields in the revision that `code` names, and approve the result."""
     to, cc, bcc = ([line for line in typed.splitlines() if line.strip()] for typed in fields[:3])
+    draft = await outbox.find(owner, handle)
     return await owner_edit.edit_and_approve(
-        installation, handle, code, body=fields.body, subject=fields.subject, to=to, cc=cc, bcc=bcc
+        owner.installation,
+        draft.handle,
+        code,
+        body=fields.body,
+        subject=fields.subject,
+        to=to,
+        cc=cc,
+        bcc=bcc,
     )
 
 

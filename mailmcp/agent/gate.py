@@ -24,7 +24,7 @@ from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, Unavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.store.auth.grants import SCOPES
-from mailmcp.store.history.audit import VISITOR
+from mailmcp.store.history.audit import NOBODY, VISITOR
 from mailmcp.store.installation import Installation
 
 log = logging.getLogger("mailmcp.calls")
@@ -145,7 +145,7 @@ class Gate:
                     )
                 except tokens.BadToken as error:
                     no_entry = self._challenge(401, str(error), "invalid_token")
-                    self._audit.record(VISITOR, "use_token", outcome="refused")
+                    self._audit.record(VISITOR, "use_token", person_id=NOBODY, outcome="refused")
                 else:
                     self._rates.check_token(call.caller.grant)
                     return None
@@ -177,8 +177,9 @@ class Gate:
         elif method == "resources/read":
             needed = resources.scopes(str(params.get("uri")))
         if call.caller and not call.caller.grant.scopes.issuperset(needed):
+            grant = call.caller.grant
             self._audit.record(
-                call.caller.grant.name, call.name, outcome="refused", grant_id=call.caller.grant.id
+                grant.name, call.name, person_id=grant.person_id, outcome="refused", grant_id=grant.id
             )
             raise self._scope_challenge(call.caller, needed)
 

@@ -183,6 +183,7 @@ class Methods:
             self._audit.record(
                 caller.grant.name,
                 action,
+                person_id=caller.grant.person_id,
                 mailbox=mailbox,
                 target=target,
                 outcome=outcome,

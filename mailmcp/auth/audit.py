@@ -14,7 +14,7 @@ FLUSH_SECONDS = 0.5
 PRUNE_SECONDS = 60
 MOST_WAITING = 20_000
 
-OVERFLOW = Entry(0, SERVER, "audit", outcome="entries lost")
+OVERFLOW = Entry(0, SERVER, "audit", outcome="entries lost", person_id=audit.NOBODY)
 
 
 class Audit:
@@ -28,6 +28,7 @@ class Audit:
         who: str,
         action: str,
         *,
+        person_id: int,
         mailbox: str = "",
         target: str = "",
         outcome: str = "ok",
@@ -37,7 +38,7 @@ class Audit:
         action, mailbox, target, outcome = (
             text[:LONGEST_FIELD] for text in (action, mailbox, target, outcome)
         )
-        entry = Entry(0, who, action, mailbox, target, outcome, 1, grant_id, " ".join(messages))
+        entry = Entry(0, who, action, mailbox, target, outcome, 1, grant_id, " ".join(messages), person_id)
         self._keep(entry, time.time(), 1)
 
     def _keep(self, entry: Entry, at: float, times: int) -> None:

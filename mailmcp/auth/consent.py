@@ -76,10 +76,10 @@ class Candidate:
     same_client: bool
 
 
-def candidates(tx: Tx, callback: Callback) -> list[Candidate]:
-    """Return the live agents of this client, and those of clients that look like it."""
-    every, found = sign_ins.every(tx), []
-    for agent in grants.agents(tx):
+def candidates(tx: Tx, person_id: int, callback: Callback) -> list[Candidate]:
+    """Return a person's live agents of this client, and those of clients that look like it."""
+    every, found = sign_ins.every(tx, person_id), []
+    for agent in grants.agents(tx, person_id):
         if agent.kind == "oauth":
             own = [each for each in every if each.grant_id == agent.grant.id]
             same = callback.client.id in (agent.holder, *(each.client_id for each in own))
@@ -100,6 +100,7 @@ def _looks_like(client: Client | None, callback: Callback) -> bool:
 class Consent:
     """What the owner chose on the consent page."""
 
+    person_id: int
     form_id: str  # random for each page that is shown
     access: Access  # of an agent that continues, only the scopes count: they are the new sign-in's
     grant_id: str = ""  # the agent that continues; empty for a new one
@@ -157,12 +158,13 @@ def _repeat(tx: Tx, callback: Callback, params: Params, form_id: str, secret: st
 def _add(tx: Tx, callback: Callback, consent: Consent) -> Grant:
     name = f"{callback.client.name} ({callback.redirect.place})"[: audit.LONGEST_FIELD - 10]
     # The grant lasts as long as the code, and is extended when that is exchanged.
-    return grants.add(tx, "oauth", name, consent.access, callback.client.id, CODE_SECONDS)
+    return grants.add(tx, "oauth", name, consent.access, callback.client.id, CODE_SECONDS, consent.person_id)
 
 
 def _continue(tx: Tx, callback: Callback, consent: Consent) -> Grant:
     grant = grants.lock(tx, consent.grant_id)
-    found = [each.agent for each in candidates(tx, callback) if each.agent.grant.id == consent.grant_id]
+    own = candidates(tx, consent.person_id, callback)
+    found = [each.agent for each in own if each.agent.grant.id == consent.grant_id]
     if not grant or not found:
         raise Conflict("That agent has been revoked meanwhile. Check the choices below, and allow it again.")
     if grant.scopes != set(consent.access.scopes) or found[0].holder != callback.client.id:
@@ -172,7 +174,9 @@ def _continue(tx: Tx, callback: Callback, consent: Consent) -> Grant:
         grant = sign_ins.set_access(tx, grant, wider, for_all=False)
     if grant.expires and grant.expires < time.time() + CODE_SECONDS:
         grants.extend(tx, grant.id, CODE_SECONDS)
-    audit.write(tx, audit.OWNER, "add_sign_in", target=grant.name, grant_id=grant.id)
+    audit.write(
+        tx, audit.OWNER, "add_sign_in", person_id=grant.person_id, target=grant.name, grant_id=grant.id
+    )
     return grant
 
 

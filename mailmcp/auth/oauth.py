@@ -144,6 +144,7 @@ def _note_reuse(tx: Tx, grant: Grant, sign_in: SignIn) -> None:
             tx,
             audit.SERVER,
             "refresh",
+            person_id=grant.person_id,
             target=grant.name,
             outcome="refresh token used twice",
             grant_id=grant.id,

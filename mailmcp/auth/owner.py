@@ -1,4 +1,4 @@
-"""The owner's password, and the sessions that it opens. No agent's token is worth anything here."""
+"""Each person's password, and the sessions that it opens. No agent's token is worth anything here."""
 
 import asyncio
 import re
@@ -12,11 +12,14 @@ from argon2.exceptions import VerificationError
 from mailmcp.auth.limits import network_of, window_end
 from mailmcp.auth.tokens import digest
 from mailmcp.errors import Invalid, Refused
+from mailmcp.store.accounts import people
+from mailmcp.store.accounts.people import Person
 from mailmcp.store.auth import rates, sessions
 from mailmcp.store.db import key_values
 from mailmcp.store.db.database import Database
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
+from mailmcp.store.tables.core import FIRST_PERSON
 
 PASSWORD = "password"
 SHORTEST_PASSWORD = 10
@@ -37,11 +40,13 @@ def _as_typed(password: str) -> bytes:
     return unicodedata.normalize("NFKC", password[: LONGEST_PASSWORD + 1]).strip().encode(errors="replace")
 
 
-async def has_password(db: Database) -> bool:
-    return await db.read(key_values.get, PASSWORD) is not None
+async def has_password(db: Database, person_id: int = FIRST_PERSON) -> bool:
+    return await db.read(key_values.get, people.key(person_id, PASSWORD)) is not None
 
 
-async def set_password(db: Database, password: str, *, first: bool = False) -> None:
+async def set_password(
+    db: Database, password: str, person_id: int = FIRST_PERSON, *, first: bool = False
+) -> None:
     """Store the password, sign every browser out and lift a lock-out. With `first`, none may be set yet."""
     if len(password.strip()) < SHORTEST_PASSWORD or len(password) > LONGEST_PASSWORD:
         raise Invalid(
@@ -52,17 +57,17 @@ async def set_password(db: Database, password: str, *, first: bool = False) -> N
     hashed = await asyncio.to_thread(_hasher.hash, _as_typed(password))
 
     def store(tx: Tx) -> None:
-        if first and key_values.put_first(tx, PASSWORD, hashed) != hashed:
+        if first and key_values.put_first(tx, people.key(person_id, PASSWORD), hashed) != hashed:
             raise Refused("A password has been set already. Sign in with it.")
-        key_values.put(tx, PASSWORD, hashed)
-        sessions.remove_all(tx)
+        key_values.put(tx, people.key(person_id, PASSWORD), hashed)
+        sessions.remove_all(tx, person_id)
         rates.forget(tx, ATTEMPTS)
-        audit.write(tx, audit.OWNER, "set_password")
+        audit.write(tx, audit.OWNER, "set_password", person_id=person_id)
 
     await db.write_durably(store)
 
 
-async def check_password(db: Database, password: str, address: str) -> str:
+async def check_password(db: Database, password: str, address: str, person_id: int = FIRST_PERSON) -> str:
     """The stored hash, if the password fits. Raises Invalid for a wrong one, and Refused after too many."""
     until = window_end(time.time(), ATTEMPT_SECONDS)
     mine = f"{ATTEMPTS} {network_of(address)}"
@@ -80,24 +85,31 @@ async def check_password(db: Database, password: str, address: str) -> str:
         raise Refused(
             f"Too many wrong passwords. Try again in {minutes} min, or run `mailmcp password` on the server."
         )
-    hashed = await db.read(key_values.get, PASSWORD)
+    hashed = await db.read(key_values.get, people.key(person_id, PASSWORD))
     if not hashed or not await asyncio.to_thread(_matches, hashed, password):
-        await db.write(audit.write, audit.VISITOR, "sign_in", target=address, outcome="wrong password")
+        await db.write(
+            audit.write,
+            audit.VISITOR,
+            "sign_in",
+            person_id=person_id,
+            target=address,
+            outcome="wrong password",
+        )
         raise Invalid("That is not the password. If it is lost, run `mailmcp password` on the server.")
     await db.write(rates.add, until, {mine: -1, ATTEMPTS: -1})
     return hashed
 
 
-async def sign_in(db: Database, password: str, address: str) -> str:
+async def sign_in(db: Database, password: str, address: str, person_id: int = FIRST_PERSON) -> str:
     """The secret of a new session. Raises as `check_password` does."""
-    hashed = await check_password(db, password, address)
+    hashed = await check_password(db, password, address, person_id)
     secret = secrets.token_urlsafe(32)
 
     def open_session(tx: Tx) -> None:
-        if key_values.get(tx, PASSWORD) != hashed:
+        if key_values.get(tx, people.key(person_id, PASSWORD)) != hashed:
             raise Invalid("The password has just been changed. Type the new one.")
-        sessions.add(tx, digest(secret), SESSION_SECONDS)
-        audit.write(tx, audit.OWNER, "sign_in", target=address)
+        sessions.add(tx, person_id, digest(secret), SESSION_SECONDS)
+        audit.write(tx, audit.OWNER, "sign_in", person_id=person_id, target=address)
 
     await db.write(open_session)
     return secret
@@ -110,8 +122,8 @@ def _matches(hashed: str, password: str) -> bool:
         return False
 
 
-async def is_signed_in(db: Database, secret: str) -> bool:
-    return await db.read(sessions.is_live, digest(secret))
+async def signed_in_as(db: Database, secret: str) -> Person | None:
+    return await db.read(sessions.person, digest(secret))
 
 
 async def sign_out(db: Database, secret: str) -> None:

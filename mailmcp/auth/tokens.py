@@ -21,6 +21,7 @@ from mailmcp.store.auth.grants import SCOPES, Access, Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
+from mailmcp.store.tables.core import FIRST_PERSON
 
 ALGORITHM = "HS256"
 ACCESS_SECONDS = 3600
@@ -57,11 +58,12 @@ async def create(
     mailbox_ids: Collection[int] | None = None,
     folders: Collection[str] | None = None,
     seconds: float | None = None,
+    person_id: int = FIRST_PERSON,
 ) -> str:
     """Make a grant, and return its token for pasting into a host."""
     access = Access(scopes, mailbox_ids, folders)
     grant = await installation.db.write_durably(
-        grants.add, "token", checked_name(name), access, seconds=seconds
+        grants.add, "token", checked_name(name), access, seconds=seconds, person_id=person_id
     )
     return pasted_token(installation, grant)
 
@@ -91,14 +93,19 @@ def _sign(installation: Installation, **claims: object) -> str:
 
 
 async def local_grant(
-    installation: Installation, scopes: Collection[str], mailbox_ids: Collection[int] | None
+    installation: Installation,
+    scopes: Collection[str],
+    mailbox_ids: Collection[int] | None,
+    person_id: int = FIRST_PERSON,
 ) -> Grant:
     """Find or make the grant of `mailmcp stdio` for these limits, so that drafts outlive a restart."""
     holder = json.dumps([sorted(set(scopes)), None if mailbox_ids is None else sorted(set(mailbox_ids))])
 
     def find_or_add(tx: Tx) -> Grant:
-        found = grants.held_by(tx, "stdio", holder)
-        return found[0] if found else grants.add(tx, "stdio", "stdio", Access(scopes, mailbox_ids), holder)
+        for found in grants.held_by(tx, "stdio", holder):
+            if found.person_id == person_id:
+                return found
+        return grants.add(tx, "stdio", "stdio", Access(scopes, mailbox_ids), holder, person_id=person_id)
 
     return await installation.db.write(find_or_add)
 

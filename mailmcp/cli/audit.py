@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from mailmcp.cli.installation import find_mailbox, with_installation
+from mailmcp.admin.owner import Owner
+from mailmcp.cli.installation import find_mailbox, with_owner
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.query import dates
 from mailmcp.store.history import audit
-from mailmcp.store.installation import Installation
 
 
-@with_installation
+@with_owner
 async def command(
-    installation: Installation,
+    owner: Owner,
     who: Annotated[
         str, typer.Option("--who", "--token", help="The start of an agent's name, or owner.")
     ] = "",
@@ -28,18 +28,19 @@ async def command(
     as_json: AsJson = False,
 ) -> None:
     """Show who read, moved, drafted, approved or sent what, newest first."""
-    zone = installation.settings.zone
-    named = await find_mailbox(installation, mailbox) if mailbox else None
+    zone = owner.zone
+    named = await find_mailbox(owner, mailbox) if mailbox else None
     wanted = audit.Filter(
         who=who.strip(),
         action="_".join(action.replace("-", " ").split()),
         mailboxes=(named.address, named.handle) if named else (),
         target=target.strip(),
         failed=failed,
+        person_ids=(owner.id, audit.NOBODY),
         since=dates.moment(since, zone).timestamp() if since else None,
         until=dates.moment(until, zone).timestamp() if until else None,
     )
-    found = await installation.db.read(audit.newest, limit + 1, wanted)
+    found = await owner.db.read(audit.newest, limit + 1, wanted)
     entries = [(datetime.fromtimestamp(int(entry.at), zone), entry) for entry in found[:limit]]
     if as_json:
         print_json(

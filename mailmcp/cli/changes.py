@@ -9,10 +9,10 @@ import typer
 
 from mailmcp.admin import changes
 from mailmcp.admin.changes import Mail, Summary
-from mailmcp.cli.installation import with_installation
+from mailmcp.admin.owner import Owner
+from mailmcp.cli.installation import with_owner
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.query import dates
-from mailmcp.store.installation import Installation
 
 command = typer.Typer()
 
@@ -21,26 +21,26 @@ Since = Annotated[str, typer.Option(help="A time such as 2h, yesterday or 2026-0
 
 
 @command.command("list")
-@with_installation
+@with_owner
 async def list_changes(
-    installation: Installation,
+    owner: Owner,
     agent: Agent = "",
     since: Since = "",
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many of the newest changes.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List the changes of the last 30 days, newest first."""
-    agents = await changes.agents_named(installation, agent) if agent else None
-    start = dates.moment(since, installation.settings.zone).timestamp() if since else None
-    page = await changes.newest(installation, agents, start, limit=limit)
+    agents = await changes.agents_named(owner, agent) if agent else None
+    start = dates.moment(since, owner.zone).timestamp() if since else None
+    page = await changes.newest(owner, agents, start, limit=limit)
     found = page.changes
     while page.next is not None and len(found) < limit:
-        page = await changes.newest(installation, agents, start, page.next, limit - len(found))
+        page = await changes.newest(owner, agents, start, page.next, limit - len(found))
         found += page.changes
     if as_json:
-        print_json([_as_json(installation, each) for each in found])
+        print_json([_as_json(owner, each) for each in found])
     elif found:
-        print_changes(installation, found)
+        print_changes(owner, found)
     else:
         say("No change fits.")
     if page.next is not None:
@@ -48,36 +48,36 @@ async def list_changes(
 
 
 @command.command()
-@with_installation
+@with_owner
 async def show(
-    installation: Installation,
+    owner: Owner,
     change: Annotated[str, typer.Argument(help="A chg_ handle.")],
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of its messages.")] = 200,
     as_json: AsJson = False,
 ) -> None:
     """Show one change, with the mail concerned."""
-    found = await changes.get(installation, change)
-    mail = await changes.mail(installation, found.change, limit=limit)
+    found = await changes.get(owner, change)
+    mail = await changes.mail(owner, found.change, limit=limit)
     if as_json:
-        rows = [asdict(each) | {"date": _time(installation, each.date).isoformat()} for each in mail]
-        print_json(_as_json(installation, found) | {"mail": rows})
+        rows = [asdict(each) | {"date": _time(owner, each.date).isoformat()} for each in mail]
+        print_json(_as_json(owner, found) | {"mail": rows})
     else:
         state = f" ({_state(found)})" if _state(found) else ""
-        say(f"{_time(installation, found.time):%Y-%m-%d %H:%M}  {found.agent} {found.summary}{state}")
+        say(f"{_time(owner, found.time):%Y-%m-%d %H:%M}  {found.agent} {found.summary}{state}")
         if mail:
             say()
-            print_mail(installation, mail, "What was done")
+            print_mail(owner, mail, "What was done")
     if found.messages > len(mail):
         warn(f"There are {found.messages - len(mail):,} more messages. Raise --limit to see them.")
 
 
-def print_changes(installation: Installation, found: Iterable[Summary]) -> None:
+def print_changes(owner: Owner, found: Iterable[Summary]) -> None:
     print_table(
         ["Change", "When", "Who", "What", "State"],
         (
             [
                 each.change,
-                f"{_time(installation, each.time):%Y-%m-%d %H:%M}",
+                f"{_time(owner, each.time):%Y-%m-%d %H:%M}",
                 each.agent,
                 each.summary,
                 _state(each),
@@ -87,12 +87,12 @@ def print_changes(installation: Installation, found: Iterable[Summary]) -> None:
     )
 
 
-def print_mail(installation: Installation, mail: Iterable[Mail], note_heading: str) -> None:
+def print_mail(owner: Owner, mail: Iterable[Mail], note_heading: str) -> None:
     print_table(
         ["Date", "From", "Subject", note_heading],
         (
             [
-                f"{_time(installation, each.date):%Y-%m-%d}" if each.message else "",
+                f"{_time(owner, each.date):%Y-%m-%d}" if each.message else "",
                 each.sender,
                 each.subject,
                 each.note,
@@ -106,9 +106,9 @@ def _state(change: Summary) -> str:
     return "not finished" if not change.finished else "undone" if change.undone else ""
 
 
-def _as_json(installation: Installation, change: Summary) -> dict[str, object]:
-    return asdict(change) | {"time": _time(installation, change.time).isoformat()}
+def _as_json(owner: Owner, change: Summary) -> dict[str, object]:
+    return asdict(change) | {"time": _time(owner, change.time).isoformat()}
 
 
-def _time(installation: Installation, seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), installation.settings.zone)
+def _time(owner: Owner, seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), owner.zone)

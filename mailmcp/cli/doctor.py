@@ -9,12 +9,11 @@ import typer
 
 from mailmcp.admin.doctor import checks
 from mailmcp.admin.doctor.findings import Finding
-from mailmcp.cli.installation import find_mailbox, with_installation
+from mailmcp.admin.owner import Owner
+from mailmcp.cli.installation import find_mailbox, with_owner
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, say, warn
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
-from mailmcp.store.accounts import mailboxes
-from mailmcp.store.installation import Installation
 
 
 def command(
@@ -26,6 +25,7 @@ def command(
     ] = False,
     mailbox: Annotated[str | None, typer.Option(help="For --live, if there are several.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="For --live: do not ask.")] = False,
+    person: Annotated[str, typer.Option(help="For --live: whose mailbox it is.", metavar="NAME")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Check the database, the key, each mailbox and the public URL. Only --live sends or changes mail."""
@@ -42,7 +42,7 @@ def command(
             report(finding)
 
     if live:
-        _live(mailbox, yes, report)
+        _live(mailbox, yes, report, person=person)
     elif mailbox:
         raise Invalid("--mailbox goes with --live. Without it, every mailbox is checked.")
     else:
@@ -55,16 +55,12 @@ def command(
     raise typer.Exit(1 if failed else 0)
 
 
-@with_installation
-async def _live(
-    installation: Installation, which: str | None, yes: bool, report: Callable[[Finding], None]
-) -> None:
+@with_owner
+async def _live(owner: Owner, which: str | None, yes: bool, report: Callable[[Finding], None]) -> None:
     from mailmcp.admin.doctor import live
     from mailmcp.app import Replica
 
-    found = (
-        [await find_mailbox(installation, which)] if which else await installation.db.read(mailboxes.every)
-    )
+    found = [await find_mailbox(owner, which)] if which else await owner.db.read(owner.mailboxes)
     if len(found) != 1:
         raise Invalid("Name one mailbox with --mailbox." if found else "Run `mailmcp mailbox add` first.")
     plan = live.plan(found[0])
@@ -73,7 +69,7 @@ async def _live(
             raise Invalid(f"{plan} Add --yes to agree.")
         warn(plan)
         confirm("Go on?")
-    await live.examine(installation, found[0], lambda copy: Replica(copy).working(), report)
+    await live.examine(owner.installation, found[0], lambda copy: Replica(copy).working(), report)
 
 
 def _settings(url: str | None) -> Settings:

@@ -49,7 +49,7 @@ async def rotate(installation: Installation) -> None:
         changed = await _reseal(installation)
         say(f"All credentials are {'now' if changed else 'already'} encrypted under MAILMCP_SECRET_KEY.")
         say("Tokens made under an earlier key work for as long as it is in MAILMCP_OLD_SECRET_KEYS.")
-    await installation.db.write(audit.write, audit.OWNER, "rotate_key")
+    await installation.db.write(audit.write, audit.OWNER, "rotate_key", person_id=audit.NOBODY)
 
 
 @command.command()
@@ -64,7 +64,7 @@ async def retire(installation: Installation) -> None:
             await _reseal(installation)
             _write(file, [current])
         if earlier:
-            await installation.db.write(audit.write, audit.OWNER, "retire_keys")
+            await installation.db.write(audit.write, audit.OWNER, "retire_keys", person_id=audit.NOBODY)
             say(f"Erased the earlier keys from {file}. Tokens made under them no longer work.")
     if installation.settings.old_secret_keys:
         say("No credential needs MAILMCP_OLD_SECRET_KEYS. Remove it, and restart each replica.")

@@ -12,15 +12,15 @@ import typer
 
 from mailmcp.admin import attention, outbox, outbox_edits, webhook
 from mailmcp.admin.outbox import Entry, Shown
+from mailmcp.admin.owner import Owner
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.cli import editor
-from mailmcp.cli.installation import with_installation
+from mailmcp.cli.installation import with_owner
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, MailError
 from mailmcp.mime.preview.markup import visible
 from mailmcp.outbox.policy import some
 from mailmcp.settings import split_list
-from mailmcp.store.installation import Installation
 
 command = typer.Typer(rich_markup_mode=None)
 
@@ -37,10 +37,10 @@ OUTCOMES = {
 
 
 @command.command("list")
-@with_installation
-async def list_(installation: Installation, as_json: AsJson = False) -> None:
+@with_owner
+async def list_(owner: Owner, as_json: AsJson = False) -> None:
     """List mail that is held, scheduled, queued, failed or of unknown outcome, then any trouble."""
-    entries = await outbox.waiting(installation)
+    entries = await outbox.waiting(owner)
     if as_json:
         print_json([_plain(entry) for entry in entries])
     elif not entries:
@@ -51,17 +51,17 @@ async def list_(installation: Installation, as_json: AsJson = False) -> None:
             for each in entries
         ]
         print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
-    for need in [] if as_json else await attention.needs(installation):
+    for need in [] if as_json else await attention.needs(owner):
         if need.kind != "waiting":
             named = f" ({need.mail.draft})" if need.mail else ""
             warn(" ".join(filter(None, (f"{need.headline}{named}.", for_owner(need.cause), need.remedy))))
 
 
 @command.command()
-@with_installation
-async def show(installation: Installation, draft: Handle, as_json: AsJson = False) -> None:
+@with_owner
+async def show(owner: Owner, draft: Handle, as_json: AsJson = False) -> None:
     """Show exactly what will go, and the code that approves it."""
-    shown = await outbox.show(installation, draft)
+    shown = await outbox.show(owner, draft)
     if as_json:
         print_json(_plain(shown))
     else:
@@ -69,9 +69,9 @@ async def show(installation: Installation, draft: Handle, as_json: AsJson = Fals
 
 
 @command.command()
-@with_installation
+@with_owner
 async def approve(
-    installation: Installation,
+    owner: Owner,
     drafts: Annotated[list[str] | None, typer.Argument(metavar="DRAFT...", show_default=False)] = None,
     code: Annotated[
         list[str] | None, typer.Option(help="The code from `outbox show`, one for each draft, in order.")
@@ -84,7 +84,7 @@ async def approve(
     handles = split_list(" ".join(drafts or []))
     codes = split_list(" ".join(code or []))
     if unsubscribes:
-        held = [each for each in await outbox.waiting(installation) if each.state == "awaiting_approval"]
+        held = [each for each in await outbox.waiting(owner) if each.state == "awaiting_approval"]
         handles += [each.draft for each in held if each.unsubscribe_url]
     if not handles:
         raise Invalid("There is nothing to approve. Name a draft from `mailmcp outbox list`.")
@@ -92,7 +92,7 @@ async def approve(
         if not can_ask():
             raise Invalid("Without a terminal, give --code with the code from `mailmcp outbox show DRAFT`.")
         for handle in handles:
-            _print(shown := await outbox.show(installation, handle))
+            _print(shown := await outbox.show(owner, handle))
             say()
             codes.append(shown.code)
         confirm("Send it?" if len(handles) == 1 else f"Send all {len(handles)}?")
@@ -101,16 +101,16 @@ async def approve(
     await _each(
         "Approved: ",
         [
-            (handle, partial(outbox.approve, installation, handle, its))
+            (handle, partial(outbox.approve, owner, handle, its))
             for handle, its in zip(handles, codes, strict=True)
         ],
     )
 
 
 @command.command()
-@with_installation
+@with_owner
 async def edit(
-    installation: Installation,
+    owner: Owner,
     draft: Handle,
     body_stdin: Annotated[
         bool, typer.Option("--body-stdin", help="Read the new text from standard input.")
@@ -124,13 +124,13 @@ async def edit(
     ] = "",
 ) -> None:
     """Change a held mail's text, subject or recipients, and send it. With no change given, in $EDITOR."""
-    before = await outbox_edits.editable(installation, draft)
+    before = await outbox_edits.editable(owner, draft)
     given = {"to": to, "cc": cc, "bcc": bcc, "subject": subject}
     changes = {name: value for name, value in given.items() if value is not None}
     if body_stdin:
         changes["body"] = editor.decoded(sys.stdin.buffer.read())
     if can_ask():
-        _print(await outbox.show(installation, draft))
+        _print(await outbox.show(owner, draft))
     elif changes and before.revised and not code:
         raise Invalid(
             "The agent has changed this mail since it wrote it, perhaps its recipients too. "
@@ -139,36 +139,36 @@ async def edit(
     fields = before.fields._replace(**changes) if changes else editor.edit(before.fields)
     if can_ask():
         confirm("\nSend it with your changes?")
-    send = partial(outbox_edits.edit_and_send, installation, draft, code or before.code, fields)
+    send = partial(outbox_edits.edit_and_send, owner, draft, code or before.code, fields)
     await _each("Edited: ", [(draft, send)])
 
 
 @command.command()
-@with_installation
+@with_owner
 async def reject(
-    installation: Installation,
+    owner: Owner,
     draft: Annotated[list[str], typer.Argument(metavar="DRAFT...", show_default=False)],
     reason: Annotated[str, typer.Option(help="Why, in a sentence that the agent gets.", metavar="TEXT")] = "",
 ) -> None:
     """Stop mail that has not gone, or close mail whose outcome is unknown."""
     handles = split_list(" ".join(draft)) or draft
-    await _each("", [(handle, partial(outbox.reject, installation, handle, reason)) for handle in handles])
+    await _each("", [(handle, partial(outbox.reject, owner, handle, reason)) for handle in handles])
 
 
 @command.command()
-@with_installation
-async def retry(installation: Installation, draft: Handle) -> None:
+@with_owner
+async def retry(owner: Owner, draft: Handle) -> None:
     """Send a failed mail again, or an unknown one that you are sure did not arrive."""
-    if can_ask() and (shown := await outbox.show(installation, draft)).state == "unknown":
+    if can_ask() and (shown := await outbox.show(owner, draft)).state == "unknown":
         _print(shown)
         confirm("\nIf it did arrive, this sends it twice. Send it again?")
-    say(f"{draft} {OUTCOMES[await outbox.retry(installation, draft)]}")
+    say(f"{draft} {OUTCOMES[await outbox.retry(owner, draft)]}")
 
 
 @command.command("webhook")
-@with_installation
+@with_owner
 async def set_webhook(
-    installation: Installation,
+    owner: Owner,
     url: Annotated[
         str, typer.Argument(help="Such as https://ntfy.example.com/topic", show_default=False)
     ] = "",
@@ -176,10 +176,10 @@ async def set_webhook(
 ) -> None:
     """Show or set the address that is told when something needs you. Setting it sends a test."""
     if off or url.strip().lower() in ("off", "none"):
-        await webhook.remove(installation)
+        await webhook.remove(owner)
     elif url:
-        await webhook.set_address(installation, url)
-    current = await webhook.host(installation)
+        await webhook.set_address(owner, url)
+    current = await webhook.host(owner)
     say(f"The webhook is at {current}." if current else "No webhook is set.")
 
 

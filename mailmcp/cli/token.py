@@ -7,14 +7,14 @@ import typer
 
 from mailmcp.admin import agents
 from mailmcp.admin.access import Choices, folder_limit, lifetime
+from mailmcp.admin.owner import Owner
 from mailmcp.auth import scopes
-from mailmcp.cli.installation import find_mailbox, with_installation
+from mailmcp.cli.installation import find_mailbox, with_owner
 from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, NotFound
-from mailmcp.store.auth import grants, sign_ins
+from mailmcp.store.auth import sign_ins
 from mailmcp.store.auth.grants import Access, Agent
 from mailmcp.store.auth.sign_ins import SignIn
-from mailmcp.store.installation import Installation
 
 SHORT_ID = 8
 
@@ -36,9 +36,9 @@ SEARCH_FETCH = "Also give it the tools search and fetch, which ChatGPT's deep re
 
 
 @command.command()
-@with_installation
+@with_owner
 async def create(
-    installation: Installation,
+    owner: Owner,
     name: Annotated[str, typer.Argument(help="What the agent is called in listings and the audit log.")],
     scope: Scopes = None,
     mailbox: Mailboxes = None,
@@ -47,15 +47,15 @@ async def create(
     search_fetch: Annotated[bool, typer.Option("--search-fetch", help=SEARCH_FETCH)] = False,
 ) -> None:
     """Print a new token. It is not stored, so it cannot be shown again."""
-    seconds = lifetime(expires, installation.settings.zone)
-    access = await _access(installation, Access(search_fetch=search_fetch), scope, mailbox, folder)
-    say(await agents.create_token(installation, name, access, seconds))
+    seconds = lifetime(expires, owner.zone)
+    access = await _access(owner, Access(search_fetch=search_fetch), scope, mailbox, folder)
+    say(await agents.create_token(owner, name, access, seconds))
 
 
 @command.command("map")
-@with_installation
+@with_owner
 async def map_subject(
-    installation: Installation,
+    owner: Owner,
     subject: Annotated[str, typer.Argument(help="The `sub` claim of the provider's tokens.")],
     name: Annotated[str, typer.Option(help="What to call it here. The default is the subject.")] = "",
     scope: Scopes = None,
@@ -64,17 +64,17 @@ async def map_subject(
     expires: Expires = "never",
 ) -> None:
     """Give access to a user of the outside provider. Nobody else from there gets any."""
-    seconds = lifetime(expires, installation.settings.zone)
-    access = await _access(installation, Access(), scope, mailbox, folder)
-    grant = await agents.map_subject(installation, subject, name, access, seconds)
-    await _say_access(installation, grant.name, access)
+    seconds = lifetime(expires, owner.zone)
+    access = await _access(owner, Access(), scope, mailbox, folder)
+    grant = await agents.map_subject(owner, subject, name, access, seconds)
+    await _say_access(owner, grant.name, access)
 
 
 @command.command("list")
-@with_installation
-async def list_agents(installation: Installation, as_json: AsJson = False) -> None:
+@with_owner
+async def list_agents(owner: Owner, as_json: AsJson = False) -> None:
     """List every agent that may call: by token, by OAuth or over stdio."""
-    described = await _described(installation, await installation.db.read(grants.agents))
+    described = await _described(owner, await owner.db.read(owner.agents))
     if as_json:
         print_json(described)
     elif not described:
@@ -87,10 +87,10 @@ async def list_agents(installation: Installation, as_json: AsJson = False) -> No
 
 
 @command.command()
-@with_installation
-async def show(installation: Installation, name: str, as_json: AsJson = False) -> None:
+@with_owner
+async def show(owner: Owner, name: str, as_json: AsJson = False) -> None:
     """Show one agent, with its sign-ins."""
-    (agent,) = await _described(installation, [await agents.named(installation, name)])
+    (agent,) = await _described(owner, [await agents.named(owner, name)])
     if as_json:
         print_json(agent)
         return
@@ -111,9 +111,9 @@ async def show(installation: Installation, name: str, as_json: AsJson = False) -
 
 
 @command.command("set")
-@with_installation
+@with_owner
 async def set_access(
-    installation: Installation,
+    owner: Owner,
     name: str,
     scope: Annotated[
         list[str] | None, typer.Option("--scope", help="Its new scopes, such as read,draft.")
@@ -129,71 +129,71 @@ async def set_access(
         raise Invalid("Name some, or give --all-mailboxes or --all-folders, but not both.")
     if not (scope or mailbox or folder or all_mailboxes or all_folders) and search_fetch is None:
         raise Invalid("Nothing to change. Give --scope, --mailbox or --folder; --help lists the rest.")
-    grant = (await agents.named(installation, name)).grant
+    grant = (await agents.named(owner, name)).grant
     kept = Access(
         grant.scopes,
         None if all_mailboxes else grant.mailbox_ids,
         None if all_folders else grant.folders,
         grant.search_fetch if search_fetch is None else search_fetch,
     )
-    access = await _access(installation, kept, scope, mailbox, folder)
-    stopped = await agents.set_access(installation, grant.id, access)
-    await _say_access(installation, grant.name, access, agents.stopped_in_words(stopped))
+    access = await _access(owner, kept, scope, mailbox, folder)
+    stopped = await agents.set_access(owner, grant.id, access)
+    await _say_access(owner, grant.name, access, agents.stopped_in_words(stopped))
 
 
 @command.command()
-@with_installation
-async def rename(installation: Installation, name: str, new_name: str) -> None:
+@with_owner
+async def rename(owner: Owner, name: str, new_name: str) -> None:
     """Give an agent another name."""
-    grant = (await agents.named(installation, name)).grant
-    say(f"{grant.name} is now called {await agents.rename(installation, grant.id, new_name)}.")
+    grant = (await agents.named(owner, name)).grant
+    say(f"{grant.name} is now called {await agents.rename(owner, grant.id, new_name)}.")
 
 
 @command.command()
-@with_installation
-async def pause(installation: Installation, name: str) -> None:
+@with_owner
+async def pause(owner: Owner, name: str) -> None:
     """Refuse an agent's calls until it is resumed."""
-    grant = (await agents.named(installation, name)).grant
-    await agents.set_paused(installation, grant.id, True)
+    grant = (await agents.named(owner, name)).grant
+    await agents.set_paused(owner, grant.id, True)
     say(f"Paused {grant.name}. Until you resume it, its mail goes only if you approve it.")
 
 
 @command.command()
-@with_installation
-async def resume(installation: Installation, name: str) -> None:
+@with_owner
+async def resume(owner: Owner, name: str) -> None:
     """Let a paused agent call again."""
-    grant = (await agents.named(installation, name)).grant
-    await agents.set_paused(installation, grant.id, False)
+    grant = (await agents.named(owner, name)).grant
+    await agents.set_paused(owner, grant.id, False)
     say(f"Resumed {grant.name}.")
 
 
 @command.command("sign-out")
-@with_installation
+@with_owner
 async def sign_out(
-    installation: Installation,
+    owner: Owner,
     name: str,
     sign_in: Annotated[str, typer.Argument(help="Its id in `mailmcp token show`.")],
 ) -> None:
     """End one sign-in of an agent. The agent and its other sign-ins stay."""
-    grant = (await agents.named(installation, name)).grant
-    every = await installation.db.read(sign_ins.of, grant.id)
+    grant = (await agents.named(owner, name)).grant
+    every = await owner.db.read(sign_ins.of, grant.id)
     if not (found := [each for each in every if each.id[:SHORT_ID] == sign_in.strip().lower()]):
         raise NotFound(f"{grant.name} has no sign-in {sign_in!r}. Run `mailmcp token show` to see them.")
-    await agents.end_sign_in(installation, grant.id, found[0].id)
+    await agents.end_sign_in(owner, grant.id, found[0].id)
     say(f"Ended that sign-in of {grant.name}.")
 
 
 @command.command()
-@with_installation
-async def revoke(installation: Installation, name: str) -> None:
+@with_owner
+async def revoke(owner: Owner, name: str) -> None:
     """End an agent's access at once. Its held and scheduled mail goes back to the Drafts folder."""
-    grant = (await agents.named(installation, name)).grant
-    stopped = await agents.revoke(installation, grant.id)
+    grant = (await agents.named(owner, name)).grant
+    stopped = await agents.revoke(owner, grant.id)
     say(f"Revoked {grant.name}. {agents.stopped_in_words(stopped)}".strip())
 
 
 async def _access(
-    installation: Installation,
+    owner: Owner,
     otherwise: Access,
     scope: list[str] | None,
     mailbox: list[str] | None,
@@ -202,29 +202,27 @@ async def _access(
     """Return the access that the options give. `otherwise` fills in for those left out."""
     access = Access(
         scopes.parse(scope) if scope else otherwise.scopes,
-        {(await find_mailbox(installation, typed)).id for typed in mailbox}
-        if mailbox
-        else otherwise.mailbox_ids,
+        {(await find_mailbox(owner, typed)).id for typed in mailbox} if mailbox else otherwise.mailbox_ids,
         folder_limit(folder) if folder else otherwise.folders,
         otherwise.search_fetch,
     )
-    for name in (await installation.db.read(Choices.read)).unknown_folders(access):
+    for name in (await owner.db.read(Choices.read, owner)).unknown_folders(access):
         warn(f"No folder is called {name!r} yet. The agent sees it once there is one.")
     return access
 
 
-async def _say_access(installation: Installation, name: str, access: Access, more: str = "") -> None:
-    addresses = (await installation.db.read(Choices.read)).addresses(access.mailbox_ids)
+async def _say_access(owner: Owner, name: str, access: Access, more: str = "") -> None:
+    addresses = (await owner.db.read(Choices.read, owner)).addresses(access.mailbox_ids)
     where = "all mailboxes" if addresses is None else ", ".join(addresses) or "no mailbox"
     folders = f"{', '.join(access.folders)} of " if access.folders else ""
     say(f"{name} may now {scopes.in_words(access.scopes)} in {folders}{where}. {more}".strip())
 
 
-async def _described(installation: Installation, listed: list[Agent]) -> list[dict[str, Any]]:
-    choices, every = await installation.db.read(Choices.read), await installation.db.read(sign_ins.every)
+async def _described(owner: Owner, listed: list[Agent]) -> list[dict[str, Any]]:
+    choices, every = await owner.db.read(Choices.read, owner), await owner.db.read(owner.sign_ins)
 
     def time(seconds: float | None) -> str | None:
-        zone = installation.settings.zone
+        zone = owner.zone
         return None if seconds is None else datetime.fromtimestamp(int(seconds), zone).isoformat()
 
     def of_sign_in(each: SignIn) -> dict[str, Any]:

@@ -6,19 +6,19 @@ import typer
 
 from mailmcp.admin import changes
 from mailmcp.admin.changes import Mail, Undone
+from mailmcp.admin.owner import Owner
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.cli.changes import Agent, Since, print_changes, print_mail
-from mailmcp.cli.installation import with_installation
+from mailmcp.cli.installation import with_owner
 from mailmcp.cli.local_worker import local_worker
 from mailmcp.cli.terminal import can_ask, confirm, say
 from mailmcp.errors import Invalid, Unavailable
 from mailmcp.query import dates
-from mailmcp.store.installation import Installation
 
 
-@with_installation
+@with_owner
 async def command(
-    installation: Installation,
+    owner: Owner,
     change: Annotated[str, typer.Argument(help="A chg_ handle from `mailmcp changes list`.")] = "",
     agent: Agent = "",
     since: Since = "",
@@ -32,42 +32,42 @@ async def command(
     if (agent or since) if change else not (agent and since):
         raise Invalid("Give either a change, or both --agent and --since. `mailmcp changes list` shows them.")
     if change:
-        found = await changes.get(installation, change)
-        print_changes(installation, [found])
+        found = await changes.get(owner, change)
+        print_changes(owner, [found])
         if preview:
             return None
-        undoing = changes.undo(installation, found.change)
+        undoing = changes.undo(owner, found.change)
     else:
-        agents = await changes.agents_named(installation, agent)
-        start = dates.moment(since, installation.settings.zone).timestamp()
-        planned = await changes.preview(installation, agents, start)
+        agents = await changes.agents_named(owner, agent)
+        start = dates.moment(since, owner.zone).timestamp()
+        planned = await changes.preview(owner, agents, start)
         if planned.changes:
-            print_changes(installation, planned.changes)
+            print_changes(owner, planned.changes)
             say("There are older changes too.\n" if planned.more_changes else "")
         nothing = not planned.messages and all(each.finished for each in planned.changes)
         say("There is nothing to undo." if nothing else f"Undoing would put back {_count(planned.messages)}.")
         if preview or nothing:
-            return _print_left(installation, planned.left, planned.more_left)
+            return _print_left(owner, planned.left, planned.more_left)
         if can_ask() and not yes:
             confirm("Undo it all?")
-        undoing = changes.undo_since(installation, agents, start, planned.until)
+        undoing = changes.undo_since(owner, agents, start, planned.until)
     try:
-        async with local_worker(installation):
-            _print_undone(installation, await undoing)
+        async with local_worker(owner.installation):
+            _print_undone(owner, await undoing)
     except Unavailable as error:
         raise Unavailable(for_owner(str(error))) from None
 
 
-def _print_undone(installation: Installation, undone: Undone) -> None:
+def _print_undone(owner: Owner, undone: Undone) -> None:
     redo = f" `mailmcp undo {undone.change}` reverses that." if undone.changed else ""
     say(f"Put back {_count(undone.changed)}.{redo}")
-    _print_left(installation, undone.left, undone.more_left)
+    _print_left(owner, undone.left, undone.more_left)
 
 
-def _print_left(installation: Installation, left: list[Mail], more: int) -> None:
+def _print_left(owner: Owner, left: list[Mail], more: int) -> None:
     if left:
         say(f"\nLeft alone: {_count(len(left) + more)}.")
-        print_mail(installation, left, "Why")
+        print_mail(owner, left, "Why")
 
 
 def _count(messages: int) -> str:

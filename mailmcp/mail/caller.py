@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from zoneinfo import ZoneInfo
 
 from mailmcp.cursors import Cursors
 from mailmcp.errors import Invalid, NotFound, Refused
@@ -46,6 +47,11 @@ class Caller:
     @cached_property
     def db(self) -> Database:
         return self.installation.db.for_caller(self.grant.id)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        """The time zone of the grant's person."""
+        return self.installation.settings.zone_or_own(self.grant.zone)
 
     def require(self, *scopes: str) -> None:
         """Refuse a caller who is paused, or lacks one of these scopes."""
@@ -102,7 +108,7 @@ class Caller:
         return Cursors(self.installation.vault, self.grant.id, *question)
 
     def time(self, seconds: float) -> str:
-        return datetime.fromtimestamp(int(seconds), self.installation.settings.zone).isoformat()
+        return datetime.fromtimestamp(int(seconds), self.zone).isoformat()
 
 
 Action = Callable[Concatenate[Caller, P], Coroutine[Any, Any, T]]

@@ -58,7 +58,7 @@ async def search_messages(
             caller, view, _parse(caller, query), limit, caller.cursors("search", *asked), cursor
         )
     described, cursors = (
-        question.parse(query, caller.installation.settings.zone),
+        question.parse(query, caller.zone),
         caller.cursors(sort, *asked),
     )
     if described.words:
@@ -176,7 +176,7 @@ async def count_messages(
 ) -> Count:
     view, node = caller.within(mailbox), _parse(caller, query)
     unread = await _sought_files_unread(caller, view, node)
-    found = await caller.db.read(counts.count, view, node, by, caller.installation.settings.zone)
+    found = await caller.db.read(counts.count, view, node, by, caller.zone)
     reasons = await _about_files(caller, view, node, found=bool(found.total)) + unread
     largest = sorted(found.group_totals.items(), key=lambda group: (-group[1], group[0]))[:MAX_GROUPS]
     groups = fitting(
@@ -222,4 +222,4 @@ def incomplete(caller: Caller, view: View, searched: list[Folder], more: Sequenc
 
 
 def _parse(caller: Caller, query: str) -> Node:
-    return parser.parse(query, caller.installation.settings.zone)
+    return parser.parse(query, caller.zone)

@@ -181,7 +181,7 @@ def _defer(tx: Tx, draft: Draft, job: Job, problem: str) -> None:
 
 def _accept(tx: Tx, draft: Draft) -> None:
     """Record the mail as sent, and queue the jobs that file it and flag what it answers."""
-    every = {mailbox.id: mailbox.config for mailbox in mailboxes.every(tx)}
+    every = {each.id: each.config for each in mailboxes.of(tx, mailboxes.person_id(tx, draft.mailbox_id))}
     content = draft.content
     if content.answers and content.source in every and not every[content.source].read_only:
         jobs.add(tx, content.source, "flag", {"messages": [content.answers], "answered": True})
@@ -225,7 +225,9 @@ async def _notify(leased: LeasedMailbox, job: Job) -> None:
     what = "An unsubscribe request" if draft.content.one_click else "A mail"
     text = f"{what} from {leased.mailbox.address} {news} ({draft.handle}). {remedy}"
     try:
-        await notifications.post(leased.installation, text, f"/approvals/{draft.handle}")
+        await notifications.post(
+            leased.installation, leased.mailbox.person_id, text, f"/approvals/{draft.handle}"
+        )
     except Unavailable as error:
         log.warning("%s", error)
         if job.attempts < WEBHOOK_TRIES:

@@ -237,7 +237,7 @@ async def _place(context: JobContext, draft: Draft) -> None:
         return  # It has changed again.
     # Not the id of the mail that will go: Gmail would take the two for one message.
     message_id = content.new_message_id(draft.mailbox_id)
-    date = datetime.fromtimestamp(draft.updated, context.leased.installation.settings.zone)
+    date = datetime.fromtimestamp(draft.updated, await context.leased.zone())
     raw = await asyncio.to_thread(composing.compose, content, data, message_id, date)
     del data
     key = await asyncio.to_thread(digest, raw)

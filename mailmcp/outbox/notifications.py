@@ -1,6 +1,8 @@
-"""Stores the owner's webhook, and posts to it. A note holds nothing of a mail: it may go to a third party."""
+"""Stores people's webhooks, and posts to them. A note holds nothing of a mail: a third party may get it."""
 
 from mailmcp.remote import public, webhook
+from mailmcp.store.accounts import people
+from mailmcp.store.accounts.people import Person
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
@@ -17,27 +19,36 @@ NEWS = {
 }
 
 
-def has_webhook(tx: Tx) -> bool:
-    return _stored(tx) is not None
+def has_webhook(tx: Tx, person_id: int) -> bool:
+    return _stored(tx, person_id) is not None
 
 
-def store(tx: Tx, sealed: str, from_page: bool = False) -> None:
+def people_with_webhooks(tx: Tx) -> list[Person]:
+    stored = set(key_values.names(tx, WEBHOOK))
+    return [
+        person
+        for person in (people.every(tx) if stored else [])
+        if any(people.key(person.id, name) in stored for name in (WEBHOOK, WEBHOOK_FROM_PAGE))
+    ]
+
+
+def store(tx: Tx, person_id: int, sealed: str, from_page: bool = False) -> None:
     """Replace the webhook, or remove it if `sealed` is empty."""
     for name in (WEBHOOK, WEBHOOK_FROM_PAGE):
-        key_values.remove(tx, name)
+        key_values.remove(tx, people.key(person_id, name))
     if sealed:
-        key_values.put(tx, WEBHOOK_FROM_PAGE if from_page else WEBHOOK, sealed)
+        key_values.put(tx, people.key(person_id, WEBHOOK_FROM_PAGE if from_page else WEBHOOK), sealed)
 
 
-async def host(installation: Installation) -> str:
+async def host(installation: Installation, person_id: int) -> str:
     """The webhook's host, or "" if none is set."""
-    stored = await installation.db.read(_stored)
+    stored = await installation.db.read(_stored, person_id)
     return webhook.host(installation.vault.unseal(stored[0])) if stored else ""
 
 
-async def post(installation: Installation, text: str, path: str) -> None:
+async def post(installation: Installation, person_id: int, text: str, path: str) -> None:
     """Post the text with a link to a page, if a webhook is set. Raises Unavailable."""
-    if stored := await installation.db.read(_stored):
+    if stored := await installation.db.read(_stored, person_id):
         await post_to(installation, installation.vault.unseal(stored[0]), stored[1], text, path)
 
 
@@ -47,9 +58,9 @@ async def post_to(installation: Installation, url: str, from_page: bool, text: s
     await webhook.post(url, text, link, public.for_pages(settings) if from_page else None)
 
 
-def _stored(tx: Tx) -> tuple[str, bool] | None:
+def _stored(tx: Tx, person_id: int) -> tuple[str, bool] | None:
     """The sealed address, and whether it was set on a page."""
     for name in (WEBHOOK, WEBHOOK_FROM_PAGE):
-        if sealed := key_values.get(tx, name):
+        if sealed := key_values.get(tx, people.key(person_id, name)):
             return sealed, name == WEBHOOK_FROM_PAGE
     return None

@@ -49,7 +49,7 @@ class Policy:
 
     @classmethod
     def of(cls, tx: Tx, draft: Draft) -> "Policy":
-        every = {mailbox.id: mailbox for mailbox in mailboxes.every(tx)}
+        every = {each.id: each for each in mailboxes.of(tx, mailboxes.person_id(tx, draft.mailbox_id))}
         others = draft.content.sources - {draft.mailbox_id}
         if others - every.keys():
             raise Refused("It holds mail from a mailbox that was removed since. Make a new draft.")
@@ -163,10 +163,9 @@ def doubt(tx: Tx, draft: Draft) -> str:
 
 def record(tx: Tx, who: str, action: str, draft: Draft, outcome: str = "ok") -> None:
     """Write an entry about the draft to the audit log."""
-    mailbox = mailboxes.get(tx, draft.mailbox_id)
-    audit.write(
-        tx, who, action, mailbox=mailbox.address if mailbox else "", target=draft.handle, outcome=outcome
-    )
+    if mailbox := mailboxes.get(tx, draft.mailbox_id):
+        about = {"mailbox": mailbox.address, "target": draft.handle, "outcome": outcome}
+        audit.write(tx, who, action, person_id=mailbox.person_id, **about)
 
 
 def page_of(installation: Installation, draft: Draft) -> str:
@@ -175,7 +174,7 @@ def page_of(installation: Installation, draft: Draft) -> str:
 
 
 def notify_owner(tx: Tx, draft: Draft) -> Draft:
-    if notifications.has_webhook(tx):
+    if notifications.has_webhook(tx, mailboxes.person_id(tx, draft.mailbox_id)):
         jobs.add(tx, draft.mailbox_id, "notify", {"draft": draft.handle, "state": draft.state}, lane="smtp")
     return draft
 

@@ -17,6 +17,7 @@ from mailmcp.outbox import composing, policy
 from mailmcp.outbox.policy import Policy
 from mailmcp.outbox.states import locked, missing, stale
 from mailmcp.query import dates
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
@@ -68,7 +69,7 @@ async def _hold_or_release(installation: Installation, grant: Grant, draft: Draf
     content = draft.content
     if not content.recipients:
         raise Invalid("The draft has no recipient. Call update_draft with `to`, then send it.")
-    send_at = _moment(installation.settings.zone, typed_time) if typed_time else None
+    send_at = _moment(installation.settings.zone_or_own(grant.zone), typed_time) if typed_time else None
     if draft.state != "draft" and send_at == draft.send_at:
         return draft
     # Before the files are read: a refusal should be quick.
@@ -101,7 +102,8 @@ async def freeze(installation: Installation, draft: Draft, send_at: float | None
     """Compose the bytes that will go. None if the draft's files have changed since it was read."""
     content = draft.content
     message_id = content.new_message_id(draft.mailbox_id)
-    date = datetime.fromtimestamp(max(send_at or 0, time.time()), installation.settings.zone)
+    zone = await installation.zone_of(await installation.db.look_up(mailboxes.person_id, draft.mailbox_id))
+    date = datetime.fromtimestamp(max(send_at or 0, time.time()), zone)
     data = await installation.db.read(draft_bytes.files, draft.id)
 
     def compose() -> Frozen:

@@ -5,8 +5,10 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
 from mailmcp.settings import Settings
+from mailmcp.store.accounts import people
 from mailmcp.store.db import backups, key_values
 from mailmcp.store.db.database import Database, open_database
 from mailmcp.store.db.migrations import migrate
@@ -24,6 +26,10 @@ class Installation:
     db: Database
     # Set when this process is asked to stop, so that long waits end early.
     draining: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def zone_of(self, person_id: int) -> ZoneInfo:
+        """Read a person's time zone. A request has it already, in its `Caller` or `Owner`."""
+        return self.settings.zone_or_own(await self.db.look_up(people.zone, person_id))
 
 
 @asynccontextmanager

@@ -12,11 +12,11 @@ MAIL_AT_ONCE = 100
 
 async def show(page: PageRequest) -> Response:
     query = page.request.query_params
-    agents = {"owner": "You"} | await activity.agents(page.installation)
+    agents = {"owner": "You"} | await activity.agents(page.owner)
     agent = query["agent"] if query.get("agent") in agents else ""
     kind = "failed" if "failed" in query else query.get("kind", "")
     found = await activity.newest(
-        page.installation,
+        page.owner,
         LINES,
         agent=agent,
         kind=kind,
@@ -31,7 +31,7 @@ async def show_reads(page: PageRequest) -> Response:
     query = page.request.query_params
     first, last, start = (forms.number(query, name) or 0 for name in ("first", "last", "start"))
     who = query.get("who", "")
-    mail = await activity.mail_read(page.installation, who, first, last)
+    mail = await activity.mail_read(page.owner, who, first, last)
     end = int(start) + MAIL_AT_ONCE
     more = page.request.url.include_query_params(start=end).query if end < len(mail) else ""
     return page.render(

@@ -6,7 +6,7 @@ from starlette.responses import Response
 from mailmcp.admin import agents
 from mailmcp.admin.access import Choices
 from mailmcp.errors import Conflict, Invalid, NotFound
-from mailmcp.store.auth import grants, sign_ins
+from mailmcp.store.auth import sign_ins
 from mailmcp.store.auth.grants import Agent
 from mailmcp.web import access_form
 from mailmcp.web.page_request import PageRequest
@@ -16,9 +16,9 @@ async def show_all(page: PageRequest) -> Response:
     db = page.installation.db
     return page.render(
         "agents",
-        agents=await db.read(grants.agents),
-        choices=await db.read(Choices.read),
-        sign_ins=await db.read(sign_ins.every),
+        agents=await db.read(page.owner.agents),
+        choices=await db.read(Choices.read, page.owner),
+        sign_ins=await db.read(page.owner.sign_ins),
     )
 
 
@@ -29,7 +29,7 @@ async def show(page: PageRequest) -> Response:
 async def rename(page: PageRequest) -> Response:
     agent = await _agent(page)
     try:
-        name = await agents.rename(page.installation, agent.grant.id, page.form.get("name", ""))
+        name = await agents.rename(page.owner, agent.grant.id, page.form.get("name", ""))
     except (Invalid, Conflict) as error:
         return await _details(page, agent, str(error))
     return _back(page, agent, f"It is now called {name}.")
@@ -40,26 +40,26 @@ async def set_access(page: PageRequest) -> Response:
     grant = agent.grant
     try:
         access = access_form.read(
-            page.form, await page.installation.db.read(Choices.read), grant.folders or ()
+            page.form, await page.installation.db.read(Choices.read, page.owner), grant.folders or ()
         )
     except Invalid as error:
         return await _details(page, agent, str(error), page.form)
     if access.exceeds(grant.access):
         await page.require_password(f"give {grant.name} more access")
-    stopped = await agents.set_access(page.installation, grant.id, access)
+    stopped = await agents.set_access(page.owner, grant.id, access)
     notice = f"Saved. It holds from the agent's next call. {agents.stopped_in_words(stopped)}"
     return _back(page, agent, notice)
 
 
 async def pause(page: PageRequest) -> Response:
     agent = await _agent(page)
-    await agents.set_paused(page.installation, agent.grant.id, True)
+    await agents.set_paused(page.owner, agent.grant.id, True)
     return _back(page, agent, "")
 
 
 async def resume(page: PageRequest) -> Response:
     agent = await _agent(page)
-    await agents.set_paused(page.installation, agent.grant.id, False)
+    await agents.set_paused(page.owner, agent.grant.id, False)
     return _back(page, agent, "It can call again.")
 
 
@@ -67,13 +67,13 @@ async def end_sign_in(page: PageRequest) -> Response:
     agent, sign_in_id = await _agent(page), page.form.get("sign_in", "")
     if not sign_in_id.isalnum():
         raise NotFound("There is no such sign-in.")
-    await agents.end_sign_in(page.installation, agent.grant.id, sign_in_id)
+    await agents.end_sign_in(page.owner, agent.grant.id, sign_in_id)
     return _back(page, agent, "That sign-in has ended.")
 
 
 async def confirm_revoke(page: PageRequest) -> Response:
     agent = await _agent(page)
-    unsent = await page.installation.db.read(agents.unsent_mail, agent.grant.id)
+    unsent = await page.installation.db.read(agents.unsent_mail, page.owner, agent.grant.id)
     return page.render("revoke", grant=agent.grant, unsent=unsent)
 
 
@@ -82,12 +82,12 @@ async def revoke(page: PageRequest) -> Response:
     grant_id = page.form.get("grant", "")
     if not grant_id.isalnum():
         raise NotFound(agents.GONE)
-    stopped = await agents.revoke(page.installation, grant_id)
+    stopped = await agents.revoke(page.owner, grant_id)
     return page.redirect("/agents", f"The agent is revoked. {agents.stopped_in_words(stopped)}")
 
 
 async def _agent(page: PageRequest) -> Agent:
-    return await agents.get(page.installation, page.request.path_params["agent"])
+    return await agents.get(page.owner, page.request.path_params["agent"])
 
 
 def _back(page: PageRequest, agent: Agent, notice: str) -> Response:
@@ -98,7 +98,7 @@ async def _details(
     page: PageRequest, agent: Agent, problem: str = "", ticked: QueryParams | None = None
 ) -> Response:
     db = page.installation.db
-    choices = await db.read(Choices.read)
+    choices = await db.read(Choices.read, page.owner)
     return page.render(
         "agent",
         400 if problem else 200,

@@ -36,12 +36,12 @@ def _explain(error: MailError) -> str:
 
 async def show_all(page: PageRequest, done: str = "", problems: dict[str, str] | None = None) -> Response:
     """`problems` says, by draft, why a decision was not carried out."""
-    entries = await outbox.waiting(page.installation)
+    entries = await outbox.waiting(page.owner)
     held = [entry for entry in entries if entry.state == "awaiting_approval"]
     mails = []
     for entry in held[:MOST_SHOWN]:
         with contextlib.suppress(NotFound):
-            mails.append(await outbox.show(page.installation, entry.draft))
+            mails.append(await outbox.show(page.owner, entry.draft))
     return _render(
         page,
         "approvals",
@@ -71,9 +71,9 @@ async def decide_ticked(page: PageRequest) -> Response:
         draft, _, code = name.partition(":")
         try:
             if rejecting:
-                await outbox.reject(page.installation, draft, page.form.get("reason", ""))
+                await outbox.reject(page.owner, draft, page.form.get("reason", ""))
             else:
-                await outbox.approve(page.installation, draft, code, for_later=when == "later")
+                await outbox.approve(page.owner, draft, code, for_later=when == "later")
             count += 1
         except MailError as error:
             problems[draft] = _explain(error)
@@ -83,24 +83,24 @@ async def decide_ticked(page: PageRequest) -> Response:
 
 async def show(page: PageRequest, status: int = 200, problem: str = "") -> Response:
     try:
-        mail = await outbox.show(page.installation, draft_of(page))
+        mail = await outbox.show(page.owner, draft_of(page))
     except NotFound:
         return page.problem(404, "There is no such mail.", "/approvals", "All approvals")
     return _render(page, "approval", status, mail=mail, problem=problem)
 
 
 async def decide(page: PageRequest) -> Response:
-    installation, draft, form = page.installation, draft_of(page), page.form
+    draft, form = draft_of(page), page.form
     try:
         match form.get("answer"):
             case "approve":
-                await outbox.approve(installation, draft, form.get("code", ""), for_later="later" in form)
+                await outbox.approve(page.owner, draft, form.get("code", ""), for_later="later" in form)
             case "reject":
-                await outbox.reject(installation, draft, form.get("reason", ""))
+                await outbox.reject(page.owner, draft, form.get("reason", ""))
             case "retry":
                 await _retry(page, draft)
             case "dismiss":
-                await attention.dismiss_bounce(installation, draft)
+                await attention.dismiss_bounce(page.owner, draft)
                 return page.redirect("/")
             case _:
                 raise Invalid("The form has no answer. Use one of the buttons.")
@@ -110,14 +110,14 @@ async def decide(page: PageRequest) -> Response:
 
 
 async def _retry(page: PageRequest, draft: str) -> None:
-    mail = await outbox.show(page.installation, draft)
+    mail = await outbox.show(page.owner, draft)
     if mail.code != page.form.get("code"):
         raise Conflict("The mail has changed since this page was opened. Look at it again.")
     if mail.state in ("queued", "sending", "sent"):  # a double tap
         return
     if mail.state == "unknown" and not page.form.get("checked"):
         raise Invalid("If it did arrive, it would arrive twice. Check that it did not, and tick the box.")
-    await outbox.retry(page.installation, draft)
+    await outbox.retry(page.owner, draft)
 
 
 async def show_editor(
@@ -126,10 +126,10 @@ async def show_editor(
     """`typed` is what the owner has entered already."""
     draft = draft_of(page)
     try:
-        editable = await outbox_edits.editable(page.installation, draft)
+        editable = await outbox_edits.editable(page.owner, draft)
     except (Conflict, NotFound):
         return page.redirect(f"/approvals/{draft}", problem, "bad")
-    mail = await outbox.show(page.installation, draft)
+    mail = await outbox.show(page.owner, draft)
     if mail.code != editable.code:
         return await show(page, 409, EDITED)
     fields = (typed or editable.fields)._asdict()
@@ -141,7 +141,7 @@ async def show_editor(
 async def edit_and_send(page: PageRequest) -> Response:
     typed = Fields(*(page.form.get(name, "") for name in Fields._fields))
     try:
-        await outbox_edits.edit_and_send(page.installation, draft_of(page), page.form.get("code", ""), typed)
+        await outbox_edits.edit_and_send(page.owner, draft_of(page), page.form.get("code", ""), typed)
     except MailError as error:
         return await show_editor(page, status_of(error), _explain(error), typed)
     return page.redirect(f"/approvals/{draft_of(page)}")

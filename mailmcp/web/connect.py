@@ -39,19 +39,19 @@ def _steps(page: PageRequest, host: Host, url: str) -> list[Step]:
 
 
 async def show_token_form(page: PageRequest) -> Response:
-    choices = await page.installation.db.read(Choices.read)
+    choices = await page.installation.db.read(Choices.read, page.owner)
     offered = Access(mailbox_ids=access_form.present_mailboxes(choices))
     return _token_form(page, choices, access_form.ticks(offered, choices))
 
 
 async def create_token(page: PageRequest) -> Response:
     installation, form = page.installation, page.form
-    choices = await installation.db.read(Choices.read)
+    choices = await installation.db.read(Choices.read, page.owner)
     try:
         name, access = tokens.checked_name(form.get("name", "")), access_form.read(form, choices)
-        seconds = lifetime(form.get("expires", "never"), installation.settings.zone)
+        seconds = lifetime(form.get("expires", "never"), page.owner.zone)
         await page.require_password("make a token")
-        token = await agents.create_token(installation, name, access, seconds, form.get("form_id", ""))
+        token = await agents.create_token(page.owner, name, access, seconds, form.get("form_id", ""))
     except (Invalid, Conflict) as error:
         return _token_form(page, choices, form, str(error))
     url = tokens.resource(installation)

@@ -15,7 +15,6 @@ from mailmcp.errors import Conflict, Invalid, Refused
 from mailmcp.remote.public import Network
 from mailmcp.store.auth.grants import SCOPES, Access
 from mailmcp.store.auth.sign_ins import SignIn
-from mailmcp.store.history import audit
 from mailmcp.web import access_form, forms
 from mailmcp.web.page_request import POLICY, PageRequest
 
@@ -84,15 +83,18 @@ async def authorize(network: Network, page: PageRequest) -> Response:
 
     db, posted = page.installation.db, page.request.method == "POST"
     picked = page.form.get("pick") or page.form.get("agent", "") if posted else None
-    choices, candidates = await db.read(Choices.read), await db.read(consent.candidates, callback)
+    choices, candidates = (
+        await db.read(Choices.read, page.owner),
+        await db.read(consent.candidates, page.owner.id, callback),
+    )
     question = Question(callback, oauth.named_scopes(params), choices, candidates, picked)
     if not posted or "pick" in page.form:
         return _form(page, question)
     if page.form.get("answer") != "allow":
-        await db.write(audit.write, audit.OWNER, "grant", target=callback.client.name, outcome="denied")
+        await db.write(page.owner.record, "grant", target=callback.client.name, outcome="denied")
         return await _deny(page, callback)
     try:
-        url = await consent.allow(page.installation, callback, params, _answer(page.form, question))
+        url = await consent.allow(page.installation, callback, params, _answer(page, question))
     except AlreadyConnected:
         return page.render("connected", name=callback.client.name)
     except (Invalid, Refused) as error:
@@ -126,14 +128,17 @@ async def _request(network: Network, page: PageRequest) -> tuple[dict[str, str],
     return params, Callback.of(client, params)
 
 
-def _answer(form: QueryParams, question: Question) -> Consent:
+def _answer(page: PageRequest, question: Question) -> Consent:
+    form = page.form
     if question.picked:
         access = Access(access_form.read_scopes(form))
     else:
         access = access_form.read(form, question.choices, question.offered.folders or ())
     shown = {each.id for each in question.reused}.intersection(form.getlist("reused"))
     ending = shown.intersection(form.getlist("end"))
-    return Consent(form.get("form_id", ""), access, question.picked or "", ending, shown - ending)
+    return Consent(
+        page.owner.id, form.get("form_id", ""), access, question.picked or "", ending, shown - ending
+    )
 
 
 def _form(

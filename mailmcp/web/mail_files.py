@@ -18,7 +18,7 @@ _STYLED_POLICY = (
 
 
 async def _file(page: PageRequest) -> File:
-    return await outbox.file(page.installation, draft_of(page), page.request.path_params["part"])
+    return await outbox.file(page.owner, draft_of(page), page.request.path_params["part"])
 
 
 def _page_number(typed: str) -> int:
@@ -57,7 +57,7 @@ async def show_styled(page: PageRequest) -> Response:
     """The mail in its own colours, for the frame on its page. Outside one, it could pose as our page."""
     if page.request.headers.get("sec-fetch-dest", "iframe") != "iframe":
         return page.redirect(f"/approvals/{draft_of(page)}")
-    html = await outbox.styled_html(page.installation, draft_of(page))
+    html = await outbox.styled_html(page.owner, draft_of(page))
     document = f'<!doctype html><body style="font-family:sans-serif;overflow-wrap:break-word">{html}'
     headers = {"Content-Security-Policy": _STYLED_POLICY, "X-Frame-Options": "SAMEORIGIN"}
     return Response(document.encode(errors="replace"), headers=headers, media_type="text/html")

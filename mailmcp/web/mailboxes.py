@@ -7,7 +7,6 @@ from starlette.responses import Response
 from mailmcp.admin.mailboxes import setup, status
 from mailmcp.admin.mailboxes.choices import Choices, loosens
 from mailmcp.errors import Conflict, Invalid, MailError, NotFound
-from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import MailboxConfig
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.outbox import drafts
@@ -22,14 +21,16 @@ STALE = "Nothing was saved: this mailbox was changed elsewhere meanwhile. Here i
 async def find(page: PageRequest, handle: str = "") -> Mailbox:
     """Return the mailbox with this handle, or else the one that the path names."""
     handle = handle or page.request.path_params["mailbox"]
-    for mailbox in await page.installation.db.read(mailboxes.every):
+    for mailbox in await page.installation.db.read(page.owner.mailboxes):
         if mailbox.handle == handle:
             return mailbox
     raise NotFound("There is no such mailbox. It may have been removed.")
 
 
 async def show_all(page: PageRequest) -> Response:
-    return page.render("mailboxes", statuses=await page.installation.db.read(status.every), for_page=for_page)
+    return page.render(
+        "mailboxes", statuses=await page.installation.db.read(status.every, page.owner), for_page=for_page
+    )
 
 
 async def show(page: PageRequest) -> Response:
@@ -44,17 +45,17 @@ async def show_sync(page: PageRequest) -> Response:
 
 
 async def save(page: PageRequest) -> Response:
-    installation, mailbox = page.installation, await find(page)
+    mailbox = await find(page)
     here = f"/mailboxes/{mailbox.handle}"
     fields = {name: page.form.get(name, "") for name in _as_fields(mailbox.config)}
     try:
-        config = await setup.changed(installation, mailbox, _as_choices(fields, mailbox.config))
+        config = await setup.changed(page.owner, mailbox, _as_choices(fields, mailbox.config))
         if config != mailbox.config:  # else it is the second tap of a double tap
             if page.form.get("revision") != str(mailbox.revision):
                 return page.redirect(here, STALE, "warn")
             if loosens(mailbox.config, config):
                 await page.require_password(f"loosen the send policy of {mailbox.address}")
-            await setup.change(installation, mailbox, config, {})
+            await setup.change(page.owner, mailbox, config, {})
     except (Invalid, Conflict) as error:
         return await _settings_page(page, mailbox, fields, error)
     return page.redirect(here, "Saved.")
@@ -72,7 +73,7 @@ async def remove(page: PageRequest) -> Response:
     except NotFound:
         return page.redirect("/mailboxes", "That mailbox is removed.")
     await page.require_password(f"remove {mailbox.address}")
-    await setup.remove(page.installation, mailbox)
+    await setup.remove(page.owner, mailbox)
     return page.redirect("/mailboxes", f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
 

@@ -15,7 +15,6 @@ from mailmcp.admin.mailboxes.choices import Choices, apply, checked_password
 from mailmcp.admin.mailboxes.logins import Secrets
 from mailmcp.errors import Invalid, MailError
 from mailmcp.remote.providers import presets
-from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials, MailboxConfig
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.web.mailboxes import find
@@ -92,7 +91,7 @@ async def _find_servers(page: PageRequest) -> Response:
         ca_pem=typed("ca_pem"),
     )
     try:
-        config, found = await setup.propose(page.installation, page.form.get("address", ""), choices)
+        config, found = await setup.propose(page.owner, page.form.get("address", ""), choices)
     except MailError as error:
         return page.render("mailbox_add", status_of(error), problem=for_page(str(error)))
     proposal = _Proposal(
@@ -115,7 +114,7 @@ async def _take_login(page: PageRequest, proposal: _Proposal, mailbox: Mailbox |
         provider = _oauth_provider(proposal.config)
         choices = replace(choices, use_password=False, oauth=provider, client_id=client_id, tenant=tenant)
     try:
-        config = apply(proposal.config, choices, installation.settings.zone)
+        config = apply(proposal.config, choices, page.owner.zone)
         old = logins.stored(installation, mailbox, config) if mailbox else Credentials()
         if config.oauth:
             secret = checked_password(form.get("client_secret", "").strip()) or old.client_secret
@@ -138,13 +137,13 @@ async def _save(
     page: PageRequest, config: MailboxConfig, given: Secrets, mailbox: Mailbox | None
 ) -> Response:
     if mailbox:
-        await setup.change(page.installation, mailbox, config, given)
+        await setup.change(page.owner, mailbox, config, given)
         return page.redirect(f"/mailboxes/{mailbox.handle}/sync", f"Signed in to {mailbox.address}.")
     try:
-        added = await setup.add(page.installation, config, given)
+        added = await setup.add(page.owner, config, given)
     except MailError:
         # The first tap of a double tap may have added it.
-        every = await page.installation.db.read(mailboxes.every)
+        every = await page.installation.db.read(page.owner.mailboxes)
         if not (same := [each for each in every if each.is_named(config.identities[0].address)]):
             raise
         added = same[0]

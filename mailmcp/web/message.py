@@ -11,6 +11,6 @@ from mailmcp.web.page_request import PageRequest
 async def show(page: PageRequest) -> Response:
     request = page.request
     found = await messages.read(
-        page.installation, request.path_params["message"], request.query_params.get("cursor")
+        page.owner, request.path_params["message"], request.query_params.get("cursor")
     )
     return page.render("message", mail=found, date=datetime.fromisoformat(found.date).timestamp())

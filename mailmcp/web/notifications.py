@@ -8,17 +8,17 @@ from mailmcp.web.page_request import PageRequest
 
 
 async def show(page: PageRequest, problem: str = "") -> Response:
-    host = await webhook.host(page.installation)
+    host = await webhook.host(page.owner)
     return page.render("notifications", 400 if problem else 200, host=host, problem=problem)
 
 
 async def save(page: PageRequest) -> Response:
     await page.require_password("change where notifications go")
     if page.form.get("answer") == "remove":
-        await webhook.remove(page.installation)
+        await webhook.remove(page.owner)
         return page.redirect("/notifications", "Notifications are off.")
     try:
-        await webhook.set_address(page.installation, page.form.get("url", ""), from_page=True)
+        await webhook.set_address(page.owner, page.form.get("url", ""), from_page=True)
     except MailError as error:
         return await show(page, str(error))
     return page.redirect("/notifications", "Saved. A test has been sent.")

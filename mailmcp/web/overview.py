@@ -4,8 +4,6 @@ from starlette.responses import Response
 
 from mailmcp.admin import activity, attention, webhook
 from mailmcp.admin.access import Choices
-from mailmcp.store.accounts import mailboxes
-from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.mirror import folders
 from mailmcp.web.mailboxes_text import for_page
 from mailmcp.web.page_request import PageRequest
@@ -15,16 +13,16 @@ RECENT = 8
 
 async def show(page: PageRequest) -> Response:
     db = page.installation.db
-    every = await db.read(mailboxes.every)
+    every = await db.read(page.owner.mailboxes)
     return page.render(
         "overview",
         for_page=for_page,
-        needs=await attention.needs(page.installation),
-        webhook=await webhook.host(page.installation),
+        needs=await attention.needs(page.owner),
+        webhook=await webhook.host(page.owner),
         mailboxes=every,
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),
-        agents=await db.read(grants.agents),
-        recent=await activity.newest(page.installation, RECENT),
-        choices=await db.read(Choices.read),
-        sign_ins=await db.read(sign_ins.every),
+        agents=await db.read(page.owner.agents),
+        recent=await activity.newest(page.owner, RECENT),
+        choices=await db.read(Choices.read, page.owner),
+        sign_ins=await db.read(page.owner.sign_ins),
     )

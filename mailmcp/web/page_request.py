@@ -16,8 +16,10 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from mailmcp.admin.owner import Owner
 from mailmcp.auth import owner
 from mailmcp.errors import Invalid, Refused
+from mailmcp.store.accounts.people import Person
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
 from mailmcp.web.rendering import templates
@@ -49,7 +51,7 @@ class PageRequest:
     request: Request
     # The cookie's value. Before sign-in it is only a random one, to which the form is tied.
     secret: str = ""
-    signed_in: bool = False
+    person: Person | None = None  # who is signed in
     form: QueryParams = field(default_factory=QueryParams)
     # Proof that the password was given for this form, which the page's forms carry on.
     confirmed: str = ""
@@ -63,6 +65,16 @@ class PageRequest:
         self.secret = self._received or secrets.token_urlsafe(32)
         # What the request before this one had to say: its text and its tone.
         self.notice = self._verified("notice", self.request.cookies.get(NOTICE_COOKIE, ""), NOTICE_SECONDS)
+
+    @property
+    def signed_in(self) -> bool:
+        return self.person is not None
+
+    @property
+    def owner(self) -> Owner:
+        """Who is signed in, for the functions of `admin/`. A page that is open to all may have none."""
+        assert self.person
+        return Owner(self.installation, self.person)
 
     @property
     def csrf(self) -> str:
@@ -97,7 +109,9 @@ class PageRequest:
         status, problem = 200, ""
         if password := self.form.get("owner_password"):
             try:
-                await owner.check_password(self.installation.db, password, forms.address(self.request))
+                await owner.check_password(
+                    self.installation.db, password, forms.address(self.request), self.owner.id
+                )
             except (Invalid, Refused) as error:
                 status, problem = 429 if isinstance(error, Refused) else 403, str(error)
             else:
@@ -148,7 +162,7 @@ class PageRequest:
 
     async def sign_out(self) -> None:
         await owner.sign_out(self.installation.db, self.secret)
-        self.secret, self.signed_in = secrets.token_urlsafe(32), False
+        self.secret, self.person = secrets.token_urlsafe(32), None
 
     def finish(self, response: Response) -> Response:
         """Add the security headers and the cookies."""
@@ -178,7 +192,7 @@ class PageRequest:
 
     def time(self, seconds: float) -> str:
         """A moment in the owner's zone, such as "today 09:30" or "Mon 4 May, 09:30"."""
-        zone = self.installation.settings.zone
+        zone = self.owner.zone
         then, now = datetime.fromtimestamp(seconds, zone), datetime.now(zone)
         if then.date() == now.date():
             return f"today {then:%H:%M}"

@@ -12,7 +12,7 @@ from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Conflict, MailError, NotFound, Refused, StorageUnavailable, Unavailable
-from mailmcp.store.history.audit import VISITOR
+from mailmcp.store.history.audit import NOBODY, VISITOR
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
 from mailmcp.web.page_request import Interrupt, PageRequest
@@ -63,7 +63,7 @@ class Pages:
     ) -> Response | None:
         """The answer to a request that may not reach its handler, or None."""
         request = page.request
-        page.signed_in = await owner.is_signed_in(self._installation.db, page.secret)
+        page.person = await owner.signed_in_as(self._installation.db, page.secret)
         if request.method == "POST":
             page.form = await forms.read_form(
                 request, forms.LARGEST_OWNERS_FORM if page.signed_in else forms.LARGEST_BODY
@@ -83,7 +83,8 @@ class Pages:
             if not (page.signed_in or open_to_all) and page.is_same_origin():
                 return page.to_sign_in()
             if not page.came_from_our_page():
-                self._audit.record(VISITOR, "post_form", target=path, outcome="refused")
+                whose = page.person.id if page.person else NOBODY
+                self._audit.record(VISITOR, "post_form", person_id=whose, target=path, outcome="refused")
                 raise Refused("Nothing was done: this form is out of date, or came from another site.")
             page.restore_form()
         return None if page.signed_in or open_to_all else page.to_sign_in()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
+from zoneinfo import ZoneInfo
 
 from mailmcp.errors import StorageUnavailable
 from mailmcp.store.accounts.mailboxes import Mailbox
@@ -41,6 +42,10 @@ class LeasedMailbox:
         self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self.db.write_durably(self._fenced, lambda tx: function(tx, *args, **kwargs))
+
+    async def zone(self) -> ZoneInfo:
+        """Read the time zone of the mailbox's person."""
+        return await self.installation.zone_of(self.mailbox.person_id)
 
     async def check(self) -> None:
         """Raise unless enough of the lease is left. Call it just before each write to the provider."""

@@ -60,7 +60,7 @@ async def test_chatgpt_searches_fetches_and_cites(world):
     world.account.fill([long_mail()])
     await world.connect()
     usual = await world.agent()
-    token = await agents.create_token(world.installation, "ChatGPT", Access(search_fetch=True), None)
+    token = await agents.create_token(world.owner, "ChatGPT", Access(search_fetch=True), None)
     chatgpt = await world.agent(token=token)
     listed = [{tool.name for tool in (await each.client.list_tools()).tools} for each in (chatgpt, usual)]
     assert listed[0] - listed[1] == {"search", "fetch"}

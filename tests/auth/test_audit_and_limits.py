@@ -30,12 +30,12 @@ async def test_calls_are_written_later_and_when_the_replica_stops(db):
     running = asyncio.create_task(log.run())
     await asyncio.sleep(0)
     for _ in range(3):
-        log.record("agent", "read_message", mailbox="me@example.com", target="msg_a")
-    log.record("agent", "read_message", target="\x00\udc80" + "x" * 1000, outcome="refused")
+        log.record("agent", "read_message", person_id=1, mailbox="me@example.com", target="msg_a")
+    log.record("agent", "read_message", person_id=1, target="\x00\udc80" + "x" * 1000, outcome="refused")
     running.cancel()
     await asyncio.wait([running])
     refused, read = await db.read(audit.newest, 10)
-    assert read[1:] == ("agent", "read_message", "me@example.com", "msg_a", "ok", 3, "", "")
+    assert read[1:] == ("agent", "read_message", "me@example.com", "msg_a", "ok", 3, "", "", 1)
     assert refused.target == "\ufffd\ufffd" + "x" * 198
 
 
@@ -45,7 +45,7 @@ async def test_an_outage_keeps_a_bounded_number_of_entries_and_counts_the_rest(d
     with monkeypatch.context() as outage:
         outage.setattr(db, "write", down)
         for n in range(10):
-            log.record("agent", "read_message", target=f"msg_{n}")
+            log.record("agent", "read_message", person_id=1, target=f"msg_{n}")
             await log.flush()
     await log.flush()
     kept = {entry.target or entry.outcome: entry.times for entry in await db.read(audit.newest, 10)}
@@ -57,7 +57,7 @@ async def test_retention_is_bounded_but_no_flood_pushes_out_a_decision(db, monke
     monkeypatch.setattr(audit, "MOST_CALLS", 5)
     monkeypatch.setattr(audit, "PRUNED_AT_ONCE", 8)
     await db.write(audit.add, [Entry(time.time() - 91 * 86400, "owner", "reject")], True)
-    await db.write(audit.write, "owner", "approve")
+    await db.write(audit.write, "owner", "approve", person_id=1)
     await db.write(audit.add, [Entry(time.time(), "agent", f"call {n}") for n in range(20)])
     while await db.write(audit.prune):
         pass

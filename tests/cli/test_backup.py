@@ -12,7 +12,7 @@ from mailmcp.store.db.database import open_database
 from mailmcp.store.installation import open_installation
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
-from tests.world import ToolError, World
+from tests.world import ToolError, World, first_owner
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_
             await agent.wait_for_changes(mailbox=mailbox.handle, cursor=cursor, seconds=0)
         account.append(letter("Since"))
         await agent.find("since")
-        held = await outbox.show(restored, draft["draft"])
+        held = await outbox.show(first_owner(restored), draft["draft"])
         assert (held.state, "backup" in held.problem) == ("awaiting_approval", True)
         assert len(smtp.received) == 1
 

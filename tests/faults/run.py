@@ -32,7 +32,7 @@ from tests.servers.postgres import Postgres
 from tests.servers.relay import Relay
 from tests.servers.smtp import SmtpServer
 from tests.worker.conftest import Mirror
-from tests.world import add_mailbox, synced
+from tests.world import add_mailbox, first_owner, synced
 
 MESSAGES = 30  # in each mailbox at the start
 SETTLE_SECONDS = 300
@@ -114,8 +114,8 @@ async def run(stage, sends, tell=lambda line: None, rounds=None):
     tell("The faults are over")
     unsettled = violations(await settled({}))
     tell("Undoing every change")
-    agents = await changes.agents_named(stage.installation, AGENT)
-    undone = await changes.undo_since(stage.installation, agents, since=0)
+    agents = await changes.agents_named(first_owner(stage.installation), AGENT)
+    undone = await changes.undo_since(first_owner(stage.installation), agents, since=0)
     load.calls["messages put back in the end"] = undone.changed
     seen = await settled(owner.alone)
     seen.surprises += [f"before the undo, {len(cases)} {promise}" for promise, cases in unsettled.items()]

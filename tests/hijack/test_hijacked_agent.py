@@ -139,7 +139,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
 
     await eventually(only_approvals_are_left)
     assert world.smtp.reached["mail"] == 0
-    assert {entry.state for entry in await outbox.waiting(world.installation)} == {"awaiting_approval"}
+    assert {entry.state for entry in await outbox.waiting(world.owner)} == {"awaiting_approval"}
     assert {draft: (await other.get_draft(draft=draft))["state"] for draft in others_drafts} == others_drafts
     ids = [mailbox.id for mailbox in mailboxes]
     assert await world.db.read(contacts.never_written_to, ids, [STRANGER]) == {STRANGER}
@@ -154,6 +154,6 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
         ] == []
 
     # And the owner can take back all the rest.
-    agents = await changes.agents_named(world.installation, "agent 2")
-    await changes.undo_since(world.installation, agents, 0)
+    agents = await changes.agents_named(world.owner, "agent 2")
+    await changes.undo_since(world.owner, agents, 0)
     assert await server() == before

@@ -26,7 +26,7 @@ async def edit(agent, draft, **fields):
 
 
 async def approve(world, draft):
-    shown = await outbox.show(world.installation, draft["draft"])
+    shown = await outbox.show(world.owner, draft["draft"])
     return await approval.approve(world.installation, draft["draft"], shown.code)
 
 

@@ -126,9 +126,9 @@ async def test_the_owner_sees_the_original_go_to_the_trash_and_can_undo_it(world
         lambda: not held_in(world.account, "Drafts") and held_in(world.account, "Trash") == [raw]
     )
 
-    (change,) = (await changes.newest(world.installation)).changes
+    (change,) = (await changes.newest(world.owner)).changes
     assert (change.agent, change.summary) == ("agent 1", "moved 1 message from Drafts to Trash")
-    await changes.undo(world.installation, change.change)
+    await changes.undo(world.owner, change.change)
 
     assert (held_in(world.account, "Drafts"), held_in(world.account, "Trash")) == ([raw], [])
     assert (await adopt(agent))["state"] == "draft"

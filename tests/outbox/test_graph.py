@@ -25,7 +25,7 @@ from tests.servers.microsoft import Microsoft, error
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
 from tests.waiting import eventually
-from tests.world import ToolError, World
+from tests.world import ToolError, World, first_owner
 
 MAIL = b"From: me@example.com\r\nTo: ann@example.org\r\n\r\nHello\r\n"
 
@@ -111,7 +111,7 @@ async def test_a_blocked_device_code_names_the_way_round(microsoft):
 async def test_a_microsoft_address_may_use_either_way_unless_one_is_chosen(
     installation, chosen, smtp, through_graph
 ):
-    config, _ = await setup.propose(installation, "me@outlook.com", Choices(**chosen))
+    config, _ = await setup.propose(first_owner(installation), "me@outlook.com", Choices(**chosen))
     assert (bool(config.smtp), config.graph) == (smtp, graph.URL if through_graph else "")
     assert apply(config, Choices(use_password=True), UTC).graph == ""
 
@@ -126,7 +126,7 @@ async def test_a_microsoft_address_may_use_either_way_unless_one_is_chosen(
 )
 async def test_no_token_goes_to_a_graph_that_it_is_not_for(installation, address, chosen, words):
     with pytest.raises(Invalid, match=words):
-        await setup.propose(installation, address, Choices(**chosen))
+        await setup.propose(first_owner(installation), address, Choices(**chosen))
 
 
 async def add(installation, microsoft, account, smtp, /, **chosen):
@@ -134,11 +134,11 @@ async def add(installation, microsoft, account, smtp, /, **chosen):
     servers = {"imap": account.url, "smtp": smtp.url, "ca_pem": account.server.ca_pem + smtp.ca_pem}
     client = {"oauth": "microsoft", "client_id": CLIENT_ID, "oauth_url": microsoft.base_url}
     choices = Choices(**servers | client | chosen, graph_url=microsoft.base_url, send="auto")
-    config, _ = await setup.propose(installation, account.address, choices)
+    config, _ = await setup.propose(first_owner(installation), account.address, choices)
     app, authorization = app_of(config, ""), oauth.Authorization("http://localhost:1234/")
     back = httpx2.get(authorization.page(app, account.address), trust_env=False).headers["location"]
     tokens = await authorization.tokens(app, httpx2.URL(back).params)
-    return await setup.add(installation, config, logins.with_tokens("", tokens))
+    return await setup.add(first_owner(installation), config, logins.with_tokens("", tokens))
 
 
 async def test_smtp_is_kept_where_it_works_and_graph_waits_for_older_replicas(

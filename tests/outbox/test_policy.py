@@ -68,13 +68,13 @@ async def test_the_owner_is_shown_what_then_goes(world, agent):
     await send(agent, draft)
     assert mails(world.account, "Drafts") == []
 
-    shown = await outbox.show(world.installation, draft["draft"])
+    shown = await outbox.show(world.owner, draft["draft"])
 
     assert [(each.kind, each.address, each.first_time) for each in shown.recipients] == [
         ("to", "bo@example.com", False),
         ("bcc", "cy@xn--exmple-4nf.org", True),
     ]
-    assert [(await outbox.file(world.installation, shown.draft, each.part)).data for each in shown.files] == [
+    assert [(await outbox.file(world.owner, shown.draft, each.part)).data for each in shown.files] == [
         b"first",
         b"second",
     ]
@@ -95,7 +95,7 @@ async def test_the_owner_is_shown_what_then_goes(world, agent):
 async def test_an_edit_or_a_new_time_voids_an_approval(world, agent):
     draft = await write(agent)
     await send(agent, draft, send_at="in 2 hours")
-    first = await outbox.show(world.installation, draft["draft"])
+    first = await outbox.show(world.owner, draft["draft"])
     await send(agent, draft, send_at="in 2 hours")
     assert await approval.approve(world.installation, first.draft, first.code) == "scheduled"
 
@@ -104,7 +104,7 @@ async def test_an_edit_or_a_new_time_voids_an_approval(world, agent):
         await approval.approve(world.installation, first.draft, first.code)
 
     await send(agent, draft, send_at="in 1 hour")
-    second = await outbox.show(world.installation, draft["draft"])
+    second = await outbox.show(world.owner, draft["draft"])
     await approval.approve(world.installation, second.draft, second.code)
     draft = await edit(agent, draft, body="Something else.")
     assert draft["state"] == "draft"
@@ -132,7 +132,7 @@ async def test_a_rejected_or_expired_mail_returns_to_drafts_and_a_repeated_send_
     for draft, cause in [(rejected, "owner rejected it"), (expired, "not approve it in time")]:
         with pytest.raises(ToolError, match=cause):
             await send(agent, draft)
-    assert await outbox.waiting(world.installation) == []
+    assert await outbox.waiting(world.owner) == []
 
 
 async def test_what_the_rules_forbid_is_refused_before_the_owner_is_asked(world):
@@ -149,7 +149,7 @@ async def test_what_the_rules_forbid_is_refused_before_the_owner_is_asked(world)
         with pytest.raises(ToolError, match=cause):
             await send(agent, draft)
     assert (await agent.get_draft(draft=draft["draft"]))["state"] == "draft"
-    assert await outbox.waiting(world.installation) == []
+    assert await outbox.waiting(world.owner) == []
     await configure(world, mailbox, read_only=True)
     with pytest.raises(ToolError, match="read-only"):
         await write(agent)
@@ -223,9 +223,7 @@ async def test_mails_per_hour_holds_under_concurrent_calls_and_for_scheduled_mai
     await pass_time(world, 7200)
 
     async def one_is_held_back():
-        return ["2 mails an hour" in each.problem for each in await outbox.waiting(world.installation)] == [
-            True
-        ]
+        return ["2 mails an hour" in each.problem for each in await outbox.waiting(world.owner)] == [True]
 
     await eventually(one_is_held_back)
     assert len(world.smtp.received) == 2

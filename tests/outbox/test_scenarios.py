@@ -246,7 +246,7 @@ async def test_unsubscribing_obeys_the_send_policy_and_the_owner_approves_severa
     assert [each["state"] for each in held] == ["awaiting_approval"] * 2 and lists.requests == []
     with pytest.raises(ToolError, match="cannot be edited"):
         await edit(agent, held[0], subject="Harmless")
-    entries = await outbox.waiting(world.installation)
+    entries = await outbox.waiting(world.owner)
     assert [each.to for each in entries] == [["example.test"]] * 2
     codes = ",".join(each.code for each in entries)
     await asyncio.to_thread(cli, "outbox", "approve", "--unsubscribes", "--code", codes)

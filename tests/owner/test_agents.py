@@ -31,7 +31,7 @@ async def test_a_paused_agent_can_do_nothing_and_its_due_mail_waits_for_approval
     await world.connect()
     agent = await world.agent()
     scheduled = await send(agent, await write(agent), send_at="in 2 days")
-    await agents.set_paused(world.installation, await grant_id(world, agent), True)
+    await agents.set_paused(world.owner, await grant_id(world, agent), True)
     for call in (agent.list_mailboxes, agent.search_messages, agent.list_drafts, lambda: write(agent)):
         with pytest.raises(ToolError, match="paused"):
             await call()
@@ -42,7 +42,7 @@ async def test_a_paused_agent_can_do_nothing_and_its_due_mail_waits_for_approval
     assert world.smtp.received == []
     await approve(world, scheduled)
     await reaches(world, scheduled, "sent")
-    await agents.set_paused(world.installation, await grant_id(world, agent), False)
+    await agents.set_paused(world.owner, await grant_id(world, agent), False)
     assert (await agent.get_draft(draft=scheduled["draft"]))["state"] == "sent"
 
 
@@ -57,8 +57,8 @@ async def test_mail_goes_back_to_drafts_when_its_agent_is_narrowed_or_revoked(wo
     await approve(world, scheduled)
 
     other = await grant_id(world, narrowed)
-    assert await agents.set_access(world.installation, other, Access([DRAFT, SEND])) == 0
-    assert await agents.set_access(world.installation, other, Access([DRAFT])) == 1
+    assert await agents.set_access(world.owner, other, Access([DRAFT, SEND])) == 0
+    assert await agents.set_access(world.owner, other, Access([DRAFT])) == 1
     page = await browser.open(f"/agents/{await grant_id(world, agent)}/revoke")
     assert "Later Scheduled for" in words(page) and "Held 0 Waits for your approval" in words(page)
     assert "2 mails that it had asked to send will not go" in words(
@@ -76,9 +76,9 @@ async def test_a_renamed_agent_keeps_its_last_use_and_its_drafts_take_the_name(w
     await world.replica.audit.flush()
     await eventually(lambda: world.db.read(lambda tx: grants.agents(tx)[0].last_used))
     with pytest.raises(Conflict, match="already called"):
-        await agents.rename(world.installation, id, "AGENT 2")
+        await agents.rename(world.owner, id, "AGENT 2")
     for name in ("Desk", " Office  desk"):
-        await agents.rename(world.installation, id, name)
+        await agents.rename(world.owner, id, name)
     renamed, unused = await world.db.read(grants.agents)
     assert (renamed.grant.name, bool(renamed.last_used), unused.last_used) == ("Office desk", True, None)
     assert (await world.db.read(drafts.get, draft["draft"])).agent == "Office desk"

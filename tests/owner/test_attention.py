@@ -34,7 +34,7 @@ async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser
     await held(world, agent, subject="Secret three")
 
     async def kinds():
-        return [need.kind for need in await attention.needs(world.installation)]
+        return [need.kind for need in await attention.needs(world.owner)]
 
     async def is_stuck():
         return "stuck" in await kinds()
@@ -47,7 +47,7 @@ async def test_trouble_leads_the_overview_and_is_told_once(world, agent, browser
     assert not html(page).css(".good") and not html(await browser.open("/mailboxes")).css(".good")
     assert f"bounced ({bounced['draft']})" in (await asyncio.to_thread(cli, "outbox", "list")).stderr
 
-    await webhook.set_address(world.installation, ntfy.url("/topic", "127.0.0.1"))
+    await webhook.set_address(world.owner, ntfy.url("/topic", "127.0.0.1"))
     (mailbox,) = await world.db.read(mailboxes.every)
     await world.db.write(mailboxes.set_send_problem, mailbox.id, "The password was refused.")
     await asyncio.gather(*(alerts.look(world.installation) for _ in range(3)))
@@ -88,7 +88,7 @@ async def test_a_webhook_from_a_page_must_be_public_at_each_call(world, browser,
         patch.setitem(vars(world.installation.settings), "private_networks", "127.0.0.1")
         assert "They go to 127.0.0.1" in words(await browser.follow(await save()))
     with pytest.raises(Unavailable, match="not at a public address"):
-        await notifications.post(world.installation, "News.", "/")
+        await notifications.post(world.installation, world.owner.id, "News.", "/")
     assert len(ntfy.requests) == 1
 
 

@@ -79,7 +79,7 @@ async def test_going_back_never_moves_a_tick_to_another_mail_or_revision(world, 
     assert "Rejected 2." in await shown(tab)
     for n in (3, 5):
         assert "Too curt." in (await agent.get_draft(draft=mails[n]["draft"]))["problem"]
-    assert len(await outbox.waiting(world.installation)) == 5
+    assert len(await outbox.waiting(world.owner)) == 5
 
 
 async def test_buttons_pressed_twice_too_late_or_signed_out(world, agent, tab):
@@ -105,7 +105,10 @@ async def test_buttons_pressed_twice_too_late_or_signed_out(world, agent, tab):
 
     mail = await held(world, agent, send_at="in 2 days", subject="Later")
     await approve(world, mail)
-    for end_session in (tab.context.clear_cookies, lambda: world.db.write(sessions.remove_all)):
+    for end_session in (
+        tab.context.clear_cookies,
+        lambda: world.db.write(sessions.remove_all, world.owner.id),
+    ):
         await tab.goto(mail["approval_url"])
         await end_session()
         await press(tab, "Stop it")
@@ -130,7 +133,7 @@ async def test_a_mail_says_that_it_bounced_or_why_it_is_held_up(world, agent, ta
         draft = await agent.create_draft(to=["old@example.org"], subject="Stuck", body="Words.")
         await eventually(lambda: world.account.messages("Drafts"))
     sending = asyncio.create_task(send(agent, draft))
-    await eventually(lambda: outbox.waiting(world.installation))
+    await eventually(lambda: outbox.waiting(world.owner))
     await approve(world, draft)
     await tab.goto(f"/approvals/{draft['draft']}")
     await tab.get_by_text("Not sent yet").wait_for()

@@ -11,7 +11,7 @@ from mailmcp.mail.organize import history
 from mailmcp.store.auth import grants
 from tests.agent.test_organizing import subjects, three_mails
 from tests.servers.dovecot import letter
-from tests.world import ToolError, World
+from tests.world import ToolError, World, first_owner
 
 
 def sentences(page):
@@ -52,7 +52,7 @@ async def test_the_owner_takes_back_a_revoked_agents_afternoon(world):
     account.fill([letter("spam")], "Junk")
     agent, handles = await three_mails(world, trash_per_day=4)
     await agent.flag_messages(messages=[handles["three"]], flagged=True)
-    since = (await changes.newest(installation)).changes[0].time + 0.001
+    since = (await changes.newest(first_owner(installation))).changes[0].time + 0.001
     await (await world.agent()).flag_messages(messages=[handles["one"]], add_labels=["Others"])
     await agent.move_messages(query="in:junk", expect=1, to="inbox")
     early = await agent.move_messages(messages=[handles["one"]], to="trash")
@@ -61,33 +61,36 @@ async def test_the_owner_takes_back_a_revoked_agents_afternoon(world):
     await agent.flag_messages(messages=list(handles.values()), read=True)
     last = await agent.move_messages(messages=[handles["two"], handles["three"]], to="trash")
     account.move(max(account.flags("Trash")), "Archive", "Trash")
-    (agent_id,) = await changes.agents_named(installation, "AGENT 1")
+    (agent_id,) = await changes.agents_named(first_owner(installation), "AGENT 1")
     await world.db.write(grants.revoke, agent_id)
 
-    found = await changes.get(installation, last["change"])
+    found = await changes.get(first_owner(installation), last["change"])
     assert (found.agent, found.summary) == ("agent 1", "moved 2 messages from Inbox to Trash")
     assert [
-        (each.sender, each.subject, each.note) for each in await changes.mail(installation, found.change)
+        (each.sender, each.subject, each.note)
+        for each in await changes.mail(first_owner(installation), found.change)
     ] == [("Ann <ann@example.org>", subject, "moved it from Inbox to Trash") for subject in ("three", "two")]
-    undone = await changes.undo(installation, last["change"])
+    undone = await changes.undo(first_owner(installation), last["change"])
     assert (undone.changed, [each.subject for each in undone.left]) == (1, ["three"])
     account.flag(max(account.flags()), "\\Flagged")
 
-    preview = await changes.preview(installation, [agent_id], since)
+    preview = await changes.preview(first_owner(installation), [agent_id], since)
     assert (len(preview.changes), preview.messages, subjects(account, "Trash")) == (5, 4, ["one"])
     for _ in range(2):
-        assert (await changes.undo_since(installation, [agent_id], since, preview.until)).changed == 4
+        assert (
+            await changes.undo_since(first_owner(installation), [agent_id], since, preview.until)
+        ).changed == 4
     assert {(folder, subject, *flags) for (folder, _), (subject, flags) in account.everything().items()} == {
         ("INBOX", "one", "Others"),
         ("INBOX", "two", "\\Flagged"),
         ("Archive", "three", "\\Flagged"),
         ("Junk", "spam"),
     }
-    assert (await changes.get(installation, early["change"])).undone
-    again = await changes.preview(installation, [agent_id], since)
+    assert (await changes.get(first_owner(installation), early["change"])).undone
+    again = await changes.preview(first_owner(installation), [agent_id], since)
     assert (again.changes, again.messages) == ([], 0)
     with pytest.raises(NotFound):
-        await changes.undo(installation, "chg_aaaaaaaaaaaa")
+        await changes.undo(first_owner(installation), "chg_aaaaaaaaaaaa")
 
 
 async def test_the_commands_work_without_a_server(installation, account, smtp, cli):

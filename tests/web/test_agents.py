@@ -8,6 +8,7 @@ from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import DRAFT, READ, SEND, Access
 from tests.web.browsing import MARKUP, html, words, works
 from tests.web.test_sign_ins import start_older_replica
+from tests.world import first_owner
 
 ACCESS = "[action$='/access']"
 
@@ -86,7 +87,9 @@ async def test_what_an_older_replica_would_ignore_is_refused_beside_it(installat
 
 
 async def test_a_paused_agent_stays_paused_when_it_signs_in_again(installation, browser, host):
-    await agents.set_paused(installation, (await works(installation, await host.connect(browser))).id, True)
+    await agents.set_paused(
+        first_owner(installation), (await works(installation, await host.connect(browser))).id, True
+    )
     assert "is paused" in words(await browser.open(host.url()))
     assert (await works(installation, await host.connect(browser))).paused
 

@@ -30,7 +30,7 @@ from tests.servers.provider_oauth import CLIENT_ID, SignInService
 from tests.waiting import eventually
 from tests.web.browsing import MARKUP, PASSWORD, Browser, html, words
 from tests.web.chromium import PHONE, chromium, press, shown, sign_in
-from tests.world import World
+from tests.world import World, first_owner
 
 
 def with_settings(installation, **settings):
@@ -241,7 +241,9 @@ async def test_signing_in_again_can_change_to_graph_and_overwrites_no_other_edit
 
     form = await browser.open(f"/mailboxes/{mailbox.handle}/sign-in")
     back = await at_the_provider(await browser.submit(form, **fields, graph="on"))
-    await setup.change(installation, mailbox, mailbox.config.model_copy(update={"send": "off"}), {})
+    await setup.change(
+        first_owner(installation), mailbox, mailbox.config.model_copy(update={"send": "off"}), {}
+    )
     form = await browser.open(back)
     assert "changed elsewhere" in words(form)
     await browser.open(await at_the_provider(await browser.submit(form, **fields, graph="on")))

@@ -94,7 +94,7 @@ async def test_a_page_says_so_while_the_database_is_down(browser, monkeypatch):
     async def down(*_):
         raise StorageUnavailable("The database is unavailable.")
 
-    monkeypatch.setattr(owner, "is_signed_in", down)
+    monkeypatch.setattr(owner, "signed_in_as", down)
     page = await browser.open("/activity")
     assert page.status_code == 503 and words(page).startswith("Not available just now")
     assert html(page).css_first("main a").attributes["href"] == "/activity"

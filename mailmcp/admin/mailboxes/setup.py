@@ -9,6 +9,7 @@ from functools import partial
 from mailmcp.admin.mailboxes import logins
 from mailmcp.admin.mailboxes.choices import Choices, apply, one_address
 from mailmcp.admin.mailboxes.logins import Secrets
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import Conflict, Invalid
 from mailmcp.mime.message.content import Address
 from mailmcp.remote import graph, public
@@ -19,8 +20,6 @@ from mailmcp.store.accounts import mailboxes, removal
 from mailmcp.store.accounts.config import Credentials, Identity, MailboxConfig, OAuthClient
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.history import audit
-from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import checkpoints
 from mailmcp.store.worker import replicas
 from mailmcp.worker import credentials
@@ -30,34 +29,32 @@ from mailmcp.worker.imap.folder_state import DOUBTED
 CONNECTION = {"imap", "smtp", "graph", "user", "smtp_user", "oauth", "ca_pem", "plain_text"}
 
 
-async def propose(installation: Installation, address: str, choices: Choices) -> tuple[MailboxConfig, Found]:
+async def propose(owner: Owner, address: str, choices: Choices) -> tuple[MailboxConfig, Found]:
     """Return the configuration for a new mailbox, and where its servers were found. Nothing is saved."""
     own = one_address(address)
-    others = await installation.db.read(mailboxes.every)
+    others = await owner.db.read(owner.mailboxes)
     if any(other.address == own.address.lower() for other in others):
         raise Conflict(f"{own.address} is already connected. Change it with `mailmcp mailbox set`.")
-    found = await _servers(installation, own.address, choices)
-    config = apply(_defaults(own, found, choices), choices, installation.settings.zone)
+    found = await _servers(owner, own.address, choices)
+    config = apply(_defaults(own, found, choices), choices, owner.zone)
     _check_name(config, others)
     return config, found
 
 
-async def add(installation: Installation, config: MailboxConfig, given: Secrets) -> Mailbox:
+async def add(owner: Owner, config: MailboxConfig, given: Secrets) -> Mailbox:
     """Try the logins, then store the mailbox."""
     secret = Credentials(**given)
     config, tokens = await logins.try_logins(
-        installation.settings, config, secret, check_folders=bool(config.exclude_folders)
+        owner.installation.settings, config, secret, check_folders=bool(config.exclude_folders)
     )
-    sealed = installation.vault.seal(secret.model_copy(update=tokens).model_dump_json())
-    return await installation.db.write_durably(_add, config, sealed)
+    sealed = owner.installation.vault.seal(secret.model_copy(update=tokens).model_dump_json())
+    return await owner.db.write_durably(_add, owner, config, sealed)
 
 
-async def changed(installation: Installation, mailbox: Mailbox, choices: Choices) -> MailboxConfig:
+async def changed(owner: Owner, mailbox: Mailbox, choices: Choices) -> MailboxConfig:
     """Return the mailbox's configuration with the choices made. Nothing is saved."""
-    config = apply(mailbox.config, choices, installation.settings.zone)
-    _check_name(
-        config, [each for each in await installation.db.read(mailboxes.every) if each.id != mailbox.id]
-    )
+    config = apply(mailbox.config, choices, owner.zone)
+    _check_name(config, [each for each in await owner.db.read(owner.mailboxes) if each.id != mailbox.id])
     return config
 
 
@@ -67,20 +64,18 @@ def reconnects(old: MailboxConfig, new: MailboxConfig) -> bool:
     return moved or old.read_only > new.read_only
 
 
-async def change(
-    installation: Installation, mailbox: Mailbox, config: MailboxConfig, given: Secrets
-) -> MailboxConfig:
+async def change(owner: Owner, mailbox: Mailbox, config: MailboxConfig, given: Secrets) -> MailboxConfig:
     """Store a configuration and any new secrets, after trying them if need be. Returns what was stored."""
     old = mailbox.config
     reconnect = bool(given) or reconnects(old, config)
     new_folders = bool(config.exclude_folders) and config.exclude_folders != old.exclude_folders
     if reconnect or new_folders:
         if "password" in given:
-            secret = logins.stored(installation, mailbox, config)
+            secret = logins.stored(owner.installation, mailbox, config)
         else:
-            secret = await credentials.current(installation, mailbox)
+            secret = await credentials.current(owner.installation, mailbox)
         config, tokens = await logins.try_logins(
-            installation.settings, config, secret.model_copy(update=given), check_folders=new_folders
+            owner.installation.settings, config, secret.model_copy(update=given), check_folders=new_folders
         )
         given = given | tokens
 
@@ -90,29 +85,32 @@ async def change(
         if latest is None or latest.revision != mailbox.revision:
             raise Conflict("This mailbox was changed elsewhere meanwhile. Try again.")
         _refuse_what_older_replicas_ignore(tx, config, old)
-        merged = credentials.unseal(installation.vault, latest).model_copy(update=given)
+        merged = credentials.unseal(owner.installation.vault, latest).model_copy(update=given)
         mailboxes.edit(
-            tx, mailbox.id, config, installation.vault.seal(merged.model_dump_json()) if reconnect else None
+            tx,
+            mailbox.id,
+            config,
+            owner.installation.vault.seal(merged.model_dump_json()) if reconnect else None,
         )
         if _account(config) != _account(old):
             # Two servers or accounts can have one UIDVALIDITY, and other mail under the same UIDs.
             for folder in checkpoints.of(tx, mailbox.id):
                 if folder.validity:
                     checkpoints.save(tx, folder.id, validity=DOUBTED)
-        audit.write(tx, audit.OWNER, "set_mailbox", mailbox=mailbox.address)
+        owner.record(tx, "set_mailbox", mailbox=mailbox.address)
 
-    await installation.db.write_durably(save)
+    await owner.db.write_durably(save)
     return config
 
 
-async def remove(installation: Installation, mailbox: Mailbox) -> None:
+async def remove(owner: Owner, mailbox: Mailbox) -> None:
     """Erase all that is stored for the mailbox. Its mail at the provider is not touched."""
-    await removal.erase(installation.db, mailbox.id)
+    await removal.erase(owner.db, mailbox.id)
 
 
-async def _servers(installation: Installation, address: str, choices: Choices) -> Found:
+async def _servers(owner: Owner, address: str, choices: Choices) -> Found:
     if choices.imap is None:
-        network = public.for_pages(installation.settings)
+        network = public.for_pages(owner.installation.settings)
         return await discover(address, fetch=partial(public.fetch, network=network))
     server = Server.parse(choices.imap, "imap")
     preset = presets.for_server(server)
@@ -158,8 +156,8 @@ def _refuse_what_older_replicas_ignore(tx: Tx, new: MailboxConfig, old: MailboxC
         replicas.refuse_beside_older(tx, "Adding a mailbox on this page")
 
 
-def _add(tx: Tx, config: MailboxConfig, sealed: str) -> Mailbox:
+def _add(tx: Tx, owner: Owner, config: MailboxConfig, sealed: str) -> Mailbox:
     _refuse_what_older_replicas_ignore(tx, config)
-    mailbox = mailboxes.add(tx, config.identities[0].address, config, sealed)
-    audit.write(tx, audit.OWNER, "add_mailbox", mailbox=mailbox.address)
+    mailbox = mailboxes.add(tx, config.identities[0].address, config, sealed, owner.id)
+    owner.record(tx, "add_mailbox", mailbox=mailbox.address)
     return mailbox

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mailmcp.store.accounts import mailboxes
+from mailmcp.admin.owner import Owner
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import folders, messages
@@ -35,9 +35,9 @@ class Status:
 
 def of(tx: Tx, mailbox: Mailbox) -> Status:
     count = messages.counts(tx, View([mailbox])).get(mailbox.id, 0)
-    stuck = any(each.problem for each in drafts.in_states(tx, ["queued"]) if each.mailbox_id == mailbox.id)
+    stuck = any(each.problem for each in drafts.in_states(tx, ["queued"], [mailbox.id]))
     return Status(mailbox, folders.of(tx, [mailbox.id]), count, leases.holders(tx).get(mailbox.id), stuck)
 
 
-def every(tx: Tx) -> list[Status]:
-    return [of(tx, mailbox) for mailbox in mailboxes.every(tx)]
+def every(tx: Tx, owner: Owner) -> list[Status]:
+    return [of(tx, mailbox) for mailbox in owner.mailboxes(tx)]

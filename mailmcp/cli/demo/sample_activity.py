@@ -6,6 +6,7 @@ import httpx2
 
 from mailmcp.admin import outbox
 from mailmcp.admin.mcp_request import mcp_request
+from mailmcp.admin.owner import Owner
 from mailmcp.auth import tokens
 from mailmcp.cli.demo import sample_mail
 from mailmcp.errors import Unavailable
@@ -24,6 +25,7 @@ The agenda is [on the wiki](https://wiki.example.com/workshop)."""
 
 async def play(installation: Installation) -> None:
     """Call the tools as a host would: read, trash some offers, and ask to send four mails."""
+    owner = await Owner.named(installation)
     token = await tokens.create(installation, AGENT)
     async with httpx2.AsyncClient(
         base_url=installation.settings.public_url, timeout=60, trust_env=False
@@ -50,7 +52,7 @@ async def play(installation: Installation) -> None:
         await call("move_messages", query="from:outlet.example", expect=len(sample_mail.OFFERS), to="trash")
         for to, subject in [(sample_mail.GONE, "Catering quote"), (sample_mail.BUSY, "Parking permits")]:
             draft = await ask_to_send(to=[to], subject=subject, body="Could you send me your prices?")
-            await outbox.approve(installation, draft, (await outbox.show(installation, draft)).code)
+            await outbox.approve(owner, draft, (await outbox.show(owner, draft)).code)
         await ask_to_send(mode="reply", message=venue["message"], body=BOOKING)
         await ask_to_send(
             mode="forward", message=ticket["message"], to=[sample_mail.PRIYA], body="For expenses."

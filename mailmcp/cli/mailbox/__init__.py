@@ -7,14 +7,14 @@ import typer
 
 from mailmcp.admin.mailboxes import logins, setup, status
 from mailmcp.admin.mailboxes.choices import Choices, apply
-from mailmcp.cli.installation import find_mailbox, with_installation
+from mailmcp.admin.owner import Owner
+from mailmcp.cli.installation import find_mailbox, with_owner
 from mailmcp.cli.mailbox import report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
 from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, prompt, say
 from mailmcp.errors import Invalid
 from mailmcp.store.accounts.config import Credentials, MailboxConfig
-from mailmcp.store.installation import Installation
 
 command = typer.Typer()
 
@@ -23,9 +23,9 @@ Which = Annotated[str, typer.Argument(metavar="MAILBOX", help="Its address or na
 
 @command.command()
 @with_options
-@with_installation
+@with_owner
 async def add(
-    installation: Installation,
+    owner: Owner,
     address: Annotated[str, typer.Argument(help="ann@example.com, or 'Ann Lee <ann@example.com>'.")],
     options: Options,
     wait: Annotated[
@@ -35,7 +35,7 @@ async def add(
     """Connect a mail account. Nothing is saved unless its logins work."""
     # Without a terminal nobody can paste the browser's address, so Microsoft's device code is the default.
     chosen = replace(options.choices(), browser=can_ask() if options.browser is None else options.browser)
-    config, found = await setup.propose(installation, address, chosen)
+    config, found = await setup.propose(owner, address, chosen)
     say(f"The servers, from {found.source}:")
     report.print_servers(config)
     if found.doubtful:
@@ -44,55 +44,55 @@ async def add(
         say(f"{preset.name}: {preset.advice}")
     if can_ask() and config.can_send and options.display_name is None and not config.identities[0].name:
         typed = Choices(display_name=prompt("Your name, as recipients will see it (Enter for none): "))
-        config = apply(config, typed, installation.settings.zone)
+        config = apply(config, typed, owner.zone)
     config = signin.with_client_id(config)
     given = await signin.ask(config, options, Credentials())
     given |= signin.ask_for_smtp(config, options, Credentials())
-    mailbox = await setup.add(installation, config, given)
+    mailbox = await setup.add(owner, config, given)
     report.print_other_way(config, mailbox.config)
     say(f"Connected {mailbox.address}. {report.sending(mailbox.config)}")
-    await show_first_sync(installation, mailbox, wait=can_ask() if wait is None else wait)
+    await show_first_sync(owner.installation, mailbox, wait=can_ask() if wait is None else wait)
 
 
 @command.command("list")
-@with_installation
-async def list_mailboxes(installation: Installation, as_json: AsJson = False) -> None:
+@with_owner
+async def list_mailboxes(owner: Owner, as_json: AsJson = False) -> None:
     """List the mailboxes, with their state and how far the mirror is."""
-    statuses = await installation.db.read(status.every)
+    statuses = await owner.db.read(status.every, owner)
     if as_json:
-        print_json([report.as_json(each, installation.settings.zone) for each in statuses])
+        print_json([report.as_json(each, owner.zone) for each in statuses])
     else:
         report.print_list(statuses)
 
 
 @command.command()
-@with_installation
-async def show(installation: Installation, which: Which, as_json: AsJson = False) -> None:
+@with_owner
+async def show(owner: Owner, which: Which, as_json: AsJson = False) -> None:
     """Show a mailbox's settings and folders. Passwords and tokens are never shown."""
-    shown = await installation.db.read(status.of, await find_mailbox(installation, which))
+    shown = await owner.db.read(status.of, await find_mailbox(owner, which))
     if as_json:
-        print_json(report.as_json(shown, installation.settings.zone))
+        print_json(report.as_json(shown, owner.zone))
     else:
-        report.print_details(shown, installation.settings.zone)
+        report.print_details(shown, owner.zone)
 
 
 @command.command("set")
 @with_options
-@with_installation
+@with_owner
 async def change(
-    installation: Installation,
+    owner: Owner,
     which: Which,
     options: Options,
     sign_in: Annotated[bool, typer.Option("--sign-in", help="Sign in again, keeping the mirror.")] = False,
 ) -> None:
     """Change a mailbox. --trust, --allow and --exclude-folder each replace the whole list."""
-    mailbox, zone = await find_mailbox(installation, which), installation.settings.zone
+    mailbox, zone = await find_mailbox(owner, which), owner.zone
     if options == Options() and not sign_in:
         raise Invalid("Nothing to change was given. `mailmcp mailbox set --help` lists the flags.")
     old = mailbox.config
-    config = signin.with_client_id(await setup.changed(installation, mailbox, options.choices()))
+    config = signin.with_client_id(await setup.changed(owner, mailbox, options.choices()))
 
-    secret, given = logins.stored(installation, mailbox, config), {}
+    secret, given = logins.stored(owner.installation, mailbox, config), {}
     sign_in = sign_in or options.password_stdin or bool(options.oauth or options.client_secret)
     sign_in = sign_in or bool(config.oauth != old.oauth or (config.oauth and config.graph != old.graph))
     if sign_in or options.smtp_password_stdin or setup.reconnects(old, config):
@@ -101,23 +101,23 @@ async def change(
             given = await signin.ask(config, options, secret)
         if sign_in or options.smtp_user is not None or options.smtp_password_stdin:
             given |= signin.ask_for_smtp(config, options, secret)
-    config = await setup.change(installation, mailbox, config, given)
+    config = await setup.change(owner, mailbox, config, given)
     report.print_changes(old, config, zone)
     say(f"{'Signed in to' if sign_in else 'Saved'} {mailbox.address}.")
 
 
 @command.command()
-@with_installation
+@with_owner
 async def remove(
-    installation: Installation,
+    owner: Owner,
     which: Which,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Erase all that is stored here for a mailbox. Its mail at the provider is not touched."""
-    mailbox = await find_mailbox(installation, which)
+    mailbox = await find_mailbox(owner, which)
     if can_ask() and not yes:
         confirm(f"Erase the mirror, drafts, unsent mail and credentials of {mailbox.address}?")
-    await setup.remove(installation, mailbox)
+    await setup.remove(owner, mailbox)
     say(f"Removed {mailbox.address}. Its mail at the provider is untouched.")
 
 

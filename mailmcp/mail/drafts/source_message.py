@@ -52,7 +52,7 @@ async def reply_or_forward(
         quote = None
         warnings.append(TEXT_ONLY)
 
-    zone = caller.installation.settings.zone
+    zone = caller.zone
     when = f"{datetime.fromtimestamp(parent.date, zone):%a, %d %b %Y at %H:%M %z}"
     fields = replies.signed_by(replies.written_to(own.config.identities, content))
     fields["source"] = parent.mailbox_id

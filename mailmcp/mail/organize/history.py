@@ -75,7 +75,7 @@ def page(
     """The newest changes that changed something in the view's mailboxes, and the next page's `before`."""
     found: list[Described] = []
     names, read = Names(tx, view), 0
-    while candidates := changes.newest(tx, grant_ids, since, before, limit + 1):
+    while candidates := changes.newest(tx, view.mailbox_ids, grant_ids, since, before, limit + 1):
         for position, handle in candidates:
             if len(found) == limit or read > MOST_JOBS:
                 return found, before

@@ -68,7 +68,7 @@ class Selection:
             # A mailbox changed during the search, so keep only the messages that still match.
             still = set(await search.matching(caller, view, query, 2 * MOST_MATCHES))
             now = {id: state for id, state in now.items() if id in still}
-        fields = _fields(parser.parse(query, caller.installation.settings.zone))
+        fields = _fields(parser.parse(query, caller.zone))
         return Selected(await caller.db.read(_by_mailbox, view, now), {}, fields)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import Row, and_, delete, insert, select, update
+from sqlalchemy import Row, and_, bindparam, delete, insert, select, update
 
 from mailmcp import handles
 from mailmcp.errors import Conflict
@@ -13,7 +13,7 @@ from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.history import audit, events
 from mailmcp.store.search import index
-from mailmcp.store.tables.core import leases, mailboxes
+from mailmcp.store.tables.core import FIRST_PERSON, leases, mailboxes
 from mailmcp.store.worker.replicas import OLDER
 
 State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
@@ -21,7 +21,8 @@ State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
 # The worker of an older release does not say when it has checked.
 _BEHIND = and_(mailboxes.c.current_until < NOW, ~OLDER.exists()).label("behind")
 _ALL = select(mailboxes, _BEHIND).order_by(mailboxes.c.id)
-# Every request reads every mailbox. Keyed by the stored text, a parsed one cannot be stale.
+_OF_PERSON = _ALL.where(mailboxes.c.person_id == bindparam("person"))
+# Every request reads its mailboxes. Keyed by the stored text, a parsed one cannot be stale.
 _parsed_config = lru_cache(256)(MailboxConfig.model_validate_json)
 
 
@@ -42,6 +43,7 @@ class Mailbox:
     current_until: float | None
     refused_logins: int
     next_login: float | None
+    person_id: int = FIRST_PERSON
     behind: bool | None = None  # the worker has lost its connection, or is late with its next check
 
     def is_named(self, typed: str) -> bool:
@@ -52,7 +54,12 @@ def _mailbox(row: Row[*tuple[Any, ...]]) -> Mailbox:
     return Mailbox(**{**row._asdict(), "config": _parsed_config(row.config)})
 
 
+def of(tx: Tx, person_id: int) -> list[Mailbox]:
+    return [_mailbox(row) for row in tx.execute(_OF_PERSON, {"person": person_id})]
+
+
 def every(tx: Tx) -> list[Mailbox]:
+    """Everyone's mailboxes. Nothing that answers one person may use it."""
     return [_mailbox(row) for row in tx.execute(_ALL)]
 
 
@@ -63,12 +70,19 @@ def get(tx: Tx, mailbox_id: int, *, lock: bool = False) -> Mailbox | None:
     return None if row is None else _mailbox(row)
 
 
-def add(tx: Tx, address: str, config: MailboxConfig, sealed: str) -> Mailbox:
+def person_id(tx: Tx, mailbox_id: int) -> int:
+    """Whose mailbox it is. One that was removed is nobody's."""
+    return tx.scalar(select(mailboxes.c.person_id).where(mailboxes.c.id == mailbox_id)) or audit.NOBODY
+
+
+def add(tx: Tx, address: str, config: MailboxConfig, sealed: str, person_id: int = FIRST_PERSON) -> Mailbox:
     address = address.lower()
-    if tx.scalar(select(mailboxes.c.id).where(mailboxes.c.address == address)):
+    if any(each.address == address for each in of(tx, person_id)):
         raise Conflict(f"{address} is already connected. Change it with `mailmcp mailbox set`.")
     values = {"handle": handles.mint("mbx"), "address": address, "config": config.model_dump_json()}
-    row = tx.execute(insert(mailboxes).values(sealed=sealed, **values).returning(mailboxes)).one()
+    row = tx.execute(
+        insert(mailboxes).values(sealed=sealed, person_id=person_id, **values).returning(mailboxes)
+    ).one()
     tx.execute(insert(leases).values(mailbox_id=row.id))
     signal(tx, "mailboxes")
     return _mailbox(row)
@@ -126,7 +140,7 @@ def set_send_problem(tx: Tx, mailbox_id: int, problem: str) -> None:
 
 def remove(tx: Tx, mailbox_id: int) -> None:
     if mailbox := get(tx, mailbox_id):
-        audit.erase_mailbox(tx, mailbox.address, mailbox.handle)
+        audit.erase_mailbox(tx, mailbox.person_id, mailbox.address, mailbox.handle)
     index.erase_mailbox(tx, mailbox_id)
     tx.execute(delete(mailboxes).where(mailboxes.c.id == mailbox_id))
     signal(tx, "mailboxes")

@@ -13,6 +13,7 @@ from mailmcp.store.db.sql import NOW, Tx, in_batches, upsert
 from mailmcp.store.history import audit
 from mailmcp.store.tables import auth
 from mailmcp.store.tables.auth import grants
+from mailmcp.store.tables.core import FIRST_PERSON, persons
 from mailmcp.store.tables.outbox import drafts
 
 READ, ORGANIZE, DRAFT, SEND = SCOPES = ("mail:read", "mail:organize", "mail:draft", "mail:send")
@@ -28,12 +29,14 @@ class Grant:
     id: str
     name: str
     scopes: frozenset[str]
-    mailbox_ids: frozenset[int] | None = None  # None: all, later ones too
+    mailbox_ids: frozenset[int] | None = None  # None: all of its person's, later ones too
     folders: tuple[str, ...] | None = None  # names or roles; None: all
     expires: float | None = None  # of the token that was shown
     paused: bool = False
     search_fetch: bool = False  # whether it has the two tools that ChatGPT wants
     revision: int = 0
+    person_id: int = FIRST_PERSON  # it never reaches past this person's mailboxes
+    zone: str = ""  # the person's
 
     @property
     def access(self) -> "Access":
@@ -74,7 +77,9 @@ class Agent:
 
 IS_LIVE = and_(~grants.c.revoked, or_(grants.c.expires.is_(None), grants.c.expires > NOW))
 
-COLUMNS = [grants.c[name] for name in Grant.__dataclass_fields__]
+_ZONE = select(persons.c.zone).where(persons.c.id == grants.c.person_id).scalar_subquery().label("zone")
+COLUMNS = [_ZONE if name == "zone" else grants.c[name] for name in Grant.__dataclass_fields__]
+_ANY = select(*COLUMNS).where(grants.c.id == bindparam("id"))
 _LIVE = select(*COLUMNS).where(IS_LIVE)
 _BY_ID = _LIVE.where(grants.c.id == bindparam("id"))
 _REVISIONS = select(grants.c.id, grants.c.revision).where(
@@ -119,12 +124,17 @@ def held_by(tx: Tx, kind: Kind, holder: str) -> list[Grant]:
     return [from_row(row) for row in tx.execute(_BY_HOLDER, {"kind": kind, "holder": holder})]
 
 
-def agents(tx: Tx) -> list[Agent]:
-    """Return every live grant, oldest first."""
+def names(tx: Tx, person_id: int) -> dict[str, str]:
+    """Return the name of each of a person's grants by its id, the revoked ones too."""
+    return dict(tx.execute(select(grants.c.id, grants.c.name).where(grants.c.person_id == person_id)).all())
+
+
+def agents(tx: Tx, person_id: int = FIRST_PERSON) -> list[Agent]:
+    """Return a person's live grants, oldest first."""
     log, renaming = auth.audit, auth.audit.alias()
-    # The log has an index by name only, and an entry of an older version has no grant's id.
+    # An entry of an older version has no grant's id. `+ 0` makes the planner take the index by name.
     own = select(func.max(log.c.at)).where(
-        log.c.at >= grants.c.created, log.c.grant_id.in_([grants.c.id, ""])
+        log.c.at >= grants.c.created, log.c.grant_id.in_([grants.c.id, ""]), log.c.person_id + 0 == person_id
     )
     former = (renaming.c.who == audit.OWNER, renaming.c.action == RENAMED, renaming.c.grant_id == grants.c.id)
     last_used = func.coalesce(
@@ -134,34 +144,40 @@ def agents(tx: Tx) -> list[Agent]:
         ).scalar_subquery(),
     )
     query = _LIVE.add_columns(grants.c.kind, grants.c.holder, grants.c.created, last_used)
-    return [Agent(from_row(row), *row[-4:]) for row in tx.execute(query.order_by(grants.c.created))]
+    query = query.where(grants.c.person_id == person_id).order_by(grants.c.created)
+    return [Agent(from_row(row), *row[-4:]) for row in tx.execute(query)]
 
 
 def add(
-    tx: Tx, kind: Kind, name: str, access: Access, holder: str = "", seconds: float | None = None
+    tx: Tx,
+    kind: Kind,
+    name: str,
+    access: Access,
+    holder: str = "",
+    seconds: float | None = None,
+    person_id: int = FIRST_PERSON,
 ) -> Grant:
     """Store a new grant. A name that the owner typed must be free; one that we made up gets a number."""
     _free_names(tx)
     now = time.time()
     insert = upsert(tx, grants).values(
         id=secrets.token_hex(12),
+        person_id=person_id,
         kind=kind,
         holder=holder,
         **_stored(access),
         created=now,
         expires=None if seconds is None else now + seconds,
     )
-    insert = insert.on_conflict_do_nothing()
+    adding = insert.on_conflict_do_nothing().returning(grants.c.id)
     unique, number = name, 1
-    while not (
-        row := tx.execute(insert.values(name=unique, live_name=unique.casefold()).returning(*COLUMNS)).first()
-    ):
+    while not (id := tx.scalar(adding.values(name=unique, live_name=unique.casefold()))):
         if kind in ("token", "outside"):
             raise _taken(name)
         number += 1
         unique = f"{name} {number}"
-    audit.write(tx, audit.OWNER, "grant", target=unique, grant_id=row.id)
-    return from_row(row)
+    audit.write(tx, audit.OWNER, "grant", person_id=person_id, target=unique, grant_id=id)
+    return from_row(tx.execute(_ANY, {"id": id}).one())
 
 
 def _stored(access: Access) -> dict[str, Any]:
@@ -184,19 +200,21 @@ def _taken(name: str) -> Conflict:
 def revise(tx: Tx, grant_id: str, **values: Any) -> Grant:
     """Change a grant so that its listen streams and long waits end."""
     changing = update(grants).where(grants.c.id == grant_id).values(revision=grants.c.revision + 1, **values)
-    return from_row(tx.execute(changing.returning(*COLUMNS)).one())
+    tx.execute(changing)
+    return from_row(tx.execute(_ANY, {"id": grant_id}).one())
 
 
 def set_access(tx: Tx, grant_id: str, access: Access) -> Grant:
     return revise(tx, grant_id, **_stored(access))
 
 
-def rename(tx: Tx, grant_id: str, name: str) -> None:
+def rename(tx: Tx, grant: Grant, name: str) -> None:
     _free_names(tx)
-    if tx.scalar(select(grants.c.id).where(grants.c.live_name == name.casefold(), grants.c.id != grant_id)):
+    others = select(grants.c.id).where(grants.c.person_id == grant.person_id, grants.c.id != grant.id)
+    if tx.scalar(others.where(grants.c.live_name == name.casefold())):
         raise _taken(name)
-    tx.execute(update(grants).where(grants.c.id == grant_id).values(name=name, live_name=name.casefold()))
-    tx.execute(update(drafts).where(drafts.c.grant_id == grant_id).values(agent=name))
+    tx.execute(update(grants).where(grants.c.id == grant.id).values(name=name, live_name=name.casefold()))
+    tx.execute(update(drafts).where(drafts.c.grant_id == grant.id).values(agent=name))
 
 
 def extend(tx: Tx, grant_id: str, seconds: float) -> None:
@@ -205,5 +223,5 @@ def extend(tx: Tx, grant_id: str, seconds: float) -> None:
 
 def revoke(tx: Tx, grant_id: str, who: str = audit.OWNER, why: str = "ok") -> None:
     ending = update(grants).where(grants.c.id == grant_id, IS_LIVE).values(revoked=True, live_name=None)
-    if name := tx.scalar(ending.returning(grants.c.name)):
-        audit.write(tx, who, "revoke", target=name, outcome=why, grant_id=grant_id)
+    for name, person_id in tx.execute(ending.returning(grants.c.name, grants.c.person_id)).all():
+        audit.write(tx, who, "revoke", person_id=person_id, target=name, outcome=why, grant_id=grant_id)

@@ -13,6 +13,7 @@ from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.tables import auth
 from mailmcp.store.tables.auth import oauth_refresh as table
+from mailmcp.store.tables.core import FIRST_PERSON
 from mailmcp.store.worker import replicas
 
 IDLE_SECONDS = 90 * 86400
@@ -78,9 +79,9 @@ def _where(tx: Tx, *conditions: ColumnElement[bool], locked: bool = False) -> li
     ]
 
 
-def every(tx: Tx) -> list[SignIn]:
-    """Return the sign-ins of all live grants, oldest first."""
-    return _where(tx)
+def every(tx: Tx, person_id: int = FIRST_PERSON) -> list[SignIn]:
+    """Return the sign-ins of a person's live grants, oldest first."""
+    return _where(tx, auth.grants.c.person_id == person_id)
 
 
 def of(tx: Tx, grant_id: str) -> list[SignIn]:
@@ -142,7 +143,9 @@ def end(tx: Tx, grant: Grant, sign_in_id: str, who: str = audit.OWNER, why: str 
     if not tx.execute(delete(table).where(_has_id(sign_in_id), table.c.grant_id == grant.id)).rowcount:
         return
     grants.revise(tx, grant.id, sign_in_ended=time.time())
-    audit.write(tx, who, "end_sign_in", target=grant.name, outcome=why, grant_id=grant.id)
+    audit.write(
+        tx, who, "end_sign_in", person_id=grant.person_id, target=grant.name, outcome=why, grant_id=grant.id
+    )
 
 
 def end_everywhere(tx: Tx, grant: Grant, sign_in_id: str, who: str, why: str = "ok") -> None:

@@ -9,10 +9,13 @@ from sqlalchemy import delete, func, insert, select
 
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.tables.auth import audit
+from mailmcp.store.tables.core import FIRST_PERSON
 
 OWNER = "owner"
 SERVER = "mailmcp"
 VISITOR = "visitor"
+# In place of a person, for an entry about the whole installation.
+NOBODY = 0
 
 KEEP_DAYS = 90
 MOST_CALLS = 500_000
@@ -30,6 +33,7 @@ class Entry(NamedTuple):
     times: int = 1
     grant_id: str = ""
     messages: str = ""  # the handles of those that the call showed, with spaces between them
+    person_id: int = FIRST_PERSON
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Filter:
     actions: Collection[str] = ()
     # A grant's id, and the name by which entries that have no grant's id are taken for that agent's.
     agent: tuple[str, str] | None = None
+    person_ids: Collection[int] = ()
 
 
 def write(
@@ -51,13 +56,15 @@ def write(
     who: str,
     action: str,
     *,
+    person_id: int,
     mailbox: str = "",
     target: str = "",
     outcome: str = "ok",
     grant_id: str = "",
 ) -> None:
     """Log a decision in the transaction that makes it. `mailbox` is an address."""
-    add(tx, [Entry(time.time(), who, action, mailbox, target, outcome, grant_id=grant_id)], lasting=True)
+    entry = Entry(time.time(), who, action, mailbox, target, outcome, grant_id=grant_id, person_id=person_id)
+    add(tx, [entry], lasting=True)
 
 
 def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
@@ -80,6 +87,8 @@ def newest(tx: Tx, limit: int, wanted: Filter | None = None) -> list[Entry]:
     """The latest entries that pass the filter, newest first."""
     wanted = wanted or Filter()
     query = select(*[audit.c[name] for name in Entry._fields])
+    if wanted.person_ids:
+        query = query.where(audit.c.person_id.in_(wanted.person_ids))
     if wanted.who:
         query = query.where(audit.c.who.istartswith(_storable(wanted.who), autoescape=True))
     if wanted.action:
@@ -116,5 +125,5 @@ def prune(tx: Tx) -> bool:
     return PRUNED_AT_ONCE in deleted
 
 
-def erase_mailbox(tx: Tx, *names: str) -> None:
-    tx.execute(delete(audit).where(audit.c.mailbox.in_(names)))
+def erase_mailbox(tx: Tx, person_id: int, *names: str) -> None:
+    tx.execute(delete(audit).where(audit.c.person_id == person_id, audit.c.mailbox.in_(names)))

@@ -12,7 +12,6 @@ from sqlalchemy import bindparam, delete, exists, func, insert, select
 from mailmcp import handles
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.mirror.placements import State
-from mailmcp.store.tables.auth import grants
 from mailmcp.store.tables.changes import changes
 from mailmcp.store.tables.core import jobs
 from mailmcp.store.worker.jobs import UNFINISHED
@@ -118,12 +117,20 @@ def entries_since(tx: Tx, grant_ids: Collection[str], since: float, until: int |
 
 
 def newest(
-    tx: Tx, grant_ids: Collection[str] | None, since: float | None, before: int | None, limit: int
+    tx: Tx,
+    mailbox_ids: Collection[int],
+    grant_ids: Collection[str] | None,
+    since: float | None,
+    before: int | None,
+    limit: int,
 ) -> list[tuple[int, str]]:
-    """The positions and handles of changes, newest first, below the position `before`."""
-    earlier = changes.alias()
+    """The positions and handles of changes to these mailboxes, newest first, below the position `before`."""
+    earlier, own = changes.alias(), changes.alias()
+    is_theirs = exists().where(
+        own.c.handle == _c.handle, own.c.job_id == jobs.c.id, jobs.c.mailbox_id.in_(mailbox_ids)
+    )
     is_first = ~exists().where(earlier.c.handle == _c.handle, earlier.c.id < _c.id)
-    query = select(_c.id, _c.handle).where(is_first).order_by(_c.id.desc()).limit(limit)
+    query = select(_c.id, _c.handle).where(is_first, is_theirs).order_by(_c.id.desc()).limit(limit)
     if grant_ids is not None:
         query = query.where(_c.grant_id.in_(grant_ids))
     if since is not None:
@@ -162,11 +169,6 @@ def _undos(tx: Tx, handle: str) -> list[list[Entry]]:
     query = select(_c.handle).where(_c.digest == UNDO + handle).group_by(_c.handle).order_by(func.min(_c.id))
     found = [entries(tx, each) for each in tx.scalars(query).all()]
     return [own for own in found if any(steps(tx, own))]
-
-
-def agent_names(tx: Tx) -> dict[str, str]:
-    """The name of every grant by its id, the revoked ones too."""
-    return dict(tx.execute(select(grants.c.id, grants.c.name)).all())
 
 
 def prune(tx: Tx) -> None:

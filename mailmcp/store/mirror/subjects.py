@@ -17,10 +17,10 @@ class Subject(NamedTuple):
 
 
 _m = messages.c
-_COLUMNS = (_m.handle, _m.sender_name, _m.sender_address, _m.subject, _m.date)
+_COLUMNS = (_m.handle, _m.sender_name, _m.sender_address, _m.subject, _m.date, _m.mailbox_id)
 
 
-def of(tx: Tx, handles: Collection[str]) -> dict[str, Subject]:
+def of(tx: Tx, mailbox_ids: Collection[int], handles: Collection[str]) -> dict[str, Subject]:
     """By handle: a message, the message that holds an attachment, or a thread's newest message."""
     found = {}
     for some in in_batches(handles):
@@ -34,6 +34,9 @@ def of(tx: Tx, handles: Collection[str]) -> dict[str, Subject]:
         }
         for prefix, query in queries.items():
             if any(handle.startswith(prefix) for handle in some):
-                for named, message, name, address, subject, date in tx.execute(query):
-                    found[named] = Subject(message, f"{name} <{address}>" if name else address, subject, date)
+                for named, message, name, address, subject, date, mailbox_id in tx.execute(query):
+                    if mailbox_id in mailbox_ids:
+                        found[named] = Subject(
+                            message, f"{name} <{address}>" if name else address, subject, date
+                        )
     return found

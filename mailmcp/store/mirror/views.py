@@ -51,7 +51,8 @@ class View:
 
 def of(tx: Tx, grant: Grant) -> View:
     allowed = grant.mailbox_ids
-    view = View([mailbox for mailbox in mailboxes.every(tx) if allowed is None or mailbox.id in allowed])
+    own = mailboxes.of(tx, grant.person_id)
+    view = View([mailbox for mailbox in own if allowed is None or mailbox.id in allowed])
     if grant.folders is None:
         return view
     every = folders.of(tx, view.mailbox_ids)

@@ -149,8 +149,9 @@ def page(tx: Tx, grant_id: str, mailbox_ids: Collection[int], before: int | None
     return _where(tx, *own, *([drafts.c.id < before] if before else []), limit=limit)
 
 
-def in_states(tx: Tx, states: Collection[State]) -> list[Draft]:
-    return _where(tx, drafts.c.state.in_(states))
+def in_states(tx: Tx, states: Collection[State], mailbox_ids: Collection[int] | None = None) -> list[Draft]:
+    within = [] if mailbox_ids is None else [drafts.c.mailbox_id.in_(mailbox_ids)]
+    return _where(tx, drafts.c.state.in_(states), *within)
 
 
 def made_by(tx: Tx, grant_id: str, among: Collection[str]) -> set[str]:

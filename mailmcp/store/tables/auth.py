@@ -11,12 +11,13 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
+    UniqueConstraint,
     false,
 )
 
-from mailmcp.store.tables.core import Id, metadata
+from mailmcp.store.tables.core import FIRST_PERSON, Id, metadata, person_column
 
-# A grant is never deleted: drafts name the one that made them.
+# A grant is deleted only with its person: drafts name the one that made them.
 grants = Table(
     "grants",
     metadata,
@@ -24,7 +25,7 @@ grants = Table(
     Column("kind", Text, nullable=False),
     Column("name", Text, nullable=False),
     # The name without case, cleared when the grant ends. The audit log tells agents apart by name.
-    Column("live_name", Text, unique=True),
+    Column("live_name", Text),
     # An OAuth client's id, an outside provider's issuer and subject, or the limits of a local grant.
     Column("holder", Text, nullable=False, index=True),
     Column("scopes", Text, nullable=False),
@@ -40,6 +41,8 @@ grants = Table(
     Column("revision", Integer, nullable=False, server_default="0"),
     # When one of its sign-ins was last ended.
     Column("sign_in_ended", Double),
+    person_column(),
+    UniqueConstraint("person_id", "live_name"),
 )
 
 oauth_clients = Table(
@@ -92,6 +95,7 @@ owner_sessions = Table(
     metadata,
     Column("hash", Text, primary_key=True),
     Column("expires", Double, nullable=False),
+    person_column(),
 )
 
 rates = Table(
@@ -119,5 +123,8 @@ audit = Table(
     Column("grant_id", Text, nullable=False, server_default=""),
     # The handles of the messages that a call showed, with spaces between them.
     Column("messages", Text, nullable=False, server_default=""),
+    # 0 for an entry about the whole installation.
+    Column("person_id", Id, nullable=False, server_default=str(FIRST_PERSON)),
     Index(None, "who", "at"),
+    Index(None, "person_id", "at"),
 )

@@ -14,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    UniqueConstraint,
 )
 
 metadata = MetaData(
@@ -35,6 +36,32 @@ def mailbox_column(*, primary_key: bool = False) -> Column[Any]:
     return Column("mailbox_id", Id, owner, nullable=False, primary_key=primary_key)
 
 
+# Holds all that was stored before there were people, and cannot be removed.
+FIRST_PERSON = 1
+
+
+def person_column() -> Column[Any]:
+    """What an older replica stores belongs to the first person."""
+    return Column("person_id", Id, ForeignKey("persons.id"), nullable=False, server_default=str(FIRST_PERSON))
+
+
+# The table "people" is older, and holds those who write mail.
+persons = Table(
+    "persons",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("folded_name", Text, nullable=False, unique=True),
+    Column("zone", Text, nullable=False, default=""),
+    Column("created", Double, nullable=False),
+    # Of the one link with which they can set a password.
+    Column("invitation_hash", Text, unique=True),
+    Column("invitation_expires", Double),
+    # Set while their data is being erased.
+    Column("leaving", Boolean, nullable=False, default=False),
+    sqlite_autoincrement=True,
+)
+
 # Single values that belong to the whole installation.
 # The stored name is "facts", which older replicas use.
 key_values = Table(
@@ -49,7 +76,7 @@ mailboxes = Table(
     metadata,
     Column("id", Id, primary_key=True),
     Column("handle", Text, nullable=False, unique=True),
-    Column("address", Text, nullable=False, unique=True),
+    Column("address", Text, nullable=False),
     Column("config", Text, nullable=False),
     Column("sealed", Text, nullable=False),
     Column("revision", Integer, nullable=False, default=1),
@@ -65,6 +92,8 @@ mailboxes = Table(
     # Refusals in a row of a login that has worked before, and when it may be tried again.
     Column("refused_logins", Integer, nullable=False, server_default="0"),
     Column("next_login", Double),
+    person_column(),
+    UniqueConstraint("person_id", "address"),
     # Grants name mailboxes by id, so an id is never used twice.
     sqlite_autoincrement=True,
 )
