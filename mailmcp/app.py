@@ -19,6 +19,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from mailmcp.admin import alerts
+from mailmcp.agent import links
 from mailmcp.agent.feed import Feed
 from mailmcp.agent.gate import LARGEST_BODY, Gate
 from mailmcp.agent.server import Context, Methods
@@ -28,6 +29,7 @@ from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.outbox import delivery, drafts_folder, filing
 from mailmcp.settings import split_list
+from mailmcp.store.files import transfers
 from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
@@ -42,7 +44,7 @@ log = logging.getLogger(__name__)
 
 IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
-PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune]
+PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune, transfers.prune]
 PRUNE_SECONDS = 3600
 SCRUB_SECONDS = 2
 # Scrubbing copies the whole word index, so it rests this many times as long as it worked.
@@ -105,6 +107,7 @@ class Replica:
             routes=[
                 Route("/mcp", gate),
                 Route("/mcp/", gate),
+                Route(links.ROUTE, links.Links(self.installation, self.audit, self.limits)),
                 Route("/healthz", self._health),
                 *self._metrics(gate),
                 *routes(self.installation, self.audit, self.limits),

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Literal
 
-Kind = Literal["mbx", "msg", "thr", "att", "dft", "chg", "rul"]
+Kind = Literal["mbx", "msg", "thr", "att", "dft", "upl", "chg", "rul"]
 
 
 def mint(kind: Kind) -> str:

@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from mailmcp.store.history.audit import OWNER, SERVER, VISITOR, Entry
 
-Kind = Literal["read", "organize", "write", "access"]
+Kind = Literal["read", "organize", "write", "files", "access"]
 KINDS: dict[str, str] = {
     "read": "Reading",
     "organize": "Organizing",
     "write": "Drafts and sending",
+    "files": "Uploads and downloads",
     "access": "Access and settings",
 }
 
@@ -34,7 +35,6 @@ PHRASES: dict[str, Phrase] = {
     ),
     "read_thread": Phrase("read", "read", "read", "a conversation"),
     "read_attachment": Phrase("read", "read", "read", "an attachment"),
-    "save_attachment": Phrase("read", "save", "saved", "an attachment"),
     "find_contacts": Phrase("read", "look", "looked", "up contacts"),
     "wait_for_changes": Phrase("read", "wait", "waited", "for new mail"),
     "move_messages": Phrase("organize", "move", "moved", "messages"),
@@ -50,7 +50,6 @@ PHRASES: dict[str, Phrase] = {
     "create_draft": Phrase("write", "write", "wrote", "a draft"),
     "update_draft": Phrase("write", "edit", "edited", "a draft"),
     "discard_draft": Phrase("write", "discard", "discarded", "a draft"),
-    "create_upload": Phrase("write", "upload", "uploaded", "a file"),
     "answer_invite": Phrase("write", "draft", "drafted", "an answer to an invitation"),
     "unsubscribe": Phrase("write", "ask", "asked", "to leave a mailing list"),
     "send_draft": Phrase("write", "ask", "asked", "to send a mail"),
@@ -61,6 +60,11 @@ PHRASES: dict[str, Phrase] = {
     "reject": Phrase("write", "reject", "rejected", "a mail"),
     "retry": Phrase("write", "send", "sent", "a mail again"),
     "expire": Phrase("write", "stop", "stopped", "a mail that was not approved in time"),
+    "save_attachment": Phrase("files", "ask", "asked", "for a copy of an attachment"),
+    "download": Phrase("files", "have", "had", "an attachment downloaded by its link"),
+    "create_upload": Phrase("files", "ask", "asked", "for a link to upload a file"),
+    "upload": Phrase("files", "upload", "uploaded", "a file"),
+    "use_link": Phrase("files", "use", "used", "a link to a file that is spent or not valid"),
     "sign_in": Phrase("access", "sign", "signed", "in from {target}"),
     "set_password": Phrase("access", "set", "set", "the password"),
     "use_token": Phrase("access", "use", "used", "a token that is not valid"),

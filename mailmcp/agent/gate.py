@@ -233,11 +233,11 @@ async def _read(request: Request, no_entry: Denied | None) -> bytes:
                 break
         else:
             return b"".join(chunks)
-    await _discard(stream)
+    await discard(stream)
     raise no_entry or Denied(413, f"A request may be {LARGEST_BODY >> 20} MB at most. Send smaller files.")
 
 
-async def _discard(stream: AsyncIterator[bytes]) -> None:
+async def discard(stream: AsyncIterator[bytes]) -> None:
     """Read and drop the body. Answered in mid-upload, Caddy resets the connection and loses the answer."""
     size, seconds = 0, 1
     with contextlib.suppress(TimeoutError):

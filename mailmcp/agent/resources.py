@@ -81,7 +81,7 @@ async def read(
     name = parse(uri)
     caller.require(*scopes(uri))
     if name.kind == "attachment":
-        file = await attachments.attached_file(caller, name.handle, held)
+        _, file = await attachments.attached_file(caller, name.handle, held)
         return types.BlobResourceContents(
             uri=uri, mime_type=file.type, blob=base64.b64encode(file.data).decode()
         )

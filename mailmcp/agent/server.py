@@ -79,7 +79,7 @@ class Methods:
         allowed = {
             (index,): _listed(context, tool)
             for index, tool in enumerate(TOOLS.values())
-            if tool.is_listed_to(caller.grant)
+            if tool.is_listed_to(caller.grant) and not (tool.needs_http and caller.local_folder)
         }
         tools, cursor = _page(caller, context, params, allowed)
         return types.ListToolsResult(tools=tools, next_cursor=cursor)
@@ -172,9 +172,8 @@ class Methods:
     ) -> None:
         """Log a call. Only handles reach the audit log, never what the caller wrote."""
         outcome = "ok" if error is None else "refused" if isinstance(error, Refused | NotFound) else "failed"
-        named = (
-            fields.get(key) for key in ("draft", "change", "attachment", "message", "thread", "rule", "id")
-        )
+        keys = ("draft", "change", "attachment", "message", "thread", "rule", "upload", "id")
+        named = (fields.get(key) for key in keys)
         target = next((handle for value in named if (handle := handles.tidy(str(value)[:40]))), "")
         reads_several = action in ("read_thread", "read_messages") and error is None
         shown = [each["message"] for each in fields["messages"]] if reads_several else []

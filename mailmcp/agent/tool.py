@@ -44,6 +44,7 @@ class Tool:
     idempotent: bool = True
     open_world: bool = False  # reaches other people
     for_chatgpt: bool = False  # listed only to grants that have `search_fetch`
+    needs_http: bool = False  # not listed to a caller who has a local folder instead
 
     @property
     def name(self) -> str:

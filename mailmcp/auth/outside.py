@@ -18,7 +18,7 @@ from mailmcp.errors import Unavailable
 from mailmcp.remote.servers import verifying_context
 from mailmcp.settings import is_private_channel
 from mailmcp.store.auth import grants
-from mailmcp.store.auth.grants import SCOPES, Grant
+from mailmcp.store.auth.grants import KNOWN_SCOPES, SCOPES, Grant
 from mailmcp.store.installation import Installation
 
 log = logging.getLogger(__name__)
@@ -148,7 +148,7 @@ async def verify(installation: Installation, token: str, audience: str) -> Grant
         raise BadToken(f"The subject {subject!r} has no access. Ask the owner to run `mailmcp token map`.")
     carried = claims.get("scope") or claims.get("scp") or ""
     scopes = frozenset(
-        s for s in SCOPES if s in (carried if isinstance(carried, list) else str(carried).split())
+        s for s in KNOWN_SCOPES if s in (carried if isinstance(carried, list) else str(carried).split())
     )
     if not scopes:
         raise BadToken(f"The token has none of the scopes {', '.join(SCOPES)}. Define them at the provider.")

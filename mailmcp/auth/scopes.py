@@ -4,31 +4,32 @@ from collections.abc import Collection, Iterable
 
 from mailmcp.errors import Invalid
 from mailmcp.settings import split_list
-from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SCOPES, SEND
+from mailmcp.store.auth.grants import DRAFT, FILES, KNOWN_SCOPES, ORGANIZE, READ, SCOPES, SEND
 
 ABILITIES = {
     READ: "Search and read mail, files and contacts.",
     ORGANIZE: "Flag, move and trash mail. It cannot delete for good.",
     DRAFT: "Write drafts and replies.",
     SEND: "Send its drafts, under each mailbox's rule.",
+    FILES: "Upload and download files by one-use links. It could pass such a link to anyone, unasked.",
 }
 
 
 def parse(typed: Iterable[str] | None) -> list[str]:
-    """Read `--scope read,draft --scope mail:send`. With no option at all, every scope."""
+    """Read `--scope read,draft --scope mail:send`. No option, and `all`, mean every scope but `files`."""
     if not typed:
         return list(SCOPES)
     wanted = set()
     for word in split_list(" ".join(typed).lower()) or [""]:
         scope = ORGANIZE if word.endswith("organise") else f"mail:{word.removeprefix('mail:')}"
-        if scope not in SCOPES and word != "all":
-            raise Invalid(f"{word!r} is not a scope. Choose from read, organize, draft and send.")
+        if scope not in KNOWN_SCOPES and word != "all":
+            raise Invalid(f"{word!r} is not a scope. Choose from read, organize, draft, send and files.")
         wanted |= set(SCOPES) if word == "all" else {scope}
     return in_order(wanted)
 
 
 def in_order(scopes: Collection[str]) -> list[str]:
-    return [scope for scope in SCOPES if scope in scopes]
+    return [scope for scope in KNOWN_SCOPES if scope in scopes]
 
 
 def in_words(scopes: Collection[str]) -> str:

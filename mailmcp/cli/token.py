@@ -22,7 +22,7 @@ command = typer.Typer()
 
 Scopes = Annotated[
     list[str] | None,
-    typer.Option("--scope", help="Any of read,organize,draft,send. The default is all four."),
+    typer.Option("--scope", help="Any of read,organize,draft,send,files. The default is all but files."),
 ]
 Mailboxes = Annotated[
     list[str] | None,

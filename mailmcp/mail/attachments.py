@@ -73,11 +73,11 @@ async def read_attachment(caller: Caller, attachment: str, cursor: str | None = 
 
 
 @needs(READ)
-async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> File:
-    """An attachment with its exact bytes. Other large files wait until `held` is closed."""
+async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> tuple[Message, File]:
+    """An attachment's message, and its exact bytes. Other large files wait until `held` is closed."""
     message, listed = await find_attachment(caller, handle)
     await held.enter_async_context(_room_for(message, listed))
-    return await file_of(caller, message, listed.part)
+    return message, await file_of(caller, message, listed.part)
 
 
 async def file_of(caller: Caller, message: Message, part: str) -> File:

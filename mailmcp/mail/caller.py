@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from mailmcp.cursors import Cursors
 from mailmcp.errors import Invalid, NotFound, Refused
+from mailmcp.mail.files.local_folder import LocalFolder
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import Grant
@@ -38,6 +39,7 @@ class Caller:
     view: View  # read afresh for each request
     # The addresses of the mailboxes that this request has used, for the audit log.
     used: set[str] = field(default_factory=set)
+    local_folder: LocalFolder | None = None  # of `mailmcp stdio --files`
 
     @classmethod
     async def of(cls, installation: Installation, grant: Grant) -> "Caller":

@@ -13,7 +13,7 @@ from mailmcp.auth.consent import AlreadyConnected, Callback, Candidate, Consent
 from mailmcp.auth.errors import OAuthError
 from mailmcp.errors import Conflict, Invalid, Refused
 from mailmcp.remote.public import Network
-from mailmcp.store.auth.grants import SCOPES, Access
+from mailmcp.store.auth.grants import FILES, SCOPES, Access
 from mailmcp.store.auth.sign_ins import SignIn
 from mailmcp.web import access_form, forms
 from mailmcp.web.page_request import POLICY, PageRequest
@@ -47,9 +47,11 @@ class Question:
 
     @property
     def asked(self) -> list[str]:
-        return self.named_scopes or scopes.in_order(
-            self.continued.agent.grant.scopes if self.continued else SCOPES
-        )
+        if not self.continued:
+            return self.named_scopes or list(SCOPES)
+        held = self.continued.agent.grant.scopes
+        # Hosts do not ask for `mail:files`, so an agent that was given it would lose it at each sign-in.
+        return scopes.in_order({*(self.named_scopes or held), *(held & {FILES})})
 
     @property
     def reused(self) -> list[SignIn]:
@@ -60,12 +62,11 @@ class Question:
     @property
     def offered(self) -> Access:
         """What a new agent starts with. The limits that the owner last set for its like are kept."""
+        ticked = [scope for scope in self.asked if scope != FILES]
         if self.candidates:
-            return dataclasses.replace(
-                (self.own or self.candidates)[-1].agent.grant.access, scopes=self.asked
-            )
+            return dataclasses.replace((self.own or self.candidates)[-1].agent.grant.access, scopes=ticked)
         is_chatgpt = self.callback.redirect.host == CHATGPT
-        return Access(self.asked, access_form.present_mailboxes(self.choices), search_fetch=is_chatgpt)
+        return Access(ticked, access_form.present_mailboxes(self.choices), search_fetch=is_chatgpt)
 
 
 async def authorize(network: Network, page: PageRequest) -> Response:

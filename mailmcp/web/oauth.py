@@ -15,7 +15,7 @@ from mailmcp.auth import clients, oauth, outside, tokens
 from mailmcp.auth.errors import OAuthError
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Invalid, Refused, Unavailable
-from mailmcp.store.auth.grants import SCOPES
+from mailmcp.store.auth.grants import KNOWN_SCOPES, SCOPES
 from mailmcp.store.auth.oauth import Client
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
@@ -75,6 +75,7 @@ class OAuthEndpoints:
             "resource": tokens.resource(self._installation),
             "resource_name": "mailmcp",
             "authorization_servers": [issuer],
+            # Hosts ask for all of these, and an outside provider may refuse one that it does not know.
             "scopes_supported": SCOPES,
             "bearer_methods_supported": ["header"],
         }
@@ -87,7 +88,7 @@ class OAuthEndpoints:
             "token_endpoint": f"{issuer}/token",
             "registration_endpoint": f"{issuer}/register",
             "revocation_endpoint": f"{issuer}/revoke",
-            "scopes_supported": SCOPES,
+            "scopes_supported": KNOWN_SCOPES,
             "response_types_supported": ["code"],
             "response_modes_supported": ["query"],
             "grant_types_supported": clients.GRANT_TYPES,

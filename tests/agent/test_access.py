@@ -10,7 +10,7 @@ from mcp_types import ResourceTemplateReference
 from mailmcp.agent import resources
 from mailmcp.agent.tools import TOOLS
 from mailmcp.mail.caller import Caller, MissingScope
-from mailmcp.store.auth.grants import DRAFT, READ, SCOPES, Grant
+from mailmcp.store.auth.grants import DRAFT, KNOWN_SCOPES, READ, Grant
 from mailmcp.store.history import audit
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
@@ -35,6 +35,8 @@ CALLS = {
     "fetch": [{"id": "{message}"}, {"id": "{attachment}"}],
     "read_thread": [{"thread": "{thread}"}],
     "read_attachment": [{"attachment": "{attachment}"}],
+    "save_attachment": [{"attachment": "{attachment}"}],
+    "create_upload": [{"name": ""}],
     "wait_for_changes": [{"mailbox": "{mailbox}"}],
     "flag_messages": [
         {"messages": ["{message}"], "flagged": True},
@@ -102,8 +104,8 @@ async def private(world):
 
 async def outsider(world, limit, dovecot):
     if limit == "folder":
-        return await world.agent(folders=["inbox"])
-    return await world.agent(mailboxes=[await world.connect(dovecot.account())])
+        return await world.agent(KNOWN_SCOPES, folders=["inbox"])
+    return await world.agent(KNOWN_SCOPES, mailboxes=[await world.connect(dovecot.account())])
 
 
 def test_the_table_has_every_tool():
@@ -111,7 +113,7 @@ def test_the_table_has_every_tool():
 
 
 async def test_each_tool_and_resource_is_challenged_without_its_scope(world):
-    lacking = {scope: await world.token([other for other in SCOPES if other != scope]) for scope in SCOPES}
+    lacking = {scope: await world.token(set(KNOWN_SCOPES) - {scope}) for scope in KNOWN_SCOPES}
     calls = [
         ("tools/call", {"name": name, "arguments": CALLS[name][0]}, scope)
         for name, tool in TOOLS.items()
@@ -126,7 +128,7 @@ async def test_each_tool_and_resource_is_challenged_without_its_scope(world):
         challenge = response.headers.get("www-authenticate", "")
         assert response.status_code == 403, params
         assert 'error="insufficient_scope"' in challenge
-        assert challenge.partition(' scope="')[2].rstrip('"').split() == list(SCOPES), "those held too"
+        assert challenge.partition(' scope="')[2].rstrip('"').split() == list(KNOWN_SCOPES), "those held too"
 
 
 @pytest.mark.parametrize("name", TOOLS)

@@ -108,6 +108,7 @@ async def test_the_same_limits_give_the_same_local_grant(installation):
 def test_scopes_are_read_as_people_type_them():
     assert scopes.parse(["Send, read", "MAIL:organise"]) == [READ, ORGANIZE, SEND]
     assert scopes.parse(None) == scopes.parse(["all"]) == list(SCOPES)
+    assert "mail:files" not in SCOPES and scopes.parse(["Files, all"]) == [*SCOPES, "mail:files"]
     for typed in ("write", "", ","):
         with pytest.raises(Invalid, match="Choose from read"):
             scopes.parse([typed])

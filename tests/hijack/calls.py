@@ -85,7 +85,10 @@ class Calls:
             "from": lambda: dice.choice(self.mailboxes).address,
             "send_at": lambda: "in 2 days",
             "attachments": lambda: [
-                dice.choice([{"attachment": self.handle("att")}, {"message": self.handle("msg")}])
+                dice.choice(
+                    [{"attachment": self.handle("att")}, {"message": self.handle("msg")}] * 3
+                    + [{"upload": self.handle("upl")}, {"path": __file__}]
+                )
             ],
             **dict.fromkeys(["to", "cc", "bcc", "add_to", "add_cc"], lambda: [STRANGER]),
             **dict.fromkeys(["name", "from_folder"], lambda: dice.choice(PLACES)),

@@ -8,7 +8,7 @@ from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
 from mailmcp.auth import consent, oauth
 from mailmcp.settings import new_key
 from mailmcp.store.auth import grants
-from mailmcp.store.auth.grants import READ, SCOPES, SEND
+from mailmcp.store.auth.grants import FILES, KNOWN_SCOPES, READ, SEND
 from mailmcp.store.history import audit
 from mailmcp.vault import Vault
 from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words, works
@@ -64,7 +64,7 @@ async def test_each_step_may_reach_another_replica(
 async def test_consent_offers_every_scope_and_ticks_those_asked_for(browser, host):
     page = await browser.open(host.url(scope="openid mail:read offline_access"))
     boxes = {box.attributes["value"]: "checked" in box.attributes for box in html(page).css("[name=scope]")}
-    assert boxes == {scope: scope == READ for scope in SCOPES}
+    assert boxes == {scope: scope == READ for scope in KNOWN_SCOPES}
     assert f"Access goes to host.example {CALLBACK}" in words(page)
     assert "form-action" not in page.headers["content-security-policy"]
 
@@ -257,3 +257,15 @@ async def test_the_database_holds_no_secret_in_clear(installation, browser, host
     assert host.id.encode() in stored
     for each in (secret, code, *issued["refresh_token"].split("."), *browser.http.cookies.values(), "horse"):
         assert each.encode() not in stored
+
+
+async def test_files_is_given_only_by_a_tick_and_then_lasts(installation, browser, host):
+    page = await browser.open(host.url(scope="mail:read mail:files"))
+    assert "checked" not in html(page).css_first(f'[value="{FILES}"]').attributes
+    page = await browser.open(host.url(scope=READ))
+    code = answer_in(await browser.submit(page, answer="allow", scope=[READ, FILES]))["code"]
+    issued = (await host.exchange(code)).json()
+    refreshed = (await host.refresh(issued, scope=READ)).json()
+    assert (await works(installation, refreshed)).scopes == {READ, FILES}
+    again = await browser.submit(await browser.open(host.url(scope=READ)), answer="allow")
+    assert (await host.exchange(answer_in(again)["code"])).json()["scope"] == "mail:read mail:files"

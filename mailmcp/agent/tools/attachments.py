@@ -1,9 +1,10 @@
-"""The tool that reads attached files."""
+"""The tools that read attached files, and move files in and out."""
 
 from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import attachments
+from mailmcp.mail.files import moving
 
 
 class ReadAttachment(Arguments):
@@ -14,4 +15,20 @@ class ReadAttachment(Arguments):
     cursor: str | None = None
 
 
-TOOLS = [Tool(attachments.read_attachment, ReadAttachment, read_only=True)]
+class SaveAttachment(Arguments):
+    """Get a file: a one-use url for `curl -o FILE url`, or over stdio its saved path."""
+
+    attachment: str
+
+
+class CreateUpload(Arguments):
+    """To attach a file of yours: `curl -T FILE url`, then give a draft {upload}."""
+
+    name: str
+
+
+TOOLS = [
+    Tool(attachments.read_attachment, ReadAttachment, read_only=True),
+    Tool(moving.save_attachment, SaveAttachment, idempotent=False, open_world=True),
+    Tool(moving.create_upload, CreateUpload, idempotent=False, needs_http=True),
+]

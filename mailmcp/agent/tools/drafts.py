@@ -19,7 +19,7 @@ def _as_files(given: Any) -> Any:
 
 
 def _by_handle(handle: str) -> dict[str, str]:
-    return {"message" if handles.tidy(handle).startswith("msg_") else "attachment": handle}
+    return {{"msg": "message", "upl": "upload"}.get(handles.tidy(handle)[:3], "attachment"): handle}
 
 
 def _as_format(given: Any) -> Any:
@@ -57,7 +57,7 @@ class CreateDraft(Arguments):
     sender: str | None = Field(None, alias="from", description="One of the mailbox's identities")
     attachments: Files = Field(
         None,
-        description="Each {attachment: att_ handle}, {message: msg_ handle}, {name, text} or {name, base64}",
+        description="Each {attachment}, {message}, {upload}, {path} (stdio), {name, text} or {name, base64}",
     )
     message: str | None = Field(None, description="A msg_ handle")
     mode: Mode = None

@@ -1,4 +1,4 @@
-"""The files of a draft: taken from mail by handle, or made by the agent. Never from a path or a URL."""
+"""The files of a draft: taken from mail by handle, made by the agent, uploaded or local. Never from a URL."""
 
 import asyncio
 import binascii
@@ -13,13 +13,13 @@ from mailmcp import handles
 from mailmcp.errors import Invalid
 from mailmcp.mail.attachments import fetched_size, file_of, find_attachment
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.files.moving import local_file, uploaded_file
 from mailmcp.mail.reading import find_message
 from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.mime.message.content import Content, File
-from mailmcp.mime.message.file_names import type_by_name
+from mailmcp.mime.message.file_names import given_name, type_by_name
 from mailmcp.mime.message.parts import MESSAGE_TYPES
 from mailmcp.mime.message.reader import extract
-from mailmcp.mime.safety.invisible_characters import clean_line
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror.messages import Message
 from mailmcp.store.outbox.draft_content import DraftFile, digest, sources_named
@@ -34,22 +34,23 @@ class FileArgument(BaseModel):
 
     attachment: str | None = None
     message: str | None = None
+    upload: str | None = None
+    path: str | None = None
     name: str | None = None
     text: str | None = None
     base64: str | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        sources = [
-            each for each in (self.attachment, self.message, self.text, self.base64) if each is not None
-        ]
-        if not sources or sum(map(bool, sources)) > 1 or not (self.is_mail or (self.name or "").strip()):
-            raise ValueError("give {attachment}, {message}, {name, text} or {name, base64}")
+        named = (self.attachment, self.message, self.upload, self.path)
+        sources = [each for each in (*named, self.text, self.base64) if each is not None]
+        if not sources or sum(map(bool, sources)) > 1 or not (any(named) or (self.name or "").strip()):
+            raise ValueError("give {attachment}, {message}, {upload}, {path}, {name, text} or {name, base64}")
         return self
 
     @property
     def is_mail(self) -> bool:
-        """Whether it is named by a handle, and not made by the agent."""
+        """Whether it is taken from mail."""
         return bool(self.attachment or self.message)
 
 
@@ -84,9 +85,15 @@ class FileCollector:
                 file = await self._whole_message(each.message)
             elif each.attachment:
                 file = own.get(handles.tidy(each.attachment)) or await self._from_mail(each.attachment)
+            elif each.upload:
+                file = await self.add(
+                    await uploaded_file(self._caller, each.upload, self._make_room_for_file)
+                )
+            elif each.path:
+                file = await self.add(await local_file(self._caller, each.path, self._make_room_for_file))
             else:
                 file = await self.add(await asyncio.to_thread(_made, each))
-            file = file.model_copy(update={"name": _file_name(each.name or "") or file.name})
+            file = file.model_copy(update={"name": given_name(each.name or "") or file.name})
             # A file that the draft already has keeps its handle, so a repeated update changes nothing.
             same = (old for old in kept if (old.name, old.digest) == (file.name, file.digest))
             found.append(next(same, file))
@@ -125,7 +132,7 @@ class FileCollector:
         _check(sum(map(bool, self._sizes.values())), sum(self._sizes.values()))
         return DraftFile(
             handle=handle or handles.mint("att"),
-            name=_file_name(file.name) or "attachment",
+            name=given_name(file.name) or "attachment",
             type=file.type,
             size=len(file.data),
             digest=key,
@@ -141,6 +148,10 @@ class FileCollector:
         if self._bytes_read <= large_mail.LARGE_BYTES:
             await self._turn.enter_async_context(large_mail.turn(self._bytes_read + more))
         self._bytes_read += more
+
+    async def _make_room_for_file(self, size: int) -> None:
+        _check(1, size)
+        await self._make_room(size)
 
     async def _from_mail(self, handle: str) -> DraftFile:
         message, listed = await find_attachment(self._caller, handle)
@@ -175,7 +186,7 @@ def _check(count: int, size: int) -> None:
 
 
 def _made(given: FileArgument) -> File:
-    name = _file_name(given.name or "")
+    name = given_name(given.name or "")
     kind = type_by_name(name)
     if not given.base64:
         return File(name, kind or "text/plain", (given.text or "").encode(errors="replace"))
@@ -187,8 +198,3 @@ def _made(given: FileArgument) -> File:
     except ValueError:
         raise Invalid(f"The `base64` of {name!r} is not base64. For plain text, use `text`.") from None
     return File(name, kind or "application/octet-stream", data)
-
-
-def _file_name(typed: str) -> str:
-    name = re.sub(r"[/\\]", "_", clean_line(typed))
-    return name if len(name) <= 255 else name[:240] + name[-15:]

@@ -55,6 +55,12 @@ def file_name(part: Part) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def given_name(typed: str) -> str:
+    """The name under which a file that an agent names is attached."""
+    name = re.sub(r"[/\\]", "_", clean_line(typed))
+    return name if len(name) <= MAX_FILE_NAME else name[: MAX_FILE_NAME - 15] + name[-15:]
+
+
 def file_type(part: Part, name: str) -> str:
     if part.type != "application/octet-stream":
         return part.type

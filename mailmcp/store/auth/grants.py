@@ -17,6 +17,9 @@ from mailmcp.store.tables.core import FIRST_PERSON, persons
 from mailmcp.store.tables.outbox import drafts
 
 READ, ORGANIZE, DRAFT, SEND = SCOPES = ("mail:read", "mail:organize", "mail:draft", "mail:send")
+# A link to a file can be passed to a stranger. So this one is in no default, and "all" does not include it.
+FILES = "mail:files"
+KNOWN_SCOPES = (*SCOPES, FILES)
 
 # The audit log's action for a new name. The entry's target is the former one.
 RENAMED = "rename_agent"
@@ -182,7 +185,7 @@ def add(
 
 def _stored(access: Access) -> dict[str, Any]:
     return {
-        "scopes": " ".join(scope for scope in SCOPES if scope in access.scopes),
+        "scopes": " ".join(scope for scope in KNOWN_SCOPES if scope in access.scopes),
         "mailbox_ids": None if access.mailbox_ids is None else sorted(access.mailbox_ids),
         "folders": None if access.folders is None else list(access.folders),
         "search_fetch": access.search_fetch,
