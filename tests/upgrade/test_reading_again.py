@@ -60,3 +60,21 @@ async def test_mirrored_mail_is_read_again_and_keeps_its_handles(upgrade):  # no
     account.append(letter("Later", "After all that."))
     await eventually(lambda: agent.search(old, "later"))
     assert [each["text"] for each in await read(old)] == [each["text"] for each in after]
+
+    # The release has kept no tallies of that mail, and the counts are right beside it and after it.
+    async def counts():
+        (mailbox,) = (await agent.call(new, "list_mailboxes"))["mailboxes"]
+        (ann,) = (await agent.call(new, "find_contacts", query="ann@example.org"))["contacts"]
+        inbox = await agent.call(new, "count_messages", query="in:inbox")
+        return mailbox["messages"], inbox["total"], ann["received"]
+
+    await upgrade.start(new)
+    account.append(letter("Last", "The end."))
+    await eventually(lambda: agent.search(new, "subject:last"))
+    everything = await agent.search(new, "")
+    right = len(everything), len(everything), len(await agent.search(new, "from:ann@example.org"))
+    assert await counts() == right
+    assert await asyncio.to_thread(old.stop) == 0
+    account.append(letter("Really", "The end."))
+    await eventually(lambda: agent.search(new, "subject:really"))
+    assert await counts() == tuple(number + 1 for number in right)

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import tallies
 from mailmcp.store.outbox import drafts
 from mailmcp.store.search import index
 from mailmcp.store.tables import outbox
@@ -46,6 +47,7 @@ def _checks() -> Iterator[tuple[str, Select[int]]]:
         folders.c.messages != held.scalar_subquery(), folders.c.unread != held.where(unseen).scalar_subquery()
     )
     yield "folders with wrong counts", _count(folders, miscounted)
+    yield from tallies.wrong()
     yield "messages in a merged thread", _count(messages, m.thread.in_(select(merged_threads.c.old)))
     yield "messages without content", _count(messages, ~exists().where(contents.c.message_id == m.id))
     yield "drafts that wait for no job", _count(outbox.drafts, drafts.stranded())

@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, delete, insert, select, tuple_, update
 from mailmcp import handles
 from mailmcp.store.db.sql import Tx, in_batches, upsert
 from mailmcp.store.history.events import Kind
-from mailmcp.store.mirror import checkpoints, placements, threads
+from mailmcp.store.mirror import checkpoints, placements, tallies, threads
 from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
 from mailmcp.store.mirror.thread_links import links
@@ -85,7 +85,9 @@ def store(
     stored = known(tx, mailbox_id, {entry.identity for entry in entries})
     read = {entry.identity: entry for entry in reversed(entries) if entry.parsed}
     just_stored = _add(tx, mailbox_id, [entry for name, entry in read.items() if name not in stored], news)
-    _refresh(tx, mailbox_id, [(stored[name], entry) for name, entry in read.items() if name in stored])
+    again = [(stored[name], entry) for name, entry in read.items() if name in stored]
+    with tallies.changing(tx, [old.id for old, _ in again]):
+        _refresh(tx, mailbox_id, again)
     ids = {name: each.id for name, each in stored.items()} | just_stored
     placed = [Placement(folder_id, entry.uid, ids[entry.identity], entry.marks) for entry in entries]
     new = set(just_stored.values())
@@ -111,7 +113,8 @@ def store(
 def reindex(tx: Tx, batch: Sequence[tuple[int, ParsedMessage]]) -> None:
     """Replaces the search terms of messages whose content is unchanged."""
     tx.execute(_UPDATE, [{"message": id, "version": parsed.version} for id, parsed in batch])
-    index.add(tx, [(id, parsed.document) for id, parsed in batch])
+    with tallies.changing(tx, [id for id, _ in batch]):
+        index.add(tx, [(id, parsed.document) for id, parsed in batch])
 
 
 def _tell_apart(tx: Tx, mailbox_id: int, entries: Sequence[Entry]) -> Sequence[Entry]:

@@ -1,17 +1,18 @@
 """Reads single messages and threads from the mirror, always through a view."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BindParameter, Row, Select, bindparam, func, select
+from sqlalchemy import BindParameter, Row, Select, bindparam, select
 
 from mailmcp import handles
 from mailmcp.mime.message.content import Content
 from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror import tallies
 from mailmcp.store.mirror.contents import unpack
-from mailmcp.store.mirror.views import View, visible
+from mailmcp.store.mirror.views import View
 from mailmcp.store.tables.mirror import attachments, contents, folders, merged_threads, messages, placements
 
 
@@ -104,8 +105,11 @@ def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
 
 def counts(tx: Tx, view: View) -> dict[int, int]:
     """How many messages the view includes in each mailbox."""
-    query = select(_m.mailbox_id, func.count()).where(visible(view)).group_by(_m.mailbox_id)
-    return dict(tx.execute(query).all())
+    found: Counter[int] = Counter()
+    for tally in tallies.of_mailboxes(tx, view.mailbox_ids):
+        if view.sees_message(tallies.folder_ids(tally.folders)):
+            found[tally.mailbox_id] += tally.messages
+    return found
 
 
 def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:

@@ -1,7 +1,7 @@
 """Where messages are and how they are flagged, with all that follows from that.
 
-Every edit goes through `_rewrite`, which keeps the folders' counts, the messages' flags and labels, and
-whether they are hidden, in step with the placements.
+Every edit goes through `_rewrite`, which keeps the folders' counts, the tallies, the messages' flags and
+labels, and whether they are hidden, in step with the placements.
 """
 
 import time
@@ -15,6 +15,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.history import events
 from mailmcp.store.history.events import Event, Kind
+from mailmcp.store.mirror import tallies
 from mailmcp.store.tables.mirror import folders, labels, messages, placements
 
 
@@ -189,14 +190,17 @@ def _rewrite(
     was = {each for own in old.values() for each in own}
     now = {each for own in new.values() for each in own}
     removed, added = was - now, sorted(now - was, key=lambda each: (each.folder_id, each.uid))
-    if removed:
-        tx.execute(_DELETE, [{"folder": each.folder_id, "old_uid": each.uid} for each in removed])
-    if added:
-        rows = [{**vars(each), **each.marks._asdict()} for each in added]
-        tx.execute(insert(placements), rows)
-    _count(tx, removed, added)
     edits = {id: (State.of(old[id]), State.of(new[id])) for id in old}
-    _summarise(tx, {id: edit for id, edit in edits.items() if id not in just_stored or len(new[id]) > 1})
+    moved = {id for id, (before, after) in edits.items() if before.folders != after.folders}
+    marked = {id for id, (before, after) in edits.items() if before.unread != after.unread}
+    with tallies.changing(tx, (moved | marked).difference(just_stored), contacts=bool(moved)):
+        if removed:
+            tx.execute(_DELETE, [{"folder": each.folder_id, "old_uid": each.uid} for each in removed])
+        if added:
+            tx.execute(insert(placements), [{**vars(each), **each.marks._asdict()} for each in added])
+        _summarise(tx, {id: edit for id, edit in edits.items() if id not in just_stored or len(new[id]) > 1})
+    tallies.add(tx, just_stored)
+    _count(tx, removed, added)
     _label(tx, {id: after.labels for id, (before, after) in edits.items() if before.labels != after.labels})
     return edits
 

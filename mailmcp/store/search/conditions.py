@@ -54,6 +54,13 @@ class Conditions:
             'that has spaces in quotes: in:"Two Words".'
         )
 
+    def ruled_out(self, leaf: tree.InFolder) -> list[Folder]:
+        """Where All Mail stands in for an archive, `in:archive` means out of these inboxes."""
+        if leaf.name.casefold() != "archive":
+            return []
+        merged = {folder.mailbox_id for folder in self.named(leaf) if folder.role == "all"}
+        return [f for f in self.folders if f.role == "inbox" and f.mailbox_id in merged]
+
     def of(self, node: Node) -> Condition:
         if full_text.only_words(node):
             return messages.c.id.in_(full_text.matches(self.tx, node))
@@ -73,9 +80,9 @@ class Conditions:
             case Bound(kind, size):
                 return messages.c.size > size if kind == "larger" else messages.c.size < size
             case Is("unanswered"):
-                return self._waiting.unanswered()
+                return self.waiting.unanswered()
             case Is("awaiting"):
-                return self._waiting.awaiting()
+                return self.waiting.awaiting()
         assert isinstance(node, Is)
         return messages.c[_COLUMNS.get(node.state, node.state)] == true()
 
@@ -89,13 +96,7 @@ class Conditions:
         return Not(self._with_addresses(node.part)) if isinstance(node, Not) else node
 
     def _in_folder(self, leaf: tree.InFolder) -> Condition:
-        found = self.named(leaf)
-        if leaf.name.casefold() != "archive":
-            return placed_in(found)
-        # Where All Mail stands in for an archive, archived means out of the inbox.
-        merged = {folder.mailbox_id for folder in found if folder.role == "all"}
-        inboxes = [f for f in self.folders if f.role == "inbox" and f.mailbox_id in merged]
-        return and_(placed_in(found), ~placed_in(inboxes))
+        return and_(placed_in(self.named(leaf)), ~placed_in(self.ruled_out(leaf)))
 
     def _labelled(self, name: str) -> Condition:
         # The two databases fold case differently, so the spellings are compared here.
@@ -108,7 +109,7 @@ class Conditions:
         return sorted(set(every) - views.hidden_labels(self.tx, self.view))
 
     @cached_property
-    def _waiting(self) -> Waiting:
+    def waiting(self) -> Waiting:
         return Waiting(self.view, self.folders)
 
 

@@ -4,24 +4,51 @@
 otherwise make themselves a known correspondent. Mail that an agent moved into Sent does not count either.
 """
 
+import heapq
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
-from sqlalchemy import Row, and_, case, func, select
+from sqlalchemy import BigInteger, and_, bindparam, select
 
-from mailmcp.store.db.sql import Tx
+from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.history.guards import agent_moved
-from mailmcp.store.mirror import folders, views
+from mailmcp.store.mirror import folders, tallies, views
+from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search.reach import kept_in, own_addresses, placed_in
+from mailmcp.store.search.reach import (
+    ONE,
+    Condition,
+    any_row,
+    first_id,
+    keeps,
+    kept_in,
+    own_addresses,
+    placed_in,
+)
+from mailmcp.store.tables.changes import agent_moves
 from mailmcp.store.tables.index import appearances, people
 from mailmcp.store.tables.mirror import messages
 
 DAY = 86_400
 # A mail of this age counts half as much as one of today, and one three times as old a quarter.
 HALF_WEIGHT_DAYS = 30
+RECENT_DAYS = 90
+
+_SPELLINGS = select(people.c.id, people.c.address, people.c.name, people.c.words)
+_IS_PLANTED = and_(
+    appearances.c.field != "from",
+    appearances.c.message_id.in_(select(agent_moves.c.message_id).where(agent_moves.c.role == "sent")),
+)
+# The recipients of mail that an agent moved into Sent.
+_PLANTED = tallies.count_contacts(_IS_PLANTED)
+_RECENT = tallies.count_contacts(
+    appearances.c.person_id.in_(bindparam("ids", expanding=True)),
+    appearances.c.message_id >= bindparam("since"),
+    ~_IS_PLANTED,
+    by=[((bindparam("now", type_=BigInteger) - messages.c.date) // DAY).label("age")],
+)
 
 
 @dataclass(frozen=True)
@@ -33,34 +60,69 @@ class Contact:
     last: int
 
 
+@dataclass
+class _Mail:
+    """Some mail: how much, and its weight. `older` mail has not been weighed yet."""
+
+    messages: int = 0
+    weight: int = 0  # in whole numbers, so that both databases give the same order
+    older: int = 0
+    older_dates: int = 0  # their sum
+
+    def add(self, messages: int, dates: int) -> None:
+        self.messages += messages
+        self.older += messages
+        self.older_dates += dates
+
+    def weigh(self, messages: int, dates: int, now: int) -> None:
+        """Weighs some of the `older` mail, all as if it had its mean date."""
+        if messages > 0:
+            age = max(now - dates // messages, 0) // DAY
+            self.weight += messages * (1_000_000 // (HALF_WEIGHT_DAYS + age))
+            self.older -= messages
+            self.older_dates -= dates
+
+
+@dataclass
+class _Spelling:
+    id: int
+    address: str
+    name: str
+    words: str
+    sent: _Mail = field(default_factory=_Mail)
+    written: _Mail = field(default_factory=_Mail)  # by them, and not automatic
+    automatic: _Mail = field(default_factory=_Mail)
+    seen: bool = False  # whether any mail that counts names it
+
+    @property
+    def received(self) -> int:
+        return self.written.messages + self.automatic.messages
+
+
 def find(tx: Tx, view: View, starts: Sequence[str], now: int, limit: int) -> list[Contact]:
     """Those who have a word that begins with each of `starts`, given as terms with spaces between."""
-    own = {address for _, address in own_addresses(view)}
-    spelling = people.alias()
-    addresses = select(spelling.c.address).where(
-        spelling.c.mailbox_id.in_(view.mailbox_ids),
-        spelling.c.address.not_in(own),
-        *(spelling.c.words.contains(f" {start}", autoescape=True) for start in starts),
-    )
-    spellings = defaultdict(list)
-    for row in _tallies(tx, view, addresses, now):
-        spellings[row.address].append(row)
+    every = views.visible_folders(tx, view)
+    counted = [folder for folder in every if folder.role not in ("junk", "drafts")]
+    spellings = _spellings(tx, view, starts)
+    _count_mail(tx, view, counted, every, spellings, now)
 
-    ranked = []
-    for address, rows in spellings.items():
+    by_address = defaultdict(list)
+    for spelling in spellings.values():
+        if spelling.seen:
+            by_address[spelling.address].append(spelling)
+    ranks = {
+        address: (-sum(each.sent.weight for each in own), -sum(each.written.weight for each in own))
+        for address, own in by_address.items()
         # The spelling that matched may be only in mail that this view does not see.
-        matching = [row for row in rows if all(f" {start}" in row.words for start in starts)]
-        if not matching:
-            continue
-        sent, received, to_them, from_them = (
-            sum(getattr(row, name) for row in rows) for name in ("sent", "received", "to_them", "from_them")
-        )
-        usual = max(rows, key=lambda row: (bool(row.name), row.sent + row.received, row.last, row.name))
-        last = max(row.last for row in rows)
-        ranked.append(
-            ((-to_them, -from_them, -last, address), Contact(usual.name, address, sent, received, last))
-        )
-    return [contact for _, contact in sorted(ranked)[:limit]]
+        if any(all(f" {start}" in each.words for start in starts) for each in own)
+    }
+    worst = max(heapq.nsmallest(limit, ranks.values()), default=(0, 0))
+    best = {address: by_address[address] for address, rank in ranks.items() if rank <= worst}
+    # The folders are the view's own, so this also keeps to the grant.
+    in_reach = and_(kept_in(counted, every), views.not_only_in_all_mail(view))
+    last = _last_dates(tx, [each.id for own in best.values() for each in own], in_reach)
+    found = [_contact(own, last) for own in best.values()]
+    return sorted(found, key=lambda each: (ranks[each.address], -each.last, each.address))[:limit]
 
 
 def never_written_to(tx: Tx, mailbox_ids: Collection[int], addresses: Collection[str]) -> set[str]:
@@ -81,35 +143,69 @@ def never_written_to(tx: Tx, mailbox_ids: Collection[int], addresses: Collection
     return {address for address in addresses if address.lower() not in found}
 
 
-def _tallies(tx: Tx, view: View, addresses: Any, now: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    """For each spelling of some addresses: mail each way, counted and weighted, and the latest date."""
-    seen = views.visible_folders(tx, view)
-    in_sent = placed_in([folder for folder in seen if folder.role == "sent"])
-    sent = and_(appearances.c.field != "from", in_sent, ~agent_moved(messages.c.id, "sent"))
-    received = appearances.c.field == "from"
-    # In whole numbers, so that both databases give the same order.
-    age = case((messages.c.date < now, (now - messages.c.date) // DAY), else_=0)
-    weight = 1_000_000 // (HALF_WEIGHT_DAYS + age)
-    query = (
-        select(
-            people.c.address,
-            people.c.name,
-            people.c.words,
-            func.count(messages.c.id.distinct()).filter(sent).label("sent"),
-            func.count().filter(received).label("received"),
-            func.coalesce(func.sum(weight).filter(sent), 0).label("to_them"),
-            func.coalesce(func.sum(weight).filter(received, ~messages.c.automatic), 0).label("from_them"),
-            func.max(messages.c.date).label("last"),
-        )
-        .join(appearances, appearances.c.person_id == people.c.id)
-        .join(messages, messages.c.id == appearances.c.message_id)
-        .where(
-            people.c.mailbox_id.in_(view.mailbox_ids),
-            people.c.address.in_(addresses),
-            # The folders are the view's own, so this also keeps to the grant.
-            kept_in([folder for folder in seen if folder.role not in ("junk", "drafts")], seen),
-            views.not_only_in_all_mail(view),
-        )
-        .group_by(people.c.id)
+def _spellings(tx: Tx, view: View, starts: Sequence[str]) -> dict[int, _Spelling]:
+    """Every spelling of each address that has a matching one, by id."""
+    matching = people.alias()
+    addresses = select(matching.c.address).where(
+        matching.c.mailbox_id.in_(view.mailbox_ids),
+        matching.c.address.not_in({address for _, address in own_addresses(view)}),
+        *(matching.c.words.contains(f" {start}", autoescape=True) for start in starts),
     )
-    return tx.execute(query).all()
+    found = _SPELLINGS.where(people.c.mailbox_id.in_(view.mailbox_ids), people.c.address.in_(addresses))
+    return {row.id: _Spelling(*row) for row in tx.execute(found)}
+
+
+def _count_mail(
+    tx: Tx, view: View, counted: list[Folder], every: list[Folder], spellings: dict[int, _Spelling], now: int
+) -> None:
+    """Fills in the spellings' mail, from the tallies. Only recent mail is read, to weigh it day by day."""
+    sent = {folder.id for folder in every if folder.role == "sent"}
+
+    @cache
+    def kind(placed: str, part: str) -> str | None:
+        """Which `_Mail` of a spelling a tally belongs to: "" for none, and None if it does not count."""
+        held = tallies.folder_ids(placed)
+        if not (view.sees_message(held) and keeps(counted, every, held)):
+            return None
+        return {"sender": "written", "machine": "automatic", "recipient": "sent" if held & sent else ""}[part]
+
+    def sorted_out(rows: tallies.Rows) -> Iterator[tuple[_Mail, int, int]]:
+        for person_id, placed, part, number, dates in rows:
+            if (name := kind(placed, part)) is not None and (spelling := spellings.get(person_id)):
+                spelling.seen = True
+                if name:
+                    yield getattr(spelling, name), number, dates
+
+    for mail, number, dates in sorted_out(tallies.of_people(tx, view.mailbox_ids, spellings)):
+        mail.add(number, dates)
+    for mail, number, dates in sorted_out(tx.execute(_PLANTED).all()):
+        mail.add(-number, -dates)
+    for batch in in_batches(spellings):
+        recent = {"ids": batch, "now": now, "since": first_id(now - RECENT_DAYS * DAY)}
+        for mail, number, dates in sorted_out(tx.execute(_RECENT, recent).all()):
+            mail.weigh(number, dates, now)
+    for spelling in spellings.values():
+        for mail in (spelling.sent, spelling.written):
+            mail.weigh(mail.older, mail.older_dates, now)
+
+
+def _last_dates(tx: Tx, person_ids: list[int], in_reach: Condition) -> dict[int, int]:
+    """The date of the newest message in reach that names each spelling."""
+    named = appearances.c
+    newest = select(named.message_id).where(
+        named.person_id == people.c.id, any_row(messages.c.id, messages.c.id == named.message_id, in_reach)
+    )
+    each = select(people.c.id, newest.order_by(named.message_id.desc()).limit(ONE).scalar_subquery())
+    rows = (row for batch in in_batches(person_ids) for row in tx.execute(each.where(people.c.id.in_(batch))))
+    return defaultdict(int, {id: message_id >> 30 for id, message_id in rows if message_id})
+
+
+def _contact(spellings: list[_Spelling], last: Mapping[int, int]) -> Contact:
+    usual = max(spellings, key=lambda s: (bool(s.name), s.sent.messages + s.received, last[s.id], s.name))
+    return Contact(
+        usual.name,
+        usual.address,
+        sent=sum(each.sent.messages for each in spellings),
+        received=sum(each.received for each in spellings),
+        last=max(last[each.id] for each in spellings),
+    )

@@ -22,7 +22,7 @@ from mailmcp.query.tree import And, Bound, Is, Node
 from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search import details, full_text
+from mailmcp.store.search import details, full_text, waiting
 from mailmcp.store.search.conditions import Conditions
 from mailmcp.store.search.details import Found
 from mailmcp.store.search.reach import any_row, first_id
@@ -117,6 +117,15 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
             found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
         return list(tx.scalars(found.where(key >= start, key < before).order_by(key.desc()).limit(limit)))
 
+    states = [state for state in waiting.STATES if Is(state) in others]
+    if words is None and states and not _is_narrow(conditions, others):
+        found: list[int] = []
+        for batch in conditions.waiting.candidates(tx, states[0], start, before, WINDOWS[0] * limit):
+            candidate = messages.alias().c.id
+            found += scan(select(candidate).where(candidate.in_(batch)))
+            if len(found) >= limit:
+                break
+        return found[:limit]
     if words is None:
         return scan(_narrowest(conditions, others))
     if not full_text.is_ordered(tx, words) and limit <= 200:
@@ -134,6 +143,16 @@ def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
     newest = select(documents.c.message_id, documents.c.terms).where(documents.c.message_id < before)
     recent = newest.order_by(documents.c.message_id.desc()).limit(count).subquery()
     return select(recent.c.message_id.label("id")).where(full_text.holds(tx, words, recent.c.terms))
+
+
+def _is_narrow(conditions: Conditions, parts: list[Node]) -> bool:
+    """Whether a flag or folder that the query requires leaves out most of the mail."""
+    every = sum(folder.messages for folder in conditions.folders)
+    required = [conditions.named(part) for part in parts if isinstance(part, tree.InFolder)]
+    sizes = [sum(folder.messages for folder in among) for among in required[:1]]
+    if Is("unread") in parts:
+        sizes.append(sum(folder.unread for folder in conditions.folders))
+    return Is("flagged") in parts or 2 * min(sizes, default=every) < every
 
 
 def _narrowest(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:

@@ -1,6 +1,6 @@
 """SQL conditions on where a message is, which every kind of search shares."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, and_, false, literal_column, or_, select
@@ -47,6 +47,13 @@ def kept_in(chosen: list[Folder], every: list[Folder], message: Any = messages) 
         return plainly
     others = [folder for folder in every if folder not in chosen]
     return or_(plainly, and_(placed_in(merged, message), ~placed_in(others, message)))
+
+
+def keeps(chosen: list[Folder], every: list[Folder], held: Set[int]) -> bool:
+    """`kept_in` for mail that is `held` in exactly these folders."""
+    holders = [folder for folder in every if folder.id in held]
+    among = [folder for folder in holders if folder in chosen]
+    return any(folder.role != "all" for folder in among) or 0 < len(among) == len(holders)
 
 
 def first_id(seconds: int) -> int:

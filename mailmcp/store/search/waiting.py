@@ -4,22 +4,27 @@ A message looks along its thread only as far as the next one that could be a res
 linear in the thread's length.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Boolean, and_, case, false, func, or_, select, true, tuple_, type_coerce
 
+from mailmcp.store.db.sql import Tx, is_sqlite
 from mailmcp.store.mirror import views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search.reach import ONE, SET_ASIDE, Condition, any_row, kept_in, own_addresses, placed_in
 from mailmcp.store.tables.index import appearances, people
-from mailmcp.store.tables.mirror import messages
+from mailmcp.store.tables.mirror import folders, messages, placements
+
+STATES = ("unanswered", "awaiting")
+LARGEST_BATCH = 5000
 
 
 class Waiting:
-    def __init__(self, view: View, folders: list[Folder]) -> None:
-        self.view, self.folders = view, folders
+    def __init__(self, view: View, visible: list[Folder]) -> None:
+        self.view, self.folders = view, visible
 
     def unanswered(self) -> Condition:
         """The last mail that a person wrote to me in a conversation, unless I have written to them since.
@@ -60,6 +65,21 @@ class Waiting:
             self._later(other, other.c.id, ~other.c.automatic).is_(None),
             ~listed,
         )
+
+    def candidates(self, tx: Tx, state: str, start: int, before: int, size: int) -> Iterator[list[int]]:
+        """The mail to me, or my own, which alone can be in this state: newest first, in growing batches."""
+        field = "to" if state == "unanswered" else "from"
+        sources = [(appearances.c.person_id, self._me, appearances.c.field == field)]
+        if state == "awaiting":
+            sent = [folder.id for folder in self.folders if folder.role == "sent"]
+            sources.append(
+                (placements.c.folder_id, select(folders.c.id).where(folders.c.id.in_(sent)), true())
+            )
+        size = min(size, LARGEST_BATCH)
+        while found := {id for source in sources for id in _newest(tx, *source, start, before, size)}:
+            batch = sorted(found, reverse=True)[:size]
+            yield batch
+            before, size = batch[-1], min(4 * size, LARGEST_BATCH)
 
     def _later(self, other: Any, value: Any, *conditions: Condition) -> Any:
         """`value` for the thread's next message that meets the conditions, or NULL.
@@ -115,6 +135,21 @@ class Waiting:
             tuple_(me.c.mailbox_id, me.c.address).in_(own),
         )
         return select(found.cte().c.id)
+
+
+def _newest(
+    tx: Tx, key: Any, keys: Any, where: Condition, start: int, before: int, limit: int
+) -> Sequence[int]:
+    """The highest message ids in a range, of the rows whose `key` is in `keys`. An index holds both."""
+    id = key.table.c.message_id
+    newest = select(id).where(where, id >= start, id < before).order_by(id.desc()).limit(limit)
+    if is_sqlite(tx):
+        return tx.scalars(newest.where(key.in_(keys))).all()
+    # PostgreSQL would sort all the rows of all the keys.
+    each = keys.subquery()
+    own = newest.where(key == each.c.id).lateral()
+    merged = select(own).select_from(each.join(own, true())).order_by(own.c.message_id.desc())
+    return tx.scalars(merged.limit(limit)).all()
 
 
 def _in_order(*conditions: Condition) -> Condition:

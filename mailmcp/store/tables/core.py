@@ -119,6 +119,9 @@ leases = Table(
     Column("holder", Text, nullable=False, default=""),
     Column("epoch", BigInteger, nullable=False, default=0),
     Column("expires", Double, nullable=False, default=0),
+    # While this equals `epoch`, the tallies cover the messages from the id `tallied_from` up.
+    Column("tallied_epoch", BigInteger, default=0),
+    Column("tallied_from", BigInteger, default=0),
 )
 
 jobs = Table(

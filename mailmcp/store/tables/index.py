@@ -53,7 +53,7 @@ appearances = Table(
     message_column(primary_key=True),
     Column("person_id", Id, ForeignKey("people.id", ondelete="CASCADE"), primary_key=True),
     Column("field", Text, primary_key=True),  # from, to, cc or bcc
-    Index(None, "person_id"),
+    Index(None, "person_id", "message_id"),
     sqlite_with_rowid=False,
 )
 

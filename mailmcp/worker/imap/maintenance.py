@@ -1,8 +1,8 @@
-"""Work that can wait: purging, and reading again the mail that has no text or that an older release read."""
+"""Work that can wait: tallying, purging, and reading again what has no text or an older release read."""
 
 import time
 
-from mailmcp.store.mirror import ingest, maintenance, parsed_message
+from mailmcp.store.mirror import ingest, maintenance, parsed_message, tallies
 from mailmcp.worker.imap import parsing
 from mailmcp.worker.imap.budget import Budget
 from mailmcp.worker.imap.fetch import BATCH, Fetcher
@@ -19,6 +19,7 @@ class Maintenance:
         self.fetcher = fetcher
         self.budget = budget
         self._round_at = time.monotonic() + ROUND_SECONDS
+        self._tallied = False
         self._purging = True
         self._version = parsed_message.VERSION  # messages read before this are read again
         self._below: int | None = NEWEST  # how far that has come; None when it is done
@@ -33,7 +34,10 @@ class Maintenance:
             self._version = parsed_message.VERSION if self._found_outdated else 1
             self._purging, self._below, self._found_outdated = True, NEWEST, False
             self.fetcher.forget_failures()
-        if self._purging:
+        if not self._tallied:
+            await session.drain()
+            self._tallied = await session.leased.write(tallies.catch_up, session.mailbox_id)
+        elif self._purging:
             await session.drain()
             purged = await session.leased.write(
                 maintenance.purge, session.mailbox_id, session.config.since, BATCH
