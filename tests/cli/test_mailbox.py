@@ -14,6 +14,7 @@ from mailmcp.cli.mailbox.options import Options
 from mailmcp.errors import Invalid
 from mailmcp.remote.providers.discovery import Found
 from mailmcp.store.accounts import mailboxes
+from tests.on_disk import bytes_of
 from tests.servers.dovecot import Dovecot, letter
 from tests.terminal import Terminal
 from tests.waiting import eventually
@@ -37,7 +38,7 @@ def add(cli, account, servers):
 
 
 def stored_bytes(environment):
-    return b"".join(file.read_bytes() for file in Path(environment["MAILMCP_HOME"]).iterdir())
+    return bytes_of(*Path(environment["MAILMCP_HOME"]).iterdir())
 
 
 def test_add_tries_both_logins_and_stores_every_choice(cli, add, account, smtp, environment):

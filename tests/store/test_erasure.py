@@ -11,6 +11,7 @@ from sqlalchemy import text
 
 from mailmcp.store.db.sqlite import scrubbing
 from mailmcp.store.mirror import maintenance
+from tests.on_disk import bytes_of
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 
@@ -19,7 +20,7 @@ SECRET = "qzxw" + "vkjpqzvkjpqz"
 
 
 def stored(*files):
-    return SECRET[4:].encode() in b"".join(file.read_bytes() for file in files)
+    return SECRET[4:].encode() in bytes_of(*files)
 
 
 @pytest.fixture

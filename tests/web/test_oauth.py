@@ -11,6 +11,7 @@ from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import FILES, KNOWN_SCOPES, READ, SEND
 from mailmcp.store.history import audit
 from mailmcp.vault import Vault
+from tests.on_disk import bytes_of
 from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words, works
 
 
@@ -253,7 +254,7 @@ async def test_the_database_holds_no_secret_in_clear(installation, browser, host
     secret = (await host.register(token_endpoint_auth_method="client_secret_post")).json()["client_secret"]
     code = await host.code(browser)
     issued = (await host.exchange(code, client_secret=secret)).json()
-    stored = b"".join(file.read_bytes() for file in installation.settings.home.glob("mailmcp.db*"))
+    stored = bytes_of(*installation.settings.home.glob("mailmcp.db*"))
     assert host.id.encode() in stored
     for each in (secret, code, *issued["refresh_token"].split("."), *browser.http.cookies.values(), "horse"):
         assert each.encode() not in stored
