@@ -27,7 +27,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
-from mailmcp.outbox import delivery, drafts_folder, filing
+from mailmcp.outbox import delivery, drafts_folder, filing, unless_replied
 from mailmcp.settings import split_list
 from mailmcp.store.files import transfers
 from mailmcp.store.history import changes, events
@@ -42,7 +42,7 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
 
 log = logging.getLogger(__name__)
 
-IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS
+IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS | unless_replied.HANDLERS
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
 PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune, transfers.prune]
 PRUNE_SECONDS = 3600

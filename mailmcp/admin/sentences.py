@@ -65,6 +65,7 @@ PHRASES: dict[str, Phrase] = {
     "create_upload": Phrase("files", "ask", "asked", "for a link to upload a file"),
     "upload": Phrase("files", "upload", "uploaded", "a file"),
     "use_link": Phrase("files", "use", "used", "a link to a file that is spent or not valid"),
+    "cancel_answered": Phrase("write", "cancel", "cancelled", "a follow-up, since an answer had come"),
     "sign_in": Phrase("access", "sign", "signed", "in from {target}"),
     "set_password": Phrase("access", "set", "set", "the password"),
     "use_token": Phrase("access", "use", "used", "a token that is not valid"),

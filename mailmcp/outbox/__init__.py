@@ -6,6 +6,7 @@
    owner_edit.py changes it first.
 4. drafts_folder.py takes its copy out of Drafts, so that the owner cannot send it too.
 5. delivery.py rechecks the policy and hands the bytes to the provider, at most once.
+   unless_replied.py cancels a follow-up instead, if its answer has come.
 6. filing.py puts them in Sent.
 
 Each step changes the state through states.py, which queues the job for the next step.

@@ -49,6 +49,8 @@ def approve_locked(tx: Tx, draft: Draft, code: str) -> Draft:
     fits = bool(draft.code) and re.sub(r"[\s-]", "", code.lower()) == draft.code
     if fits and draft.cleared and draft.state in ("scheduled", "queued", "sending", "sent"):
         return draft
+    if fits and draft.cancelled_by:
+        return draft  # The condition that the owner approves has taken effect.
     if draft.state != "awaiting_approval":
         raise _not_now(draft, "approve")
     if not fits:

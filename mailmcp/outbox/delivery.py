@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from mailmcp.errors import Invalid, Refused, SignInRefused, Unavailable
 from mailmcp.mime.compose.serialize import wire_address, without_bcc
-from mailmcp.outbox import notifications, policy, states
+from mailmcp.outbox import notifications, policy, states, unless_replied
 from mailmcp.outbox.policy import Policy
 from mailmcp.remote import graph, public, smtp
 from mailmcp.store.accounts import mailboxes
@@ -39,7 +39,7 @@ WEBHOOK_TRIES = 5
 
 
 async def run(leased: LeasedMailbox) -> None:
-    handlers = {"deliver": _deliver, "expire": _expire, "notify": _notify}
+    handlers = {"deliver": _deliver, "follow_up": _deliver, "expire": _expire, "notify": _notify}
     while True:
         await leased.due["smtp"].wait()
         if leased.stopping:
@@ -57,6 +57,10 @@ async def _deliver(leased: LeasedMailbox, job: Job) -> None:
     if wait:
         raise Later(wait)
     try:
+        if draft.unless_replied_since is not None:
+            await unless_replied.catch_up(leased, draft)
+            if not await leased.write(_prepare, job):
+                return
         async with large_mail.job_turn(draft.size):
             await (_request if draft.content.one_click else _send)(leased, job, draft)
     except smtp.OutcomeUnknown as error:
@@ -148,7 +152,9 @@ def _prepare(tx: Tx, job: Job) -> tuple[Draft, float] | None:
 
 
 def _permit(tx: Tx, draft: Draft) -> Policy | None:
-    """Check the grant and the policy as they are now. A mail that fails them leaves the queue."""
+    """Check the condition, the grant and the policy as they are now. A mail that fails leaves the queue."""
+    if unless_replied.cancel_if_answered(tx, draft):
+        return None
     try:
         rules = Policy.of(tx, draft)
         rules.check(draft)

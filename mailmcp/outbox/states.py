@@ -62,6 +62,7 @@ UNSUBMITTED: dict[str, Any] = {
     "cleared": "",
     "send_at": None,
     "send_at_typed": "",
+    "unless_replied_since": None,
 }
 
 
@@ -167,7 +168,8 @@ def _schedule_timer(tx: Tx, draft: Draft) -> Draft:
     job = None
     expires = draft.state == "awaiting_approval"
     if draft.state in WAITING and draft.due is not None and (expires or not draft.copy_due):
-        kind = "expire" if expires else "deliver"
+        # An older replica knows no `follow_up`, and so cannot send the mail without its condition.
+        kind = "expire" if expires else "deliver" if draft.unless_replied_since is None else "follow_up"
         job = jobs.add(tx, draft.mailbox_id, kind, {"draft": draft.handle}, lane="smtp", run_at=draft.due)
     return drafts.save(tx, draft, job=job, copy_due=draft.copy_due)
 

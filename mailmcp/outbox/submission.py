@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from mailmcp.errors import Invalid, Refused
 from mailmcp.mime.compose.serialize import without_bcc
-from mailmcp.outbox import composing, policy
+from mailmcp.outbox import composing, policy, unless_replied
 from mailmcp.outbox.policy import Policy
 from mailmcp.outbox.states import locked, missing, stale
 from mailmcp.query import dates
@@ -24,6 +24,7 @@ from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import draft_bytes, drafts
 from mailmcp.store.outbox.draft_content import digest
 from mailmcp.store.outbox.drafts import Draft
+from mailmcp.store.worker import replicas
 from mailmcp.worker import large_mail
 
 # Clocks differ, and "9:00" is often asked for at 9:00.
@@ -43,8 +44,23 @@ class Frozen:
     code: str  # the hash that an approval names
 
 
+@dataclass(frozen=True)
+class Terms:
+    """When and whether a mail is to go. For a mail that waits, what is left out stays as it is."""
+
+    typed_time: str = ""
+    unless_replied: bool | None = None
+
+    def moves(self, draft: Draft) -> bool:
+        # The words are compared, because a repeated "in 2 hours" means a later time.
+        return self.typed_time not in ("", draft.send_at_typed)
+
+    def changes_condition(self, draft: Draft) -> bool:
+        return self.unless_replied not in (None, draft.unless_replied_since is not None)
+
+
 async def submit(
-    installation: Installation, grant: Grant, draft: Draft, revision: int, typed_time: str = ""
+    installation: Installation, grant: Grant, draft: Draft, revision: int, terms: Terms
 ) -> Draft:
     """Freeze the draft and put it under the policy, unless that is done already."""
     async with _turns.setdefault(draft.handle, asyncio.Lock()):
@@ -53,49 +69,65 @@ async def submit(
             return draft  # The call is a repeat from before the owner's edit.
         if draft.state in drafts.OPEN and draft.revision != revision:
             raise stale(draft)
-        if _is_new_request(draft, typed_time):
-            return await _hold_or_release(installation, grant, draft, typed_time)
+        if _is_new_request(draft, terms):
+            return await _hold_or_release(installation, grant, draft, terms)
         return draft
 
 
-def _is_new_request(draft: Draft, typed_time: str) -> bool:
-    # The words are compared, because a repeated "in 2 hours" means a later time.
-    moved = draft.state in ("awaiting_approval", "scheduled") and typed_time not in ("", draft.send_at_typed)
-    return draft.state == "draft" or moved
+def _is_new_request(draft: Draft, terms: Terms) -> bool:
+    moved = draft.state in ("awaiting_approval", "scheduled") and terms.moves(draft)
+    return (
+        draft.state == "draft" or moved or (draft.state in drafts.WAITING and terms.changes_condition(draft))
+    )
 
 
-async def _hold_or_release(installation: Installation, grant: Grant, draft: Draft, typed_time: str) -> Draft:
+async def _hold_or_release(installation: Installation, grant: Grant, draft: Draft, terms: Terms) -> Draft:
     """Freeze the mail, store its bytes, and hold it for the owner or release it."""
     content = draft.content
     if not content.recipients:
         raise Invalid("The draft has no recipient. Call update_draft with `to`, then send it.")
-    send_at = _moment(installation.settings.zone_or_own(grant.zone), typed_time) if typed_time else None
-    if draft.state != "draft" and send_at == draft.send_at:
+    zone = installation.settings.zone_or_own(grant.zone)
+    send_at = _moment(zone, terms.typed_time) if terms.moves(draft) else draft.send_at
+    if draft.state != "draft" and send_at == draft.send_at and not terms.changes_condition(draft):
         return draft
+    since = await installation.db.read(_condition, draft, terms)
     # Before the files are read: a refusal should be quick.
     policy.check_grant(grant, draft)
     (await installation.db.read(Policy.of, draft)).check(replace(draft, size=0))
 
     def commit(tx: Tx, frozen: Frozen) -> Draft | None:
         now = locked(tx, draft)
-        if now.revision != draft.revision or not _is_new_request(now, typed_time):
+        if now.revision != draft.revision or not _is_new_request(now, terms):
             return None
         values = {"message_id": frozen.message_id, "size": frozen.size, "code": frozen.code, "cleared": ""}
-        now = drafts.save(
-            tx, now, send_at=send_at, send_at_typed=typed_time, submitted=drafts.now(tx), **values
-        )
+        values |= {"send_at_typed": terms.typed_time or draft.send_at_typed, "unless_replied_since": since}
+        now = drafts.save(tx, now, send_at=send_at, submitted=drafts.now(tx), **values)
         rules = Policy.of(tx, now)
         rules.check(now)
         if wait := rules.seconds_until_room(tx, now, "submitted"):
             raise Refused(f"{rules.at_limit} Call send_draft again in {math.ceil(wait / 60)} min.")
+        if cancelled := unless_replied.cancel_if_answered(tx, now):
+            return cancelled
         draft_bytes.freeze(tx, now.id, frozen.raw)
         reason = rules.reason_to_ask(tx, now)
         return policy.hold(tx, now, reason) if reason else rules.release(tx, now)
 
     async with large_mail.turn(content.size):
-        frozen = await freeze(installation, draft, send_at)
+        frozen = await freeze(installation, replace(draft, unless_replied_since=since), send_at)
         stored = await installation.db.write_durably(commit, frozen) if frozen else None
     return stored or await _overtaken(installation, draft)
+
+
+def _condition(tx: Tx, draft: Draft, terms: Terms) -> int | None:
+    """The time since which an answer is to cancel the mail, or None if it goes regardless."""
+    if terms.unless_replied is None:
+        return draft.unless_replied_since
+    if not terms.unless_replied:
+        return None
+    if draft.content.one_click:
+        raise Invalid("An unsubscribe request gets no answer. Leave out `unless_replied`.")
+    replicas.refuse_beside_older(tx, "Sending with unless_replied")
+    return unless_replied.since(tx, draft)
 
 
 async def freeze(installation: Installation, draft: Draft, send_at: float | None) -> Frozen | None:
@@ -109,7 +141,14 @@ async def freeze(installation: Installation, draft: Draft, send_at: float | None
     def compose() -> Frozen:
         raw = b"" if content.one_click else composing.compose(content, data, message_id, date)
         data.clear()
-        shown = [draft.handle, digest(raw), content.recipients, content.one_click, send_at]
+        shown = [
+            draft.handle,
+            digest(raw),
+            content.recipients,
+            content.one_click,
+            send_at,
+            draft.unless_replied_since,
+        ]
         return Frozen(raw, message_id, len(without_bcc(raw)), digest(json.dumps(shown).encode())[:CODE_CHARS])
 
     return await asyncio.to_thread(compose) if composing.has_files(content, data) else None

@@ -108,6 +108,7 @@ class SendDraft(Arguments):
     draft: str
     revision: int = Field(description="The latest you saw")
     send_at: str | None = Field(None, description="ISO 8601, or like 'monday 9am' in the owner's zone")
+    unless_replied: bool | None = Field(None, description="Cancel if answered first. Draft it as a reply")
 
 
 class Unsubscribe(Arguments):

@@ -39,6 +39,7 @@ class Status(Result):
     )
     problem: str | None = Field(description="Why it is held, late or failed")
     send_at: str | None
+    unless_replied_since: str | None = Field(description="An answer since then cancels it")
     sent_at: str | None
     approval_url: str | None = Field(description="Give this to the owner")
     approval_expires: str | None
@@ -99,6 +100,7 @@ def status(caller: Caller, draft: Draft) -> Status:
         state=draft.state,
         problem=problem or None,
         send_at=time(draft.due if draft.state == "scheduled" else draft.send_at),
+        unless_replied_since=time(draft.unless_replied_since),
         sent_at=time(draft.started if draft.state == "sent" else None),
         approval_url=page if held and page else None,
         approval_expires=time(draft.due if held else None),

@@ -6,18 +6,22 @@ from mailmcp.mail.drafts.editing import find_to_go_on, wait_until
 from mailmcp.mail.drafts.results import WITHHELD, Status, is_withheld, status
 from mailmcp.outbox import submission
 from mailmcp.outbox.states import closed
+from mailmcp.outbox.submission import Terms
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import SEND
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.drafts import Draft
 
 OUTCOME_SECONDS = 10.0
+AT_ONCE = Terms()
 
 
 @needs(SEND)
-async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | None = None) -> Status:
-    found = await submit(caller, draft, revision, (send_at or "").strip())
-    if found.state in ("detached", "cancelled"):
+async def send_draft(
+    caller: Caller, draft: str, revision: int, send_at: str | None = None, unless_replied: bool | None = None
+) -> Status:
+    found = await submit(caller, draft, revision, Terms((send_at or "").strip(), unless_replied))
+    if found.state in ("detached", "cancelled") and not found.cancelled_by:
         raise closed(found, "sent")
     result = status(caller, found)
     if found.send_at and found.state in drafts.WAITING:
@@ -30,11 +34,11 @@ async def send_draft(caller: Caller, draft: str, revision: int, send_at: str | N
     return result
 
 
-async def submit(caller: Caller, handle: str, revision: int, typed_time: str = "") -> Draft:
+async def submit(caller: Caller, handle: str, revision: int, terms: Terms = AT_ONCE) -> Draft:
     """Hand the caller's draft to the outbox, and wait a while for the outcome."""
     draft = await find_to_go_on(caller, handle)
     try:
-        draft = await submission.submit(caller.installation, caller.grant, draft, revision, typed_time)
+        draft = await submission.submit(caller.installation, caller.grant, draft, revision, terms)
     except Refused:
         if is_withheld(caller, draft.content):
             raise Refused(f"The mailbox's send policy does not allow it. {WITHHELD}") from None

@@ -30,16 +30,29 @@ _FOOTER_CHARS = 1_500
 
 def by_headers(headers: Headers, content: Content) -> bool:
     """Whether the headers mark mail as made by a machine or sent to many (RFC 3834, and older habits)."""
+    bulk = (headers.get("precedence") or headers.get("x-precedence")).lower() in ("bulk", "list", "junk")
+    return bulk or _is_listed(headers, content) or _by_machine(headers, content)
+
+
+def is_list_reply(headers: Headers, content: Content) -> bool:
+    """Whether a person wrote it as a reply, and a list or a help desk passed it on."""
+    is_report = headers.get("content-type").lower().startswith("multipart/report")
+    listed = bool(content.references) and _is_listed(headers, content)
+    return listed and not is_report and not _by_machine(headers, content)
+
+
+def _is_listed(headers: Headers, content: Content) -> bool:
+    return bool(content.list_id) or any(name in headers for name in _LIST_HEADERS)
+
+
+def _by_machine(headers: Headers, content: Content) -> bool:
     sender = content.sender.address if content.sender else ""
     submitted = headers.get("auto-submitted").lower()
     if (
-        content.list_id
-        or any(name in headers for name in _LIST_HEADERS)
-        or any(map(_AUTO_REPLY_HEADER.match, headers.names()))
+        any(map(_AUTO_REPLY_HEADER.match, headers.names()))
         or _AUTO_REPLY_SUBJECT.match(content.subject)
         or submitted.startswith("auto-replied")
-        or (headers.get("precedence") or headers.get("x-precedence")).lower()
-        in ("bulk", "list", "junk", "auto_reply")
+        or (headers.get("precedence") or headers.get("x-precedence")).lower() == "auto_reply"
         or headers.get("return-path") == "<>"
         or content.subject.lower() == "unsubscribe"
         or _DAEMON.match(sender)

@@ -88,6 +88,7 @@ class Content:
     warnings: list[Notice] = field(default_factory=list)
     list_id: str = ""
     automatic: bool = False  # list, bulk or machine-made mail, which expects no answer
+    list_reply: bool = False  # a person's reply, which is `automatic` only for having a list's headers
     unsubscribe: list[str] = field(default_factory=list)  # https: and mailto: addresses
     one_click: bool = False  # RFC 8058, and the receiving server saw DKIM pass
     invite: Invite | None = None

@@ -121,7 +121,9 @@ def _from_headers(headers: Headers) -> Content:
         list_id=list_id,
         unsubscribe=_unsubscribe(headers),
     )
-    return replace(content, automatic=bulk.by_headers(headers, content))
+    return replace(
+        content, automatic=bulk.by_headers(headers, content), list_reply=bulk.is_list_reply(headers, content)
+    )
 
 
 def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], authserv: str) -> Content:

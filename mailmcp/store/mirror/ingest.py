@@ -164,6 +164,8 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
     drafts.note_bounces(
         tx, mailbox_id, [each for parsed in batch.values() for each in parsed.content.bounces]
     )
+    if news:
+        drafts.recheck_answers(tx, mailbox_id)
     return {entry.identity: id for id, entry in by_id.items()}
 
 

@@ -86,6 +86,7 @@ class Draft:
     agent: str  # the grant's name
     state: State
     revision: int
+    created: float | None  # None where an older release made it
     updated: float
     content: DraftContent
     fingerprint: str
@@ -101,6 +102,7 @@ class Draft:
     send_at: float | None
     send_at_typed: str
     submitted: float | None
+    unless_replied_since: int | None  # if set, an answer that has come since then cancels it
     # Set on the way out.
     cleared: Literal["", "approved", "retried"]  # by the owner
     due: float | None  # when it goes or, while it awaits approval, when that expires
@@ -108,6 +110,7 @@ class Draft:
     started: float | None  # when it last became `sending`
     unfiled: bool  # sent, and not yet in the Sent folder
     bounces: list[dict[str, str]]
+    cancelled_by: str | None  # the handle of that answer
 
     @property
     def wants_copy(self) -> bool:
@@ -144,14 +147,23 @@ def lock(tx: Tx, handle: str) -> Draft | None:
 
 
 def page(tx: Tx, grant_id: str, mailbox_ids: Collection[int], before: int | None, limit: int) -> list[Draft]:
-    """One grant's drafts, newest first, without the cancelled ones."""
-    own = (drafts.c.grant_id == grant_id, drafts.c.mailbox_id.in_(mailbox_ids), drafts.c.state != "cancelled")
+    """One grant's drafts, newest first, without the discarded ones."""
+    kept = or_(drafts.c.state != "cancelled", drafts.c.cancelled_by.is_not(None))
+    own = (drafts.c.grant_id == grant_id, drafts.c.mailbox_id.in_(mailbox_ids), kept)
     return _where(tx, *own, *([drafts.c.id < before] if before else []), limit=limit)
 
 
 def in_states(tx: Tx, states: Collection[State], mailbox_ids: Collection[int] | None = None) -> list[Draft]:
     within = [] if mailbox_ids is None else [drafts.c.mailbox_id.in_(mailbox_ids)]
     return _where(tx, drafts.c.state.in_(states), *within)
+
+
+def unless_replied(tx: Tx, mailbox_id: int) -> list[str]:
+    """The handles of the mailbox's waiting drafts that an answer would cancel."""
+    waiting = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(WAITING))
+    return list(
+        tx.scalars(select(drafts.c.handle).where(*waiting, drafts.c.unless_replied_since.is_not(None)))
+    )
 
 
 def made_by(tx: Tx, grant_id: str, among: Collection[str]) -> set[str]:
@@ -189,7 +201,7 @@ def holding(tx: Tx, mailbox_id: int, digest: str) -> list[Draft]:
 
 def add(tx: Tx, mailbox_id: int, grant: Grant, content: DraftContent, copy: Copy | None) -> Draft:
     values = {"handle": handles.mint("dft"), "mailbox_id": mailbox_id, "state": "draft", "updated": NOW}
-    values |= {"grant_id": grant.id, "agent": grant.name, "fingerprint": content.fingerprint}
+    values |= {"grant_id": grant.id, "agent": grant.name, "fingerprint": content.fingerprint, "created": NOW}
     query = insert(drafts).values(values | _stored({"content": content, "copy": copy}))
     return _draft(tx.execute(query.returning(drafts)).one())
 
@@ -205,6 +217,12 @@ def recheck_copies(tx: Tx, mailbox_id: int) -> None:
     """Queue a check of the copies. Sync calls this when messages have left the Drafts folder."""
     if copies(tx, mailbox_id):
         jobs.add(tx, mailbox_id, "check_copies", {})
+
+
+def recheck_answers(tx: Tx, mailbox_id: int) -> None:
+    """Queue a look for answers, if a draft waits on one. Sync calls this when mail has arrived."""
+    if unless_replied(tx, mailbox_id):
+        jobs.add(tx, mailbox_id, "check_answers", {})
 
 
 def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:

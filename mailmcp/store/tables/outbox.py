@@ -47,11 +47,23 @@ drafts = Table(
     # Late, because SQLite reads a row from its start and this column can be long.
     Column("wording", Text, nullable=False),
     Column("lost_copy", Text),
+    Column("created", Double),
+    Column("unless_replied_since", BigInteger),
+    Column("cancelled_by", Text),
     Index(None, "state", "mailbox_id"),
     Index(None, "grant_id", "id"),
     Index(None, "mailbox_id", "submitted"),
     Index(None, "mailbox_id", "started"),
     sqlite_autoincrement=True,
+)
+
+# The events that a mailbox has sent invitations to. They outlive the drafts, as a series may run for years.
+meetings = Table(
+    "meetings",
+    metadata,
+    mailbox_column(primary_key=True),
+    Column("uid", Text, primary_key=True),
+    Column("details", Text, nullable=False),  # a `Meeting` as JSON
 )
 
 # A draft's files, and the whole mail from `send_draft` until it is filed in Sent.

@@ -63,6 +63,10 @@ class JobContext:
             await self._sync.catch_up_on([each for each in folders if each.mirrored])
         self._writing, self._numbering = None, {}
 
+    def refusal(self, folder: FolderState) -> str:
+        """Why the server would not open a folder, which `catch_up` has then passed over, or ""."""
+        return self._sync.refusal(folder)
+
     async def download_again(self, message_ids: Collection[int]) -> None:
         """Asks again for the text of messages that the server did not give."""
         await self._sync.download_again(await self.locate(message_ids))

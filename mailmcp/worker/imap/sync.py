@@ -115,6 +115,9 @@ class Sync:
         while await _run_first(steps):
             pass
 
+    def refusal(self, folder: FolderState) -> str:
+        return self._follower.refusal(folder)
+
     async def catch_up_on(self, folders: list[FolderState]) -> None:
         await self._follower.catch_up_on(folders)
 

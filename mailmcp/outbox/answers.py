@@ -1,0 +1,96 @@
+"""Decides whether a mail is the answer that a follow-up waits for. No I/O."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from mailmcp.mime.compose import subjects
+from mailmcp.mime.message.content import Address
+from mailmcp.query import domains
+from mailmcp.store.outbox.conversation import Mail
+from mailmcp.store.outbox.draft_content import DraftContent
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    draft: DraftContent
+    parent: Mail | None  # what it replies to
+    thread: Sequence[Mail]  # the parent's
+    own: Collection[str]  # the owner's addresses
+
+    @property
+    def awaited(self) -> set[str]:
+        return _spellings(awaited(self.draft))
+
+    def last_word(self, written: float) -> int:
+        """The time from which mail is an answer, for a draft that was `written` then."""
+        if self.parent is None:
+            return int(written)
+        to_them = [
+            mail.time
+            for mail in self.thread
+            if mail.in_sent
+            and mail.time <= written
+            and self.awaited & _spellings([*mail.content.to, *mail.content.cc])
+        ]
+        return max([self.parent.time, *to_them])
+
+    def first_answer(self, from_awaited: Iterable[Mail], since: int) -> Mail | None:
+        """The earliest answer, in the thread or among other mail from those who are waited for."""
+        recent = [
+            mail
+            for mail in (*self.thread, *from_awaited)
+            if mail.time >= since and not self._is_quoted(mail) and not self._is_own(mail)
+        ]
+        bystanders = self._bystanders(since)
+        found = [mail for mail in recent if mail.sender not in bystanders and self._answers(mail)]
+        return min(found, key=lambda mail: (mail.time, mail.id), default=None)
+
+    def _answers(self, mail: Mail) -> bool:
+        content, draft = mail.content, self.draft
+        invitation = self.parent.content.invite if self.parent else None
+        if content.invite and content.invite.method in ("REPLY", "COUNTER"):
+            return mail.sender in self.awaited and bool(invitation and invitation.uid == content.invite.uid)
+        if content.bounces or (content.automatic and not content.list_reply):
+            return False
+        if self.parent and mail.thread == self.parent.thread:
+            return True
+        if not draft.in_reply_to and not self.parent:
+            return True  # A new mail has no conversation, so whatever its recipient writes counts.
+        topics = {_topic(draft.subject), *([_topic(self.parent.content.subject)] if self.parent else [])}
+        return draft.in_reply_to in content.references or _topic(content.subject) in topics
+
+    def _is_quoted(self, mail: Mail) -> bool:
+        """Whether the follow-up itself refers to it. Times cannot tell, within one second."""
+        is_parent = self.parent is not None and mail.id == self.parent.id
+        return is_parent or mail.content.message_id in self.draft.references
+
+    def _is_own(self, mail: Mail) -> bool:
+        filed = (mail.in_sent or mail.in_drafts) and mail.sender not in self.awaited
+        return filed or mail.sender in self.own or re.sub(r"\+[^@]*@", "@", mail.sender) in self.own
+
+    def _bystanders(self, since: int) -> set[str]:
+        """The others in the conversation. Someone new to it may be her assistant, or her other address."""
+        people = [*self.draft.cc, *self.draft.bcc]
+        for mail in self.thread:
+            if mail.time < since or self._is_quoted(mail) or self._is_own(mail):
+                content = mail.content
+                people += filter(None, [content.sender, *content.to, *content.cc, *content.bcc])
+        # Whoever writes with Reply-To answers from their own address.
+        if self.parent and self.awaited & _spellings(self.parent.content.reply_to):
+            return _spellings(people) - self.awaited - {self.parent.sender}
+        return _spellings(people) - self.awaited
+
+
+def awaited(draft: DraftContent) -> list[Address]:
+    """Those whose answer a follow-up waits for."""
+    return draft.to or draft.cc or draft.bcc
+
+
+def _spellings(people: Iterable[Address]) -> set[str]:
+    return {spelling for person in people for spelling in domains.spellings(person.address.lower())}
+
+
+def _topic(subject: str) -> str:
+    """The subject without prefixes, and without the tags that gateways and ticket systems add."""
+    return " ".join(subjects.topic(re.sub(r"\[[^\]]*\]", "", subject).strip()).casefold().split())

@@ -1,0 +1,66 @@
+"""Reads the mail that may answer a follow-up.
+
+There is no view here: an answer counts in whichever folder it is, and also once the owner has deleted it.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, select
+
+from mailmcp.mime.message.content import Content
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.mirror.contents import unpack
+from mailmcp.store.search.reach import first_id
+from mailmcp.store.tables.mirror import contents, folders, messages, placements
+
+MOST = 500  # of a thread, or from the people who are waited for
+
+_m = messages.c
+
+
+@dataclass(frozen=True)
+class Mail:
+    id: int
+    handle: str
+    thread: str
+    time: int  # when it arrived, as far as that is known
+    in_sent: bool
+    in_drafts: bool
+    content: Content
+
+    @property
+    def sender(self) -> str:
+        return self.content.sender.address.lower() if self.content.sender else ""
+
+
+def get(tx: Tx, message_id: int | None) -> Mail | None:
+    return next(iter(_load(tx, _m.id == message_id)), None) if message_id else None
+
+
+def thread(tx: Tx, handle: str) -> list[Mail]:
+    """The latest messages of a thread, newest first."""
+    return _load(tx, _m.thread == handle)
+
+
+def from_senders(tx: Tx, mailbox_ids: Collection[int], senders: Collection[str], since: int) -> list[Mail]:
+    """The latest mail that has arrived from these addresses since a time, whatever its Date says."""
+    theirs = _m.mailbox_id.in_(mailbox_ids) & _m.sender_address.in_(senders)
+    # As two queries, so that each uses its index.
+    dated = select(_m.id).where(theirs, _m.id >= first_id(since))
+    late = select(_m.id).where(theirs, _m.arrived >= since)
+    return _load(tx, _m.id.in_(dated.union(late)))
+
+
+def _load(tx: Tx, which: ColumnElement[bool]) -> list[Mail]:
+    def placed(role: str) -> ColumnElement[bool]:
+        found = select(placements.c.uid).join(folders).where(placements.c.message_id == _m.id)
+        return found.where(folders.c.role == role).exists()
+
+    arrived = func.coalesce(_m.arrived, _m.date)
+    columns = _m.id, _m.handle, _m.thread, arrived, placed("sent"), placed("drafts"), contents.c.packed
+    query = select(*columns).join_from(messages, contents).where(which).order_by(_m.id.desc()).limit(MOST)
+    return [
+        Mail(id, handle, thread, time, sent, draft, unpack(packed))
+        for id, handle, thread, time, sent, draft, packed in tx.execute(query)
+    ]

@@ -1,0 +1,184 @@
+"""A follow-up goes only if its answer has not come."""
+
+import time
+
+import pytest
+
+from mailmcp.admin import outbox
+from mailmcp.mime.message.content import Address
+from mailmcp.mime.message.reader import read_message
+from mailmcp.outbox import approval
+from mailmcp.outbox.answers import FollowUp
+from mailmcp.store.outbox.conversation import Mail
+from mailmcp.store.outbox.draft_content import DraftContent
+from mailmcp.store.worker import replicas
+from tests.outbox.steps import approve, pass_time, send, write
+from tests.servers.dovecot import letter
+from tests.waiting import eventually
+from tests.world import ToolError
+
+ASKED = "<asked@example.com>"
+DAY = 86_400
+ACCEPTED = "BEGIN:VCALENDAR\r\nMETHOD:{}\r\nBEGIN:VEVENT\r\nUID:{}\r\nEND:VEVENT\r\nEND:VCALENDAR"
+
+
+def answer(subject="Re: Invoice", **headers):
+    return letter(subject, **{"in_reply_to": ASKED} | headers)
+
+
+def report(kind, **headers):
+    body = f"--b\r\n\r\nA report.\r\n--b\r\nContent-Type: message/{kind}\r\n\r\n--b--"
+    return answer(body=body, content_type=f"multipart/report; report-type={kind}; boundary=b", **headers)
+
+
+def mirrored(raw, time=200, thread="thr", in_sent=False):
+    content = read_message(raw)
+    is_threaded = content.references or content.message_id == ASKED
+    return Mail(hash(raw), "msg", thread if is_threaded else "other", time, in_sent, False, content)
+
+
+@pytest.mark.parametrize(
+    ("raw", "counts"),
+    [
+        (answer(), True),
+        (answer("I am out of office, but yes"), True),
+        (answer(sender="assistant@example.net"), True),
+        (answer(list_id="<team.example.org>", precedence="list"), True),
+        (letter("AW: [EXTERNAL]  invoice", sender="ANN@example.org"), True),
+        (letter("Accepted", ACCEPTED.format("REPLY", "ours"), content_type="text/calendar"), True),
+        (letter("Accepted", ACCEPTED.format("REPLY", "other"), content_type="text/calendar"), False),
+        (letter("Lunch?"), False),
+        (letter("Re: Invoice", sender="eve@example.net"), False),
+        (answer(sender="bo@example.org"), False),
+        (answer(sender="me+phone@example.com"), False),
+        (answer(auto_submitted="auto-replied"), False),
+        (answer("Abwesend", auto_submitted="auto-generated"), False),
+        (answer(x_autoreply="yes"), False),
+        (answer(precedence="bulk"), False),
+        (answer(list_id="<team.example.org>", auto_submitted="auto-replied"), False),
+        (report("disposition-notification"), False),
+        (report("delivery-status", sender="relay@example.org"), False),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else value,
+)
+def test_what_is_an_answer(raw, counts):
+    asked = letter(
+        "Invoice",
+        ACCEPTED.format("REQUEST", "ours"),
+        "me@example.com",
+        to="ann@example.org, bo@example.org",
+        message_id=ASKED,
+        content_type="text/calendar",
+    )
+    parent, mail = mirrored(asked, 100, in_sent=True), mirrored(raw)
+    ann = Address("", "ann@example.org")
+    draft = DraftContent(
+        sender=Address("", "me@example.com"), to=[ann], subject="Re: Invoice", in_reply_to=ASKED
+    )
+    thread = [each for each in (parent, mail) if each.thread == "thr"]
+    follow_up = FollowUp(draft, parent, thread, {"me@example.com"})
+    assert bool(follow_up.first_answer([mail] * (mail.sender == ann.address), 100)) == counts
+    assert follow_up.first_answer([mail], 201) is None
+
+
+async def asked(world, folders=None, **config):
+    """An agent and its follow-up. Ann wrote twice, and the owner's question came last."""
+    now, me = time.time(), world.account.address
+    first = letter("Invoice", date=now - 5 * DAY, message_id="<first@example.org>")
+    second = letter("Re: Invoice", date=now - 4 * DAY, in_reply_to="<first@example.org>")
+    world.account.fill([first, second])
+    headers = {"to": "ann@example.org", "message_id": ASKED, "in_reply_to": "<first@example.org>"}
+    world.account.fill([letter("Re: Invoice", "When?", me, now - 3 * DAY, **headers)], "Sent")
+    await world.connect(**config)
+    agent = await world.agent(folders=folders)
+    parent = (await agent.search("in:sent" if folders else "in:inbox"))[-1]
+    return agent, await agent.create_draft(message=parent["message"], mode="reply", body="Any news?")
+
+
+@pytest.mark.both_databases
+async def test_a_follow_up_goes_once_after_a_restart_if_only_a_machine_answered(world):
+    agent, draft = await asked(world)
+    waiting = await send(agent, draft, send_at="in 2 days", unless_replied=True)
+    assert waiting["state"] == "scheduled"
+    assert await send(agent, draft, send_at="in 2 days", unless_replied=True) == waiting
+    assert "unless_replied_since" in await send(agent, draft, send_at="in 1 day")
+    world.account.append(answer(auto_submitted="auto-replied"))
+    await world.restart()
+    await pass_time(world, DAY)
+    await agent.settled(draft["draft"], "sent")
+    assert len(world.smtp.received) == 1
+
+
+@pytest.mark.both_databases
+async def test_an_answer_in_junk_is_found_just_before_sending_and_kept_from_a_limited_grant(world):
+    agent, draft = await asked(world, folders=["sent"])
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    world.account.append(letter("RE: invoice", date=time.time() - 9 * DAY), "Junk")
+    await pass_time(world, DAY)
+    ended = await agent.settled(draft["draft"], "cancelled", "sent")
+    assert (ended["state"], ended["problem"]) == (
+        "cancelled",
+        "An answer has come, so this mail was cancelled.",
+    )
+    assert (await send(agent, draft, unless_replied=True))["state"] == "cancelled"
+    assert [each["state"] for each in (await agent.list_drafts())["drafts"]] == ["cancelled"]
+    assert world.smtp.received == []
+
+
+async def test_the_condition_is_approved_with_the_mail_and_an_answer_ends_the_wait(world):
+    agent, draft = await asked(world, send="approve")
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    seen = await outbox.show(world.installation, draft["draft"])
+    await approve(world, draft)
+    plain = await send(agent, draft, unless_replied=False)
+    assert (plain["state"], "send_at" in plain, "unless_replied_since" in plain) == (
+        "awaiting_approval",
+        True,
+        False,
+    )
+    with pytest.raises(approval.WrongCode):
+        await approval.approve(world.installation, draft["draft"], seen.code)
+
+    await send(agent, draft, unless_replied=True)
+    world.account.append(answer(body="Paid today."))
+    ended = await agent.settled(draft["draft"], "cancelled")
+    assert (await agent.find("Paid"))["message"] in ended["problem"]
+    assert await approve(world, draft) == "cancelled"
+    assert (world.smtp.received, world.account.messages("Drafts")) == ([], {})
+
+
+async def test_a_new_mail_is_cancelled_by_anything_that_its_recipient_wrote_since(world, agent):
+    world.account.append(letter("Earlier", date=time.time() - DAY), arrived=time.time() - DAY)
+    first, second = await write(agent), await write(agent, subject="Again")
+    assert (await send(agent, first, unless_replied=True))["state"] == "sent"
+    world.account.append(letter("Lunch?"), "Archive")
+    assert (await send(agent, second, unless_replied=True))["state"] == "cancelled"
+    assert len(world.smtp.received) == 1
+
+
+@pytest.mark.parametrize("trouble", ["down", "one folder"])
+async def test_it_waits_while_the_server_cannot_say(world, faulty, monkeypatch, trouble):
+    monkeypatch.setattr("mailmcp.worker.jobs.START_SECONDS", 2)
+    agent, draft = await asked(world, imap=faulty.server.url("imap"), plain_text=True)
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    if trouble == "down":
+        faulty.answer("^(LOGIN|AUTHENTICATE)", "drop")
+        faulty.drop()
+    else:
+        faulty.answer("^(EXAMINE|SELECT) .?Junk", "TAG NO Not now")
+    world.account.append(answer(), "Junk")
+    await pass_time(world, DAY)
+
+    async def problem():
+        return (await agent.get_draft(draft=draft["draft"])).get("problem")
+
+    assert "whether an answer has come" in await eventually(problem)
+    faulty.faults.clear()
+    assert (await agent.settled(draft["draft"], "cancelled", "sent"))["state"] == "cancelled"
+
+
+async def test_it_is_refused_beside_an_older_replica(world, agent, monkeypatch):
+    draft = await write(agent)
+    monkeypatch.setattr(replicas, "older_is_running", lambda tx: True)
+    with pytest.raises(ToolError, match="older version"):
+        await send(agent, draft, unless_replied=True)
