@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from mailmcp.mime.calendar import requests, wording
+from mailmcp.mime.calendar.event import Event
 from mailmcp.mime.compose import adopted, serialize
+from mailmcp.mime.compose.body import text_and_html
 from mailmcp.mime.compose.serialize import OutgoingMail
 from mailmcp.mime.message.content import File
 from mailmcp.store.outbox.draft_content import DraftContent, DraftFile
@@ -46,9 +49,21 @@ def compose(content: DraftContent, data: Mapping[str, bytes], message_id: str, d
         thread_index=content.thread_index,
         calendar=whole(content.calendar) if content.calendar else None,
     )
+    if content.event:
+        return serialize.compose(_with_event(mail, content.event))
     if (original := content.original) and original.mail.digest in data:
         added = [whole(file) for file in content.files if file not in original.files]
         removed = [file.part for file in original.files if file not in content.files]
         if raw := adopted.rewrite(data[original.mail.digest], replace(mail, files=added), removed):
             return raw
     return serialize.compose(mail)
+
+
+def _with_event(mail: OutgoingMail, event: Event) -> OutgoingMail:
+    """The mail as an invitation. Some programs look only at the alternative, and some only at the file."""
+    text, _ = text_and_html(mail.body, mail.format, "", "", "")
+    calendar = requests.write(event, mail.sender, mail.to, mail.cc, text, mail.date)
+    if not text.strip():
+        words = "\n".join(f"{label}: {value}" for label, value in wording.of_event(event))
+        mail = replace(mail, body=words, format="text")
+    return replace(mail, calendar=calendar, files=[*mail.files, replace(calendar, type="application/ics")])

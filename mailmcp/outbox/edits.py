@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mailmcp.errors import Invalid
+from mailmcp.mime.calendar import wording
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
@@ -56,6 +57,12 @@ def apply(
         also["signature"] = ""  # The owner's program has added it already.
     if old.original:
         also |= {"body": old.body} if new.body.strip() == old.body.strip() else {"original": None}
+    if new.event:
+        if new.calendar:
+            raise Invalid("An answer to an invitation cannot hold an `event`. Call create_draft for that.")
+        also["original"] = None
+        if new.subject in ("", old.event and wording.subject(old.event)):
+            also["subject"] = wording.subject(new.event)
     new = new.model_copy(update=also)
     if new != old:
         new = new.model_copy(update={"edited_by_owner": False})

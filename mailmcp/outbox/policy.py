@@ -16,8 +16,9 @@ from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation
-from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox import drafts, meetings
 from mailmcp.store.outbox.drafts import Draft
+from mailmcp.store.outbox.meetings import Meeting
 from mailmcp.store.worker import jobs
 
 APPROVAL_SECONDS = 3 * 86400
@@ -46,6 +47,7 @@ class Policy:
 
     own: Mailbox
     sources: list[Mailbox]  # the others, whose mail it quotes or attaches
+    meeting: Meeting | None = None  # what has been sent about the mail's event
 
     @classmethod
     def of(cls, tx: Tx, draft: Draft) -> "Policy":
@@ -53,7 +55,8 @@ class Policy:
         others = draft.content.sources - {draft.mailbox_id}
         if others - every.keys():
             raise Refused("It holds mail from a mailbox that was removed since. Make a new draft.")
-        return cls(every[draft.mailbox_id], [every[each] for each in sorted(others)])
+        meeting = meetings.get(tx, draft.mailbox_id, event.uid) if (event := draft.content.event) else None
+        return cls(every[draft.mailbox_id], [every[each] for each in sorted(others)], meeting)
 
     @property
     def involved(self) -> list[Mailbox]:
@@ -67,6 +70,7 @@ class Policy:
         sender = draft.content.sender.address
         if _folded(sender) not in {_folded(identity.address) for identity in config.identities}:
             raise Refused(f"{sender} is no longer an identity. Call update_draft with another `from`.")
+        self._check_event(draft)
         for mailbox in self.involved:
             rules = mailbox.config
             whose = mailbox.address + ("" if mailbox is self.own else ", whose mail this draft holds,")
@@ -86,6 +90,24 @@ class Policy:
             raise Refused(
                 f"The mail is {draft.size:,} bytes as sent, and the provider of {self.own.address} takes "
                 f"{config.max_mail_bytes:,}. Call update_draft with fewer or smaller attachments."
+            )
+
+    def _check_event(self, draft: Draft) -> None:
+        """Raises Refused for a mail about an event that calendars would ignore."""
+        content, meeting = draft.content, self.meeting
+        if content.event and not (content.to or content.cc):
+            raise Refused("An event needs an attendee in To or Cc. Call update_draft with `to`.")
+        if not (content.event and meeting) or meeting.draft == draft.handle:
+            return
+        if meeting.sequence >= content.event.sequence:
+            raise Refused(
+                "Another mail has changed the event since this one was written. "
+                "Call create_draft with `event.replaces` again."
+            )
+        if _folded(content.sender.address) != _folded(meeting.organizer.address):
+            raise Refused(
+                f"Only its organizer, {meeting.organizer.address}, can change the event. "
+                "Call update_draft with that as `from`."
             )
 
     def reason_to_ask(self, tx: Tx, draft: Draft) -> str:

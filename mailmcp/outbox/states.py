@@ -12,7 +12,7 @@ from mailmcp.errors import Conflict, NotFound
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import events
-from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox import draft_bytes, drafts, meetings
 from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import ENDED, OPEN, WAITING, Copy, Draft, State
 from mailmcp.store.worker import jobs
@@ -98,6 +98,8 @@ def move(tx: Tx, draft: Draft, transition: Transition, problem: str = "", **valu
         _log_event(tx, moved)
     if state in ENDED and not (state == "detached" and moved.lost_copy):
         draft_bytes.keep_files(tx, draft.id, [], {})
+    if state in ("sent", "unknown"):
+        meetings.note_sent(tx, draft.mailbox_id, draft.handle, draft.message_id, draft.content)
     if state in ("cancelled", "detached"):
         draft_bytes.drop_frozen(tx, draft.id)
     # The owner's own message can still be in Drafts when a scheduled mail comes due.
@@ -143,6 +145,8 @@ def closed(draft: Draft, verb: str) -> Conflict:
         "sending": "Call get_draft for the outcome.",
         "unknown": "It may have been delivered, and only the owner can settle that.",
     }.get(draft.state, "Call create_draft to write another mail.")
+    if draft.state == "sent" and draft.content.event:
+        step = "To move or cancel its event, call create_draft with this draft as `event.replaces`."
     return Conflict(f"The draft's state is {draft.state}, so it cannot be {verb}. {step}")
 
 

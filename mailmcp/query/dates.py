@@ -80,6 +80,15 @@ def moment(text: str, zone: tzinfo, now: datetime | None = None, *, future: bool
         raise Invalid(f"There is no such date or time as {typed!r}. Check its numbers.") from None
 
 
+def day(text: str, zone: tzinfo, now: datetime | None = None) -> date:
+    """Read a day without a time. `monday` and `5 March` look ahead, and may be today."""
+    typed = _tidy(text)
+    try:
+        return _day(typed, (now or datetime.now(UTC)).astimezone(zone).date(), future=True)
+    except (ValueError, OverflowError):
+        raise Invalid(f"There is no such date as {typed!r}. Check its numbers.") from None
+
+
 def _tidy(text: str) -> str:
     if len(text) > MAX_LENGTH:
         raise Invalid(f"A date or a length of time has at most {MAX_LENGTH} characters. Shorten it.")

@@ -11,6 +11,7 @@ QUERIES = [
 PLACES = [*FOLDERS, "trash", "junk", "archive", "Trash/new", "Made", "Made/Deeper"]
 # Arguments that make most calls fail when they are picked blindly.
 RARE = {"cursor": 0.1, "from": 0.1, "from_folder": 0.2, "send_at": 0.2, "bcc": 0.2, "attachments": 0.3}
+RARE |= {"event": 0.2, "unless_replied": 0.2}
 
 
 class Calls:
@@ -83,6 +84,14 @@ class Calls:
             "cursor": lambda: dice.choice(self.cursors),
             "query": lambda: "mallory" if tool == "find_contacts" else dice.choice(QUERIES),
             "from": lambda: dice.choice(self.mailboxes).address,
+            "event": lambda: (
+                {"title": "As told", "start": "in 2 days", "end": "1h"}
+                | (
+                    {"replaces": self.handle(dice.choice(["dft", "msg"]))}
+                    if tool == "create_draft" and dice.random() < 0.3
+                    else {}
+                )
+            ),
             "send_at": lambda: "in 2 days",
             "attachments": lambda: [
                 dice.choice(

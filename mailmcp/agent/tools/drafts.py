@@ -9,6 +9,7 @@ from mailmcp import handles
 from mailmcp.agent.tool import Arguments, Strings, Tool
 from mailmcp.mail.drafts import editing, sending, unsubscribe
 from mailmcp.mail.drafts.attaching import FileArgument
+from mailmcp.mail.drafts.events import EventArgument, EventFields
 
 
 def _as_files(given: Any) -> Any:
@@ -61,6 +62,11 @@ class CreateDraft(Arguments):
     )
     message: str | None = Field(None, description="A msg_ handle")
     mode: Mode = None
+    event: EventArgument | None = Field(
+        None,
+        description="Invites To and Cc. start, end: like 'tuesday 10am' in the owner's zone; repeats: like "
+        "'weekly, 6 times'. For a sent one, give replaces (its dft_ or msg_) with what changes, or with cancel",
+    )
 
 
 class UpdateDraft(Arguments):
@@ -79,10 +85,11 @@ class UpdateDraft(Arguments):
     format: Format = None
     sender: str | None = Field(None, alias="from")
     attachments: Files = Field(None, description="The whole new list; keep a file by its handle")
+    event: EventFields | None = None
 
 
 class GetDraft(Arguments):
-    """Read a draft with its delivery state and any bounces."""
+    """Read a draft with its delivery state, bounces and an event's answers."""
 
     draft: str
     cursor: str | None = None

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from mailmcp.errors import Invalid, NotFound, Refused, Unavailable
 from mailmcp.mail.caller import Caller, check_writable, needs
-from mailmcp.mail.drafts import adopting, attaching, source_message
+from mailmcp.mail.drafts import adopting, attaching, event_results, events, source_message
 from mailmcp.mail.drafts.attaching import FileArgument, FileCollector
+from mailmcp.mail.drafts.events import EventArgument, EventFields
 from mailmcp.mail.drafts.replies import signed_by
 from mailmcp.mail.drafts.results import DraftPage, Drafts, draft_page, summary
 from mailmcp.mail.reading import find_message
@@ -50,13 +51,16 @@ async def create_draft(
     format: Format | None = None,
     add_to: People = None,
     add_cc: People = None,
+    event: EventArgument | None = None,
 ) -> DraftPage:
     if message or any(each.is_mail for each in attachments or []):
         caller.require(READ)  # a draft that is made from mail shows that mail
     if bool(message) != bool(mode):
         raise Invalid("`message` and `mode` go together. Give both, or for a new mail neither.")
     parent = await find_message(caller, message) if message else None
-    own = caller.mailbox_by_id(parent.mailbox_id) if parent and not mailbox else caller.mailbox(mailbox)
+    earlier = await events.replaced(caller, event)
+    usual = earlier.mailbox_id if earlier else parent.mailbox_id if parent else None
+    own = caller.mailbox_by_id(usual) if usual and not mailbox else caller.mailbox(mailbox)
     check_writable(own)
     asked = edits.parse(to, cc, bcc, subject, body) | await _style(caller, own, sender, format)
     added = edits.people(add_to or []), edits.people(add_cc or [])
@@ -72,6 +76,10 @@ async def create_draft(
                 fields, warnings = await source_message.reply_or_forward(caller, own, parent, mode, collector)
             if "to" in asked and "cc" in fields:
                 asked.setdefault("cc", edits.without(fields["cc"], asked["to"]))
+        if earlier:
+            fields |= earlier.follow_on(own, asked, is_answer=bool(parent))
+            asked = {name: value for name, value in asked.items() if value or name != "to"}
+        asked |= await events.fields(caller, event, fields.get("event"))
         files = fields.get("files", [])
         given = await collector.given(attachments or [], files)
         asked["files"] = files + [file for file in given if file not in files]
@@ -83,6 +91,7 @@ async def create_draft(
         draft = await caller.db.write(add, own.id, caller.grant, content, collector.data, copy)
     if mode in ("reply_all", "adopt"):
         warnings += _dropped(start, content)
+    warnings += events.warnings(content, parent)
     return draft_page(caller, await _copied(caller, draft), warnings=warnings)
 
 
@@ -101,6 +110,7 @@ async def update_draft(
     format: Format | None = None,
     add_to: People = None,
     add_cc: People = None,
+    event: EventFields | None = None,
 ) -> DraftPage:
     found = await find_to_go_on(caller, draft)
     if found.content.one_click:
@@ -108,6 +118,7 @@ async def update_draft(
     own = caller.mailbox_by_id(found.mailbox_id)
     asked = edits.parse(to, cc, bcc, subject, body) | await _style(caller, own, sender, format)
     added = edits.people(add_to or []), edits.people(add_cc or [])
+    asked |= await events.fields(caller, event, found.content.event)
 
     def edit(tx: Tx, content: DraftContent, data: dict[str, bytes]) -> Draft:
         now = locked(tx, found)
@@ -129,12 +140,15 @@ async def update_draft(
     if edited.state == "detached":
         raise closed(edited, "changed")
     answers_others = content.in_reply_to or content.adopted
-    return draft_page(caller, edited, warnings=_dropped(found.content, content) if answers_others else [])
+    warnings = _dropped(found.content, content) if answers_others else []
+    return draft_page(caller, edited, warnings=warnings + events.warnings(content))
 
 
 @needs(DRAFT)
 async def get_draft(caller: Caller, draft: str, cursor: str | None = None) -> DraftPage:
-    return draft_page(caller, await find_draft(caller, draft), cursor)
+    found = await find_draft(caller, draft)
+    answers, warnings = await event_results.answers(caller, found)
+    return draft_page(caller, found, cursor, warnings, answers)
 
 
 @needs(DRAFT)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.drafts import event_results
+from mailmcp.mail.drafts.event_results import AnswerInfo, EventInfo
 from mailmcp.mail.message_page import AttachmentInfo
 from mailmcp.mail.results import PAGE_BYTES, Outside, Result, cut, fitting, json_size
 from mailmcp.mime.message.content import Address, Notice
@@ -58,6 +60,8 @@ class DraftPage(Summary, Outside):
     cc: list[Address]
     bcc: list[Address]
     attachments: list[AttachmentInfo]
+    event: EventInfo | None
+    answers: list[AnswerInfo] | None = Field(description="Of the event's attendees, once it is sent")
     body: str
     format: str | None = Field(description="text, if the body is not Markdown")
     signature: str | None = Field(description="Added after the body")
@@ -121,7 +125,11 @@ def summary(caller: Caller, draft: Draft, named: int | None = NAMED_IN_LISTS) ->
 
 
 def draft_page(
-    caller: Caller, draft: Draft, cursor: str | None = None, warnings: Sequence[Notice] = ()
+    caller: Caller,
+    draft: Draft,
+    cursor: str | None = None,
+    warnings: Sequence[Notice] = (),
+    answers: Sequence[AnswerInfo] = (),
 ) -> DraftPage:
     draft = _visible(caller, draft)
     content = draft.content
@@ -136,6 +144,8 @@ def draft_page(
             )
             for file in content.files
         ],
+        event=event_results.info(content.event) if content.event else None,
+        answers=None,
         body="",
         format="text" if content.format == "text" else None,
         signature=content.signature[:QUOTED_CHARS] or None,
@@ -143,6 +153,7 @@ def draft_page(
         next_cursor=None,
     )
     page.warnings = [*(page.warnings or []), *warnings] or None
+    page.answers = fitting(answers, PAGE_BYTES - json_size(page)) or None
     page.body, more = cut(content.body, cursors.read(cursor, 0), max(PAGE_BYTES - json_size(page), 1000))
     page.next_cursor = None if more is None else cursors.write(more)
     return page

@@ -157,13 +157,13 @@ def _onsets(observance: Component, year: int) -> list[datetime]:
     until = datetime.fromisoformat(rule.get("UNTIL", "99991231")[:8]).replace(hour=23, minute=59)
     month = int(rule.get("BYMONTH", first.month))
     for each in (min(year, until.year) - 1, min(year, until.year)):
-        onset = datetime.combine(_day_by_rule(rule, each, month, first.day), first.time())
+        onset = datetime.combine(day_by_rule(rule, each, month, first.day), first.time())
         if first <= onset <= until:
             onsets.append(onset)
     return onsets
 
 
-def _day_by_rule(rule: dict[str, str], year: int, month: int, otherwise: int) -> date:
+def day_by_rule(rule: dict[str, str], year: int, month: int, otherwise: int) -> date:
     """The day of a zone's change, such as "the last Sunday" (-1SU) or "the Sunday from the 8th on"."""
     days = [date(year, month, day + 1) for day in range(monthrange(year, month)[1])]
     if "BYMONTHDAY" in rule:

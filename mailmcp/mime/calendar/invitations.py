@@ -19,6 +19,7 @@ MAX_INVITE_LINES = 20_000
 MAX_FIELD = 500
 MAX_OTHER_EVENTS = 10
 MAX_OTHER_TITLE = 100
+MAX_ANSWERS = 10  # a reply should have one, or two when it delegates
 
 ANSWERS = {"accept": "ACCEPTED", "tentative": "TENTATIVE", "decline": "DECLINED"}
 
@@ -176,7 +177,17 @@ def _invite(event: Component, calendar: Component, part: str) -> Invite:
         uid=_short(event.first("UID").value),
         sequence=int(sequence) if re.fullmatch(r"[0-9]{1,10}", sequence) else 0,
         occurrence=_iso(ical.time_of(event.first("RECURRENCE-ID"), calendar)[0]),
+        answers=_answers(event) if method in ("REPLY", "COUNTER") else {},
     )
+
+
+def _answers(event: Component) -> dict[str, str]:
+    return {
+        who.address: status.lower()
+        for line in event.all("ATTENDEE")[:MAX_ANSWERS]
+        if (status := line.params.get("PARTSTAT", "").upper()) in (*ANSWERS.values(), "DELEGATED")
+        and (who := _person(line))
+    }
 
 
 def _end(event: Component, calendar: Component, start: date | None) -> date | None:
@@ -195,7 +206,7 @@ def _end(event: Component, calendar: Component, start: date | None) -> date | No
 
 
 def _repeats(event: Component, start: date | None) -> str:
-    words = [_rule_in_words(event.first("RRULE").value, start)] if "RRULE" in event.lines else []
+    words = [rule_in_words(event.first("RRULE").value, start)] if "RRULE" in event.lines else []
     for name, label in (("RDATE", "also on"), ("EXDATE", "except")):
         values = [value for line in event.all(name) for value in line.value.split(",")]
         if days := [day for value in values if (day := _day(value.partition("/")[0], start))]:
@@ -205,7 +216,7 @@ def _repeats(event: Component, start: date | None) -> str:
     return "; ".join(words)
 
 
-def _rule_in_words(source: str, start: date | None) -> str:
+def rule_in_words(source: str, start: date | None) -> str:
     """The rules that calendars offer, in words. Any other stays as it was written."""
     rule = ical.rule_parts(source.strip(";"))
     rule.pop("WKST", "")

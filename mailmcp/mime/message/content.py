@@ -57,6 +57,7 @@ class Invite:
     occurrence: str = ""  # the original start, where only one occurrence of a series is meant
     other_events: list[OtherEvent] = field(default_factory=list)  # the first few that came with it
     unlisted_events: int = 0
+    answers: dict[str, str] = field(default_factory=dict)  # in a reply: "accepted" and so on, by address
 
 
 @dataclass(frozen=True)

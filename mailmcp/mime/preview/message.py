@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import nh3
 
 from mailmcp.errors import NotFound
-from mailmcp.mime.calendar import invitations
+from mailmcp.mime.calendar import invitations, wording
 from mailmcp.mime.message import charsets, parts
 from mailmcp.mime.message.addresses import read_addresses
 from mailmcp.mime.message.content import Address, Attachment, File
@@ -35,6 +35,7 @@ class Preview:
     text_says_more: bool = False  # the plain-text part has words that the HTML part lacks
     styled: bool = False  # the HTML part has colours or fonts, which `html` leaves out
     calendar: str = ""  # an invitation or the answer to one, in words
+    event: wording.Rows = field(default_factory=list)  # the main facts of its first event
     files: list[Attachment] = field(default_factory=list)
     remote_pictures: list[str] = field(default_factory=list)
     incomplete: bool = False  # it is past a limit of the parser, so it may hold more than this
@@ -59,6 +60,7 @@ def preview(raw: bytes, picture_url: str) -> Preview:
         text_says_more=bool(html and _words(text) - _words(rendered.text)),
         styled=bool(_STYLED.search(html)),
         calendar="\n\n".join(map(invitations.describe, calendars)),
+        event=wording.of_calendar(calendars[0]) if calendars else [],
         files=[
             Attachment(part.section, name := file_name(part), file_type(part, name), len(part.decoded()[0]))
             for part in leaves

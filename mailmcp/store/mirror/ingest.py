@@ -15,7 +15,7 @@ from mailmcp.store.mirror import checkpoints, placements, tallies, threads
 from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
 from mailmcp.store.mirror.thread_links import links
-from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox import drafts, meetings
 from mailmcp.store.search import index
 from mailmcp.store.tables.core import mailboxes
 from mailmcp.store.tables.mirror import attachments, contents, messages
@@ -164,6 +164,7 @@ def _add(tx: Tx, mailbox_id: int, entries: list[Entry], news: bool) -> dict[str,
     drafts.note_bounces(
         tx, mailbox_id, [each for parsed in batch.values() for each in parsed.content.bounces]
     )
+    meetings.note_answers(tx, mailbox_id, {id: parsed.content for id, parsed in batch.items()})
     if news:
         drafts.recheck_answers(tx, mailbox_id)
     return {entry.identity: id for id, entry in by_id.items()}

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from mailmcp.mime.calendar.event import Event
 from mailmcp.mime.compose.body import Format
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.content import Address
@@ -49,7 +50,8 @@ class DraftContent(Stored):
     quoted_html: DraftFile | None = None
     pictures: list[DraftFile] = Field(default_factory=list)  # of the quoted HTML, and not among `files`
     files: list[DraftFile] = Field(default_factory=list)
-    calendar: DraftFile | None = None
+    calendar: DraftFile | None = None  # the answer to an invitation
+    event: Event | None = None  # its calendar part is made with the mail, so that it names the recipients
     in_reply_to: str = ""
     references: list[str] = Field(default_factory=list)
     thread_index: str = ""
@@ -93,6 +95,8 @@ class DraftContent(Stored):
         people = sorted(address.lower() for address in self.recipients)
         files = sorted(file.digest for file in self.files)
         same = [people, self.subject, self.body.split(), files, self.one_click]
+        if self.event:
+            same.append([self.event.title, self.event.start, self.event.end])
         return digest(json.dumps(same).encode())
 
     def new_message_id(self, mailbox_id: int) -> str:
