@@ -9,6 +9,7 @@ from typing import Literal
 
 from mailmcp.admin.owner import Owner
 from mailmcp.errors import Conflict, Invalid, NotFound
+from mailmcp.mime.calendar import wording
 from mailmcp.mime.compose.body import text_and_html
 from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.documents.document import Picture
@@ -16,14 +17,14 @@ from mailmcp.mime.message.content import Address, Attachment, File
 from mailmcp.mime.message.quoting import split_quoted
 from mailmcp.mime.preview import message, pages
 from mailmcp.mime.preview.message import Preview
-from mailmcp.outbox import approval, policy
+from mailmcp.outbox import answers, approval, policy
 from mailmcp.parsers import runner
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import messages
 from mailmcp.store.mirror.views import View
-from mailmcp.store.outbox import draft_bytes, drafts
+from mailmcp.store.outbox import draft_bytes, drafts, meetings
 from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Draft, State
 from mailmcp.store.search import contacts
@@ -49,6 +50,9 @@ class Entry:
     unsubscribe_url: str  # if set, this is called and no mail goes
     asked_at: datetime | None
     send_at: datetime | None
+    unless_replied_by: list[str]  # if any, it goes only if these have not answered
+    unless_replied_since: datetime | None
+    cancelled_by: str | None  # the handle of the answer that came
     expires: datetime | None  # of the chance to approve
     time_passed: bool  # it still awaits approval after `send_at`, so it would go at once
     bounces: list[dict[str, str]]  # each with `recipient` and `reason`
@@ -85,6 +89,8 @@ class Shown(Entry):
     text_says_more: bool
     styled: bool
     calendar: str
+    event: wording.Rows  # if it is an invitation of ours, or its change or cancellation
+    answers: dict[str, str]  # of that event's attendees, once it has gone
     files: list[Attachment]
     remote_pictures: list[str]
     incomplete: bool
@@ -126,6 +132,7 @@ async def show(owner: Owner, handle: str) -> Shown:
             size=draft.size,
             doubt=policy.doubt(tx, draft) if draft.state == "awaiting_approval" else "",
             answered=_answered(tx, view, draft.content),
+            answers=_answers(tx, draft),
         )
 
     return await owner.db.read(complete)
@@ -206,7 +213,9 @@ def _picture_url(draft: Draft) -> str:
 async def _preview(draft: Draft, raw: bytes | None) -> Preview:
     if raw:
         with suppress(runner.Stopped):
-            return await runner.messages.run(message.preview, raw, _picture_url(draft))
+            seen = await runner.messages.run(message.preview, raw, _picture_url(draft))
+            # Any other calendar part may hold more than these facts, and is shown whole.
+            return seen if draft.content.event else replace(seen, event=[])
     return replace(await asyncio.to_thread(_unfrozen, draft.content), incomplete=bool(raw))
 
 
@@ -218,6 +227,7 @@ def _unfrozen(content: DraftContent) -> Preview:
         people={"from": [content.sender], "to": content.to, "cc": content.cc, "bcc": content.bcc},
         text=text,
         rendered=text,
+        event=wording.of_event(content.event) if content.event else [],
         files=[Attachment("", each.name, each.type, each.size) for each in content.files],
     )
 
@@ -245,6 +255,18 @@ def _answered(tx: Tx, view: View, content: DraftContent) -> Answered | None:
     return None
 
 
+def _answers(tx: Tx, draft: Draft) -> dict[str, str]:
+    """Each attendee's answer, if the draft is the event's latest invitation."""
+    event = draft.content.event
+    meeting = meetings.get(tx, draft.mailbox_id, event.uid) if event and draft.state == "sent" else None
+    if meeting is None or meeting.cancelled or meeting.event != event:
+        return {}
+    return {
+        each: meeting.answers[each].status if each in meeting.answers else "no answer"
+        for each in meeting.attendees
+    }
+
+
 def _time_passed(draft: Draft) -> bool:
     return draft.state == "awaiting_approval" and draft.send_at is not None and draft.send_at < time.time()
 
@@ -266,6 +288,7 @@ def _entry(owner: Owner, draft: Draft, mailbox: Mailbox) -> Entry:
         return None if seconds is None else datetime.fromtimestamp(int(seconds), owner.zone)
 
     content = draft.content
+    awaited = [] if draft.unless_replied_since is None else answers.awaited(content)
     return Entry(
         draft=draft.handle,
         state=draft.state,
@@ -278,6 +301,9 @@ def _entry(owner: Owner, draft: Draft, mailbox: Mailbox) -> Entry:
         unsubscribe_url=content.one_click,
         asked_at=moment(draft.submitted),
         send_at=moment(draft.due if draft.state == "scheduled" else draft.send_at),
+        unless_replied_by=[_on_the_wire(each.address) for each in awaited],
+        unless_replied_since=moment(draft.unless_replied_since),
+        cancelled_by=draft.cancelled_by,
         expires=moment(draft.due if draft.state == "awaiting_approval" else None),
         time_passed=_time_passed(draft),
         bounces=draft.bounces,

@@ -47,7 +47,7 @@ async def list_(owner: Owner, as_json: AsJson = False) -> None:
         say("Nothing is waiting.")
     else:
         rows = [
-            (each.draft, each.state, each.mailbox, some(each.to), each.subject[:80], _time(each.send_at))
+            (each.draft, each.state, each.mailbox, some(each.to), each.subject[:80], _when(each))
             for each in entries
         ]
         print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
@@ -204,11 +204,13 @@ def _print_text(text: str) -> None:
 
 def _print(shown: Shown) -> None:
     """Print what the recipients will see. They come last, where a long text cannot push them out of sight."""
-    _print_text(f"{shown.calendar}\n{shown.rendered}")
+    _print_text(shown.rendered if shown.event else f"{shown.calendar}\n{shown.rendered}")
     if shown.text_says_more:
         say("Some mail programs show this plain-text version, which has other words:")
         _print_text(shown.text)
     fields = [
+        *shown.event,
+        *(("Answer", f"{address}: {answer}") for address, answer in shown.answers.items()),
         ("Subject", shown.subject),
         ("From", f"{shown.sender.name} <{shown.sender.address}>".strip()),
         *(
@@ -221,6 +223,7 @@ def _print(shown: Shown) -> None:
         *(("Loads", _quoted(address)) for address in shown.remote_pictures),
         ("Warning", "It is too complex to be shown whole, and may hold more." * shown.incomplete),
         ("Send at", _time(shown.send_at) + " (this has passed, so it would go at once)" * shown.time_passed),
+        ("Only if", _condition(shown)),
         ("Draft", f"{shown.draft} by {shown.agent}, {shown.state.replace('_', ' ')}"),
         ("Why", for_owner(shown.doubt or shown.problem)),
         *(("Bounced", f"{each['recipient']}: {_quoted(each['reason'])}") for each in shown.bounces),
@@ -230,6 +233,15 @@ def _print(shown: Shown) -> None:
     for name, value in fields:
         if value:
             say(f"{name + ':':8} {value}".rstrip())
+
+
+def _condition(entry: Entry) -> str:
+    who, since = " or ".join(entry.unless_replied_by), _time(entry.unless_replied_since)
+    return since and f"no answer from {who} has come since {since}"
+
+
+def _when(entry: Entry) -> str:
+    return f"{_time(entry.send_at)}{' unless answered' * bool(entry.unless_replied_since)}".strip()
 
 
 def _plain(entry: Entry) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from mailmcp.mime.compose import subjects
 from mailmcp.mime.message.content import Address
@@ -18,7 +19,7 @@ class FollowUp:
     thread: Sequence[Mail]  # the parent's
     own: Collection[str]  # the owner's addresses
 
-    @property
+    @cached_property
     def awaited(self) -> set[str]:
         return _spellings(awaited(self.draft))
 
@@ -66,20 +67,22 @@ class FollowUp:
         return is_parent or mail.content.message_id in self.draft.references
 
     def _is_own(self, mail: Mail) -> bool:
-        filed = (mail.in_sent or mail.in_drafts) and mail.sender not in self.awaited
-        return filed or mail.sender in self.own or re.sub(r"\+[^@]*@", "@", mail.sender) in self.own
+        if mail.sender in self.awaited and mail.sender != self.draft.sender.address.lower():
+            return False  # Someone else may write from a mailbox that the owner has connected.
+        untagged = re.sub(r"\+[^@]*@", "@", mail.sender)
+        return mail.in_sent or mail.in_drafts or mail.sender in self.own or untagged in self.own
 
     def _bystanders(self, since: int) -> set[str]:
-        """The others in the conversation. Someone new to it may be her assistant, or her other address."""
+        """The others in the conversation. Someone new to it may be a deputy, or a second address."""
         people = [*self.draft.cc, *self.draft.bcc]
         for mail in self.thread:
             if mail.time < since or self._is_quoted(mail) or self._is_own(mail):
                 content = mail.content
                 people += filter(None, [content.sender, *content.to, *content.cc, *content.bcc])
-        # Whoever writes with Reply-To answers from their own address.
+        others = _spellings(people) - self.awaited
         if self.parent and self.awaited & _spellings(self.parent.content.reply_to):
-            return _spellings(people) - self.awaited - {self.parent.sender}
-        return _spellings(people) - self.awaited
+            others.discard(self.parent.sender)  # Who asks for replies elsewhere still writes from here.
+        return others
 
 
 def awaited(draft: DraftContent) -> list[Address]:

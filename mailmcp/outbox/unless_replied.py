@@ -95,8 +95,8 @@ async def _check_arrivals(context: JobContext, job: Job) -> None:
 
 def _follow_up(tx: Tx, draft: Draft) -> FollowUp:
     parent = conversation.get(tx, draft.content.answers)
-    involved = filter(None, (mailboxes.get(tx, each) for each in _mailbox_ids(draft)))
-    own = {identity.address.lower() for mailbox in involved for identity in mailbox.config.identities}
+    theirs = mailboxes.of(tx, mailboxes.person_id(tx, draft.mailbox_id))
+    own = {identity.address.lower() for mailbox in theirs for identity in mailbox.config.identities}
     return FollowUp(draft.content, parent, conversation.thread(tx, parent.thread) if parent else [], own)
 
 

@@ -134,7 +134,7 @@ async def test_edits_by_the_agent_and_the_owner_keep_the_invitation_right(world)
     assert await edit(limited, draft, event=changes) == draft
     assert (draft["subject"], draft["event"]["end"]) == ("Invitation: Review", "2099-07-09T10:30:00+01:00")
     await send(limited, draft)
-    shown = await outbox.show(world.installation, draft["draft"])
+    shown = await outbox.show(world.owner, draft["draft"])
     assert ("Repeats", "every week on Thursday, 4 times") in shown.event
 
     await owner_edit.edit_and_approve(
@@ -145,7 +145,7 @@ async def test_edits_by_the_agent_and_the_owner_keep_the_invitation_right(world)
     assert attendees(event) == {"ann@example.org": "REQ"}
     await hear(world, agent, event, ("ann@example.org", "ann@example.org", "ACCEPTED"))
     assert await answers(limited, draft) == {"ann@example.org": "none"}
-    assert (await outbox.show(world.installation, draft["draft"])).answers == {"ann@example.org": "accepted"}
+    assert (await outbox.show(world.owner, draft["draft"])).answers == {"ann@example.org": "accepted"}
 
 
 async def test_only_an_event_that_went_from_here_is_changed_and_by_its_organizer(world, monkeypatch):

@@ -128,7 +128,7 @@ async def test_an_answer_in_junk_is_found_just_before_sending_and_kept_from_a_li
 async def test_the_condition_is_approved_with_the_mail_and_an_answer_ends_the_wait(world):
     agent, draft = await asked(world, send="approve")
     await send(agent, draft, send_at="in 1 day", unless_replied=True)
-    seen = await outbox.show(world.installation, draft["draft"])
+    seen = await outbox.show(world.owner, draft["draft"])
     await approve(world, draft)
     plain = await send(agent, draft, unless_replied=False)
     assert (plain["state"], "send_at" in plain, "unless_replied_since" in plain) == (

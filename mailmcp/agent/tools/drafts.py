@@ -65,7 +65,7 @@ class CreateDraft(Arguments):
     event: EventArgument | None = Field(
         None,
         description="Invites To and Cc. start, end: like 'tuesday 10am' in the owner's zone; repeats: like "
-        "'weekly, 6 times'. For a sent one, give replaces (its dft_ or msg_) with what changes, or with cancel",
+        "'weekly, 6 times'. For a sent one, give replaces (its dft_ or msg_) and what changes, or cancel",
     )
 
 

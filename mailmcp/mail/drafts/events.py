@@ -113,7 +113,7 @@ async def fields(caller: Caller, given: EventFields | None, old: Event | None) -
     await caller.db.read(replicas.refuse_beside_older, "An event")
     if old is None and isinstance(given, EventArgument) and given.cancel:
         raise Invalid("To cancel an event, give the sent invitation's dft_ or msg_ handle as `replaces`.")
-    return {"event": old if old and old.cancelled else _read(given, old, caller.installation.settings.zone)}
+    return {"event": old if old and old.cancelled else _read(given, old, caller.zone)}
 
 
 def warnings(content: DraftContent, parent: Message | None = None) -> list[Notice]:
