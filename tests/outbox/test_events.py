@@ -18,9 +18,9 @@ TOM, BO = "tom@example.org", "bo@example.org"
 CALL = {"title": "Планування", "start": "2099-07-07 10am", "end": "30 min", "zone": "Europe/Kyiv"}
 
 
-def last_sent(world):
+def last_sent(server):
     """The latest mail, the method of its calendar part, and its event."""
-    mail = world.smtp.received[-1]
+    mail = server.received[-1]
     [part] = [part for part in mail.message.walk() if part.get_content_type() == "text/calendar"]
     calendar = icalendar.Calendar.from_ical(part.get_content())
     assert part.get_param("method") == calendar["METHOD"]
@@ -61,7 +61,7 @@ async def test_a_call_is_set_up_answered_moved_and_cancelled(world, agent):
     first = await invite(
         agent, CALL | {"place": "Room 4"}, to=[f"Tom <{TOM}>"], cc=[BO], bcc=["boss@example.net"]
     )
-    mail, method, event = last_sent(world)
+    mail, method, event = last_sent(world.smtp)
     assert [part.get_content_type() for part in mail.message.walk()] == [
         *("multipart/mixed", "multipart/alternative", "text/plain", "text/calendar", "application/ics")
     ]
@@ -92,7 +92,7 @@ async def test_a_call_is_set_up_answered_moved_and_cancelled(world, agent):
     await world.restart()
     rival = await agent.create_draft(event={"replaces": first["draft"], "place": "Room 5"})
     moved = await invite(agent, {"replaces": first["draft"], "start": "2099-07-08 14:00"}, body="Sorry!")
-    update, method, later = last_sent(world)
+    update, method, later = last_sent(world.smtp)
     assert (method, later["UID"], later["SEQUENCE"], later["LOCATION"]) == (
         "REQUEST",
         event["UID"],
@@ -107,7 +107,7 @@ async def test_a_call_is_set_up_answered_moved_and_cancelled(world, agent):
     assert await answers(agent, moved) == {TOM: "none", BO: "declined"}
 
     await invite(agent, {"replaces": moved["draft"], "cancel": True}, to=[BO])
-    mail, method, off = last_sent(world)
+    mail, method, off = last_sent(world.smtp)
     assert (mail.recipients, method, off["SEQUENCE"], "STATUS" in off) == ([BO], "CANCEL", 2, False)
     await hear(world, agent, event, (TOM, TOM, "ACCEPTED", "SEQUENCE:1"))
     assert await answers(agent, moved) == {TOM: "accepted"}
@@ -117,7 +117,7 @@ async def test_a_call_is_set_up_answered_moved_and_cancelled(world, agent):
         await other.create_draft(event={"replaces": first["draft"], "cancel": True})
     in_sent = await other.find("in:sent subject:Updated")
     await invite(other, {"replaces": in_sent["message"], "cancel": True})
-    mail, method, off = last_sent(world)
+    mail, method, off = last_sent(world.smtp)
     assert (method, off["UID"], off["SEQUENCE"], off["STATUS"]) == ("CANCEL", event["UID"], 3, "CANCELLED")
     assert (mail.recipients, off.start) == ([TOM, "boss@example.net"], later.start)
     assert [each["code"] for each in (await agent.get_draft(draft=first["draft"]))["warnings"]] == [
@@ -141,7 +141,7 @@ async def test_edits_by_the_agent_and_the_owner_keep_the_invitation_right(world)
         world.installation, draft["draft"], shown.code, to=["ann@example.org"], cc=[], bcc=[BO]
     )
     await limited.settled(draft["draft"], "sent")
-    _, _, event = last_sent(world)
+    _, _, event = last_sent(world.smtp)
     assert attendees(event) == {"ann@example.org": "REQ"}
     await hear(world, agent, event, ("ann@example.org", "ann@example.org", "ACCEPTED"))
     assert await answers(limited, draft) == {"ann@example.org": "none"}

@@ -20,7 +20,10 @@ from mailmcp.remote.providers import oauth
 from mailmcp.remote.smtp import OutcomeUnknown, Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.tables.core import replicas
+from mailmcp.worker import jobs
 from mailmcp.worker.credentials import app_of, unseal
+from tests.outbox import steps
+from tests.outbox.test_events import CALL, answers, hear, last_sent
 from tests.servers.microsoft import Microsoft, error
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
@@ -167,6 +170,27 @@ async def test_the_live_check_sends_through_graph_and_spends_no_refresh_token(
     assert [each for each in findings if each.status != "ok"] == []
     assert len(microsoft.received) == 1
     assert microsoft.refresh_tokens == {unseal(installation.vault, mailbox).refresh_token}
+
+
+async def test_an_invitation_goes_through_graph_and_its_answer_cancels_the_reminder(
+    installation, microsoft, oauth_account, smtp
+):
+    account = oauth_account[0]
+    await add(installation, microsoft, account, smtp, smtp="graph")
+    async with World(installation, account, smtp).running() as world:
+        agent = await world.agent()
+        draft = await steps.write(agent, event=CALL)
+        await steps.send(agent, draft, unless_replied=True)
+        await agent.settled(draft["draft"], "sent")
+        _, method, event = last_sent(microsoft)
+        account.append(microsoft.received[0].data, "Sent")
+        await jobs.ask(world.db, (await world.db.read(mailboxes.every))[0], "refresh", {})
+        reminder = await agent.create_draft(message=(await agent.find("in:sent"))["message"], mode="reply")
+        await steps.send(agent, reminder, send_at="in 1 day", unless_replied=True)
+        await hear(world, agent, event, ("ann@example.org", "ann@example.org", "ACCEPTED"))
+        await agent.settled(reminder["draft"], "cancelled")
+        assert (method, await answers(agent, draft)) == ("REQUEST", {"ann@example.org": "accepted"})
+    assert len(microsoft.received) == 1
 
 
 async def test_with_smtp_turned_off_mail_goes_through_graph_at_most_once(

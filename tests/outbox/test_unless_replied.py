@@ -12,7 +12,9 @@ from mailmcp.outbox.answers import FollowUp
 from mailmcp.store.outbox.conversation import Mail
 from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.worker import replicas
-from tests.outbox.steps import approve, pass_time, send, write
+from mailmcp.worker.imap.sync import Sync
+from tests.agent.test_move_guards import connect_gmail
+from tests.outbox.steps import approve, configure, pass_time, send, write
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 from tests.world import ToolError
@@ -79,6 +81,13 @@ def test_what_is_an_answer(raw, counts):
     follow_up = FollowUp(draft, parent, thread, {"me@example.com"})
     assert bool(follow_up.first_answer([mail] * (mail.sender == ann.address), 100)) == counts
     assert follow_up.first_answer([mail], 201) is None
+
+
+async def problem(agent, draft):
+    async def stated():
+        return (await agent.get_draft(draft=draft["draft"])).get("problem")
+
+    return await eventually(stated)
 
 
 async def asked(world, folders=None, **config):
@@ -168,13 +177,37 @@ async def test_it_waits_while_the_server_cannot_say(world, faulty, monkeypatch, 
         faulty.answer("^(EXAMINE|SELECT) .?Junk", "TAG NO Not now")
     world.account.append(answer(), "Junk")
     await pass_time(world, DAY)
-
-    async def problem():
-        return (await agent.get_draft(draft=draft["draft"])).get("problem")
-
-    assert "whether an answer has come" in await eventually(problem)
+    assert "whether an answer has come" in await problem(agent, draft)
     faulty.faults.clear()
     assert (await agent.settled(draft["draft"], "cancelled", "sent"))["state"] == "cancelled"
+
+
+async def test_it_waits_for_a_folder_that_is_not_mirrored_that_far_back(world, monkeypatch):
+    held_back, unfilled = {"archive"}, Sync._unfilled
+    monkeypatch.setattr(
+        Sync, "_unfilled", lambda sync: [f for f in unfilled(sync) if f.role not in held_back]
+    )
+    world.account.append(answer(), "Archive")
+    agent, draft = await asked(world)
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    await pass_time(world, DAY)
+    assert "still being downloaded" in await problem(agent, draft)
+    held_back.clear()
+    assert (await agent.settled(draft["draft"], "cancelled", "sent"))["state"] == "cancelled"
+
+
+async def test_on_gmail_an_answer_in_spam_counts_and_then_stops_the_next_follow_up_at_once(world, gmail):
+    question = letter("Invoice", sender=gmail.address, to="ann@example.org", message_id=ASKED)
+    thread = gmail.deliver(question, ["\\Sent"]).thread
+    await configure(world, await connect_gmail(world, gmail), smtp=world.smtp.url, send="auto")
+    agent = await world.agent()
+    parent = (await agent.find("in:sent"))["message"]
+    first, second = [await agent.create_draft(message=parent, mode="reply", body=body) for body in "AB"]
+    assert (await send(agent, first, send_at="in 1 day", unless_replied=True))["state"] == "scheduled"
+    gmail.deliver(answer(), ["\\Spam"], thread=thread)
+    await pass_time(world, DAY)
+    await agent.settled(first["draft"], "cancelled")
+    assert (await send(agent, second, send_at="in 1 day", unless_replied=True))["state"] == "cancelled"
 
 
 async def test_it_is_refused_beside_an_older_replica(world, agent, monkeypatch):

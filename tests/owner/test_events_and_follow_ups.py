@@ -42,7 +42,7 @@ async def test_the_event_and_the_condition_are_shown_and_so_is_what_came_of_them
         )
         await press(tab, "Approve and send")
         await agent.settled(invitation["draft"], "sent")
-        await hear(world, agent, last_sent(world)[2], (TOM, TOM, "ACCEPTED"))
+        await hear(world, agent, last_sent(world.smtp)[2], (TOM, TOM, "ACCEPTED"))
         await tab.goto(invitation["approval_url"])
         assert f"Guests {TOM} accepted old@example.org no answer" in await shown(tab)
 
