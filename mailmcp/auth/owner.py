@@ -25,6 +25,7 @@ PASSWORD = "password"
 SHORTEST_PASSWORD = 10
 LONGEST_PASSWORD = 1000
 SESSION_SECONDS = 30 * 86400
+FRESH_SECONDS = 600
 
 ATTEMPTS = "sign-in"
 ATTEMPT_SECONDS = 15 * 60
@@ -124,6 +125,10 @@ def _matches(hashed: str, password: str) -> bool:
 
 async def signed_in_as(db: Database, secret: str) -> Person | None:
     return await db.read(sessions.person, digest(secret))
+
+
+async def signed_in_just_now(db: Database, secret: str) -> bool:
+    return await db.read(sessions.outlasts, digest(secret), SESSION_SECONDS - FRESH_SECONDS)
 
 
 async def sign_out(db: Database, secret: str) -> None:

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from mailmcp.admin.access import Choices
-from mailmcp.auth import clients, consent, oauth, redirects, scopes
+from mailmcp.auth import clients, consent, oauth, owner, redirects, scopes
 from mailmcp.auth.consent import AlreadyConnected, Callback, Candidate, Consent
 from mailmcp.auth.errors import OAuthError
 from mailmcp.errors import Conflict, Invalid, Refused
@@ -30,6 +30,7 @@ class Question:
     choices: Choices
     candidates: list[Candidate]
     picked: str | None  # a grant's id; anything else for a new agent; None if the owner has not picked
+    needs_password: bool  # a consent gives as much as a new token, so an old session is not enough
 
     @property
     def own(self) -> list[Candidate]:
@@ -88,13 +89,16 @@ async def authorize(network: Network, page: PageRequest) -> Response:
         await db.read(Choices.read, page.owner),
         await db.read(consent.candidates, page.owner.id, callback),
     )
-    question = Question(callback, oauth.named_scopes(params), choices, candidates, picked)
+    needs_password = not await owner.signed_in_just_now(db, page.secret)
+    question = Question(callback, oauth.named_scopes(params), choices, candidates, picked, needs_password)
     if not posted or "pick" in page.form:
         return _form(page, question)
     if page.form.get("answer") != "allow":
         await db.write(page.owner.record, "grant", target=callback.client.name, outcome="denied")
         return await _deny(page, callback)
     try:
+        if needs_password:
+            await _check_password(page)
         url = await consent.allow(page.installation, callback, params, _answer(page, question))
     except AlreadyConnected:
         return page.render("connected", name=callback.client.name)
@@ -129,6 +133,12 @@ async def _request(network: Network, page: PageRequest) -> tuple[dict[str, str],
     return params, Callback.of(client, params)
 
 
+async def _check_password(page: PageRequest) -> None:
+    if not (password := page.form.get("owner_password")):
+        raise Invalid("Type your password to allow it.")
+    await owner.check_password(page.installation.db, password, forms.address(page.request), page.owner.id)
+
+
 def _answer(page: PageRequest, question: Question) -> Consent:
     form = page.form
     if question.picked:
@@ -161,6 +171,7 @@ def _form(
         asked=question.asked,
         reused=question.reused,
         ticked=ticked,
+        needs_password=question.needs_password,
         problem=problem,
     )
     # Browsers apply form-action to every redirect that follows, the client's own included.

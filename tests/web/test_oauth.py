@@ -5,14 +5,14 @@ import jwt
 import pytest
 from mcp.shared.auth import OAuthMetadata, ProtectedResourceMetadata
 
-from mailmcp.auth import consent, oauth
+from mailmcp.auth import consent, oauth, owner
 from mailmcp.settings import new_key
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import FILES, KNOWN_SCOPES, READ, SEND
 from mailmcp.store.history import audit
 from mailmcp.vault import Vault
 from tests.on_disk import bytes_of
-from tests.web.browsing import CALLBACK, MARKUP, Browser, Host, answer_in, html, words, works
+from tests.web.browsing import CALLBACK, MARKUP, PASSWORD, Browser, Host, answer_in, html, words, works
 
 
 def refusal(response):
@@ -270,3 +270,19 @@ async def test_files_is_given_only_by_a_tick_and_then_lasts(installation, browse
     assert (await works(installation, refreshed)).scopes == {READ, FILES}
     again = await browser.submit(await browser.open(host.url(scope=READ)), answer="allow")
     assert (await host.exchange(answer_in(again)["code"])).json()["scope"] == "mail:read mail:files"
+
+
+async def test_an_old_session_gives_consent_only_with_the_password(installation, browser, host, monkeypatch):
+    early = await browser.open(host.url())
+    assert html(early).css_first("[name=owner_password]") is None
+    monkeypatch.setattr(owner, "FRESH_SECONDS", -1)
+
+    page = await browser.submit(early, answer="allow")
+    assert "Type your password" in words(page)
+    page = await browser.submit(page, answer="allow", owner_password="a wrong guess")
+    assert "not the password" in words(page)
+    assert await installation.db.read(grants.agents, 1) == []
+    assert answer_in(await browser.submit(page, answer="deny", owner_password=""))["error"] == "access_denied"
+
+    allowed = await browser.submit(page, answer="allow", owner_password=PASSWORD)
+    assert await works(installation, (await host.exchange(answer_in(allowed)["code"])).json())

@@ -21,6 +21,12 @@ def person(tx: Tx, session_hash: str) -> Person | None:
     return None if row is None else Person(*row)
 
 
+def outlasts(tx: Tx, session_hash: str, seconds: float) -> bool:
+    """Whether the session has more than this long to go."""
+    lasting = select(1).where(sessions.c.hash == session_hash, sessions.c.expires > NOW + seconds)
+    return tx.scalar(lasting) is not None
+
+
 def remove(tx: Tx, session_hash: str) -> None:
     tx.execute(delete(sessions).where(sessions.c.hash == session_hash))
 
