@@ -13,7 +13,8 @@ from mailmcp.mail.caller import Caller
 from mailmcp.mail.search_rows import Sought
 from mailmcp.query import meaning, ranking, snippets, tree
 from mailmcp.query.question import Question
-from mailmcp.query.ranking import Holders, RoughOrder, Scorer
+from mailmcp.query.ranking import Holders, Scorer
+from mailmcp.query.rough_order import RoughOrder
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import best_first, vectors
@@ -28,6 +29,7 @@ class Position(NamedTuple):
     weights: list[int]
     newest: int  # the highest id that took part
     by_meaning: bool
+    common: list[int]  # the words that bring in no mail by themselves: see `best_first.postings`
     ceiling: int | None = None
     floor: int | None = None
     last: int | None = None
@@ -45,24 +47,31 @@ class Ranked:
 
 async def rank(caller: Caller, view: View, question: Question, limit: int, start: Position | None) -> Ranked:
     """The best `limit` messages after `start`."""
-    postings = await caller.db.read(best_first.postings, view, question.words)
     alike = await _similarities(caller, view, question) if start is None or start.by_meaning else None
     if start and start.by_meaning and alike is None:
         raise Unavailable("The model for search by meaning is not loaded. Search again without a cursor.")
-    holders, gains, order, at = await asyncio.to_thread(_rough, postings, alike, start)
+    for common in (start.common if start else None, []):
+        postings = await caller.db.read(best_first.postings, view, question.words, common)
+        holders, order, at = await asyncio.to_thread(_rough, postings, alike, start)
+        pool = await caller.db.read(best_first.pool, view, question.filter, order, at.ceiling, at.floor)
+        # Where the filter leaves little of what the rarer words bring in, the common ones are read whole.
+        if start or pool.floor or not at.common:
+            break
+
     scorer = Scorer(question.words, holders, at.weights)
     positions: dict[int, Position] = {}
     while True:
-        pool = await caller.db.read(best_first.pool, view, question.filter, order, at.ceiling, at.floor)
-        for key in await asyncio.to_thread(_scored, scorer, gains, pool, at.newest):
+        for key in await asyncio.to_thread(_scored, scorer, alike or {}, pool, at.newest):
             if (at.last is None or key < at.last) and len(positions) < limit:
                 positions[ranking.id_of(key)] = at._replace(floor=pool.floor, last=key)
         if len(positions) == limit or not pool.floor:
             break
-        at = Position(at.weights, at.newest, at.by_meaning, pool.floor)
+        at = at._replace(ceiling=pool.floor, floor=None, last=None)
+        pool = await caller.db.read(best_first.pool, view, question.filter, order, at.ceiling, None)
 
-    pairs = zip(question.words, holders, strict=True)
-    unmatched = [word.text for word, each in pairs if not (each.anywhere or each.in_file)]
+    unmatched = [
+        word.text for n, word in enumerate(question.words) if not holders[n].count and n not in at.common
+    ]
     return Ranked(positions, pool.visible, pool.searched, _sought(question, scorer), unmatched, at.by_meaning)
 
 
@@ -73,30 +82,34 @@ async def _similarities(caller: Caller, view: View, question: Question) -> dict[
         return None
     asked = await asyncio.to_thread(meaning.model(name).vector, question.text)
     found: dict[int, float] = {}
-    after = -1
-    while stored := await caller.db.read(vectors.page, view, name, after):
-        found |= await asyncio.to_thread(meaning.similarities, asked, stored)
-        after = stored[-1][0]
+    for mailbox in view.mailboxes:
+        after = -1
+        while stored := await caller.db.read(vectors.page, view.only(mailbox), name, after):
+            found |= await asyncio.to_thread(meaning.similarities, asked, stored)
+            after = stored[-1][0]
     return found
 
 
 def _rough(
     postings: Postings, alike: dict[int, float] | None, start: Position | None
-) -> tuple[list[Holders], dict[int, float], RoughOrder, Position]:
-    """The holders of each word, the gains for meaning, the rough order, and where to start."""
+) -> tuple[list[Holders], RoughOrder, Position]:
+    """The holders of each word, the rough order, and where to start."""
     holders = postings.holders()
-    weights = start.weights if start else ranking.weights(holders, postings.total)
-    gains = ranking.meaning_scores(alike or {}, weights)
-    order = RoughOrder(holders, weights, gains)
-    start = start or Position(weights, order.newest, alike is not None)
+    counts = [postings.counts.get(at) or each.count for at, each in enumerate(holders)]
+    weights = start.weights if start else ranking.weights(counts, postings.total)
+    order = RoughOrder(holders, weights, postings.long_ones(), alike or {})
+    start = start or Position(weights, order.newest, alike is not None, sorted(postings.counts))
     order.newest = start.newest
-    return holders, gains, order, start
+    return holders, order, start
 
 
-def _scored(scorer: Scorer, gains: dict[int, float], pool: Pool, newest: int) -> list[int]:
+def _scored(scorer: Scorer, cosines: dict[int, float], pool: Pool, newest: int) -> list[int]:
     by_words = {id: scorer.score(id, terms, outline) for id, terms, outline in pool.starts()}
     supported = ranking.with_thread_support(by_words, pool.threads)
-    scores = {id: score + gains.get(id, 0) for id, score in supported.items()}
+    scores = {
+        id: score + ranking.meaning_score(cosines.get(id, 0), scorer.weights)
+        for id, score in supported.items()
+    }
     return ranking.final_order(scores, pool.threads, newest)
 
 

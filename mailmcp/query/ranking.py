@@ -1,15 +1,17 @@
 """How well a message fits the words of a question: BM25F, with closeness and a little recency. No I/O.
 
-The index tells only which messages hold a word. That gives a rough order, and the best of those are then
-scored from their stored terms. Scores are whole numbers, so that a cursor can hold them exactly.
+The best messages of the rough order are scored from their stored terms. Final scores are whole numbers, so
+that a cursor can hold them exactly.
 """
 
 import math
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise
 
 from mailmcp.query import languages, snippets
 from mailmcp.query.question import Word
@@ -18,7 +20,7 @@ from mailmcp.query.tokens import Outline, Zone
 from mailmcp.query.tree import Words
 
 # BM25's usual constants. The length is fixed, so that a score does not depend on other mail.
-SATURATION = 1.2
+SATURATION = 1.5  # its 1.2, times the quarter by which `OPENING` raises the counts in a usual mail
 LENGTH_EFFECT = 0.75
 USUAL_LENGTH = 250
 
@@ -33,10 +35,10 @@ CLOSENESS = 0.5
 NEAR = 5  # words apart
 RECENCY = 0.1  # the newest mail gains this share, and half of it is lost each year
 DISCUSSED = 0.2  # the most that a message gains when another of its thread fits as well
-# To the power of the square of the number of better messages in the thread: 1, 0.9, 0.66, 0.39, 0.19.
-SAME_THREAD = 0.9
+# So many messages of a thread keep their score, and each further one keeps half as much as the one before.
+# A penalty from the second on would put mail that hardly fits above the answer to a question that does.
+PER_THREAD = 3
 MEANING = 2.0  # a cosine of 1 is worth so many times all the words
-ALIKE = 0.25  # the cosine from which a message takes part without any of the words
 
 ID_BITS = 63
 _YEAR = 365 * 86_400
@@ -50,65 +52,24 @@ class Holders:
     prominent: set[int]  # in the subject or the sender
     in_file: set[int]
 
+    @property
+    def count(self) -> int:
+        return len(self.anywhere) + len(self.in_file - self.anywhere)
 
-def weights(holders: Sequence[Holders], total: int) -> list[int]:
+
+def weights(counts: Sequence[int], total: int) -> list[int]:
     """The rarity of each word among `total` messages: BM25's IDF, in hundredths."""
-    counts = [len(each.anywhere) + len(each.in_file - each.anywhere) for each in holders]
     total = max([total, *counts])
     return [max(1, round(100 * math.log(1 + (total - count + 0.5) / (count + 0.5)))) for count in counts]
 
 
-def meaning_scores(similarities: Mapping[int, float], weights: Sequence[int]) -> dict[int, float]:
-    """What each message gains for its likeness to the question.
+def meaning_score(cosine: float, weights: Sequence[int]) -> float:
+    """What a message gains for its likeness to the question.
 
     It is added to the words' score. Fusing the two orders by rank would let a vague likeness outvote an
     exact match.
     """
-    most = MEANING * sum(weights)
-    return {id: most * cosine for id, cosine in similarities.items() if cosine > 0}
-
-
-class RoughOrder:
-    """Every message that holds a word or is like the question, grouped by a rough score.
-
-    Common words bring in most of a mailbox, so this works on whole sets, and sorts a group only when asked.
-    """
-
-    def __init__(
-        self, holders: Sequence[Holders], weights: Sequence[int], meaning: Mapping[int, float]
-    ) -> None:
-        self._groups: dict[int, set[int]] = defaultdict(set)
-        for each, weight in zip(holders, weights, strict=True):
-            for ids, share in [(each.anywhere, 3), (each.prominent, 2), (each.in_file - each.anywhere, 2)]:
-                self._raise(ids, share * weight)
-        if meaning:
-            least = ALIKE * MEANING * sum(weights)
-            scores = {id: 0 for id, gain in meaning.items() if gain >= least}
-            scores |= {id: score for score, ids in self._groups.items() for id in ids}
-            self._groups.clear()
-            for id, score in scores.items():
-                self._groups[score + int(3 * meaning.get(id, 0))].add(id)
-        self.newest = max((max(ids) for ids in self._groups.values() if ids), default=0)
-
-    def below(self, ceiling: int | None) -> Iterator[int]:
-        """The messages as their `key`, best first, from under a key on. None is newer than `newest`."""
-        for score in sorted(self._groups, reverse=True):
-            if ceiling is None or score <= ceiling >> ID_BITS:
-                keys = (
-                    key(score, id) for id in sorted(self._groups[score], reverse=True) if id <= self.newest
-                )
-                yield from (each for each in keys if ceiling is None or each < ceiling)
-
-    def _raise(self, ids: set[int], gain: int) -> None:
-        new = set(ids)
-        # From the top, so that no message is raised twice.
-        for score in sorted(self._groups, reverse=True) if ids else ():
-            if both := self._groups[score] & new:
-                self._groups[score] -= both
-                self._groups[score + gain] |= both
-                new -= both
-        if new:
-            self._groups[gain] |= new
+    return MEANING * sum(weights) * max(cosine, 0)
 
 
 def key(score: int, id: int) -> int:
@@ -142,8 +103,8 @@ def final_order(scores: Mapping[int, float], threads: Mapping[int, str], newest:
     spread = []
     for each in sorted(dated, reverse=True):
         id = id_of(each)
-        spread.append(key(int((each >> ID_BITS) * SAME_THREAD ** (better[threads[id]] ** 2)), id))
         better[threads[id]] += 1
+        spread.append(key((each >> ID_BITS) >> max(0, better[threads[id]] - PER_THREAD), id))
     return sorted(spread, reverse=True)
 
 
@@ -155,19 +116,30 @@ class Forms:
         self._prefixes = [(word.text, at) for at, word in enumerate(words) if word.prefix]
         self._english = {word.english_stem: at for at, word in enumerate(words) if word.english_stem}
         self._others = {pair: at for at, word in enumerate(words) for pair in word.other_stems.items()}
-        # Nearly every form starts like the word or its stem, and so few words need stemming.
-        self._starts = {
-            each[:2] for each in [*self._typed, *self._english, *(stem for _, stem in self._others)]
-        }
-        self._starts |= {prefix[:2] for prefix, _ in self._prefixes}
+        self._words = words
+        self._patterns: dict[bool, re.Pattern[str]] = {}
         self._known: dict[tuple[str, ...], tuple[set[str], dict[str, tuple[int, float]]]] = {}
+
+    def likely(self, spoken: Sequence[str]) -> re.Pattern[str]:
+        """Finds the terms that start like a word or its stem. Only those need stemming."""
+        foreign = bool(spoken)
+        if foreign not in self._patterns:
+            starts = {word.text for word in self._words}
+            # An English form differs from its stem in the stem's last two letters at most.
+            starts |= {stem[: max(2, len(stem) - 2)] for stem in self._english}
+            for word in self._words:
+                if word.other_stems and (foreign or not word.text.isascii()):
+                    starts |= {each[:2] for each in (word.text, *word.other_stems.values())}
+            either = "|".join(re.escape(start) for start in sorted(starts) if " " not in start)
+            self._patterns[foreign] = re.compile(f" ((?:{either})[^ ]*)")
+        return self._patterns[foreign]
 
     def among(self, words: Collection[str], spoken: Sequence[str]) -> Mapping[str, tuple[int, float]]:
         """The forms among these words and earlier ones, each with its word of the question and its worth."""
         seen, found = self._known.setdefault(tuple(spoken), (set(), {}))
-        unseen = set(words) - seen
-        seen |= unseen
-        new = [word for word in unseen if word[:2] in self._starts or word[0] in self._starts]
+        if not (new := list(set(words) - seen)):
+            return found
+        seen.update(new)
         worth = GUESSED_FORM if languages.ANY in spoken else OTHER_FORM
         for word, language, stem in languages.other_stems(new, spoken):
             if (at := self._others.get((language, stem))) is not None:
@@ -184,14 +156,15 @@ class Forms:
 
 def finder(word: Word) -> Finder:
     """Finds a word in folded text, as it was typed or else in another form."""
-    typed = snippets.finder(Words(word.terms, word.prefix, word.text))
+    # Most words of a question are never sought, and compiling a pattern takes longer than using it.
+    typed = cache(lambda: snippets.finder(Words(word.terms, word.prefix, word.text)))
     forms = Forms([word])
-    alike = re.compile(rf"{re.escape(word.text[:2])}(?<!\S..)\S*")
+    alike = rf"{re.escape(word.text[:2])}(?<!\S..)\S*"
 
     def find(folded: str) -> int | None:
-        if (at := typed(folded)) is not None or not word.english_stem:
+        if (at := typed()(folded)) is not None or not word.english_stem:
             return at
-        places = {found[0]: found.start() for found in reversed(list(alike.finditer(folded)))}
+        places = {found[0]: found.start() for found in reversed(list(re.finditer(alike, folded)))}
         # English forms first, since another language's stemmer may join words that are unrelated here.
         for spoken in ([], [languages.ANY]):
             if found := [places[form] for form in forms.among(places, spoken) if form in places]:
@@ -237,15 +210,20 @@ class Scorer:
 
     def _hits(self, terms: str, outline: Outline) -> list[tuple[int, int, float, Zone]]:
         """Each form of a question's word in the text: its place, which word, its worth and its zone."""
-        count = sum(size for _, size in outline.zones)
-        words = terms.split(maxsplit=count)[:count]
-        forms = self.forms.among(words, outline.languages)
-        hits, start = [], 0
-        for zone, size in outline.zones:
-            run = enumerate(words[start : start + size], start)
-            hits += [(place, *forms[word], zone) for place, word in run if word in forms]
-            start += size
-        return hits
+        ends = list(accumulate(size for _, size in outline.zones))
+        likely, place, counted = [], 0, 0
+        for found in self.forms.likely(outline.languages).finditer(terms) if ends else ():
+            place += terms.count(" ", counted, found.start())
+            counted = found.start()
+            if place >= ends[-1]:
+                break
+            likely.append((place, found[1]))
+        forms = self.forms.among([word for _, word in likely], outline.languages)
+        return [
+            (place, *forms[word], outline.zones[bisect_right(ends, place)][0])
+            for place, word in likely
+            if word in forms
+        ]
 
 
 def _brevity(length: float) -> float:

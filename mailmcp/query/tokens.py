@@ -4,7 +4,7 @@ The databases' own tokenisers disagree with each other and break most scripts, s
 terms with spaces between them. A term is a word, or starts with "_", which no word holds.
 
 A document has, in order: the subject, the sender and the text; the other headers; the terms that are marked
-with a field or as stems; and, once they have been read, the words of the attachments.
+with a field or as stems; its mailbox; and, once they have been read, the words of the attachments.
 """
 
 import hashlib
@@ -32,6 +32,9 @@ GAP = "_"
 # The field of the words inside attachments, which are many, and the term that stands before them.
 IN_FILE = "c"
 FILES = "_files"
+# The term of a text with more than so many words, where one of them says half as much as in a usual mail.
+LONG = "_long"
+LONG_WORDS = 750
 
 Zone = Literal["subject", "sender", "own", "quoted"]
 
@@ -96,6 +99,7 @@ def document(content: Content) -> Document:
     headers += [word if word == GAP else in_field(name, word) for name in fields for word in fields[name]]
     headers += [whole_address(person.field, person.address) for person in people]
     headers += [message_id(content.message_id)] if content.message_id else []
+    headers += [LONG] if sum(len(words) for _, words in runs) > LONG_WORDS else []
     after = _fitted(headers, MAX_BYTES // 2)
     start = _fitted([word for _, words in zones for word in words], MAX_BYTES - len(after.encode()) - 1)
     stems = _stem_terms("subject", fields["subject"], spoken)
@@ -151,6 +155,11 @@ def other_stem(field: str, stem: str) -> str:
 def whole_address(field: str, address: str) -> str:
     """One term for all of an address, so that news@a.org is not found in tech-news@a.org."""
     return _hashed(f"{field}is", domains.ascii_address(address))
+
+
+def mailbox(id: int) -> str:
+    """The term that every message of a mailbox has."""
+    return f"_mailbox_{id}"
 
 
 def message_id(written: str) -> str:

@@ -11,6 +11,7 @@ from mailmcp.store.accounts.config import Identity, MailboxConfig
 from mailmcp.store.auth.grants import SCOPES, Grant
 from mailmcp.store.mirror import ingest, parsed_message
 from mailmcp.store.mirror.placements import Marks
+from mailmcp.store.tables.core import FIRST_PERSON
 from mailmcp.store.tables.mirror import folders
 
 ME = "me@example.com"
@@ -22,13 +23,14 @@ class Stored:
         self.uids = count(1)
 
     @classmethod
-    async def mailbox(cls, installation, address=ME):
+    async def mailbox(
+        cls, installation, address=ME, person_id=FIRST_PERSON, roles=("inbox", "sent", "archive", "trash")
+    ):
         def create(tx):
             config = MailboxConfig(identities=[Identity(address=address)], imap="", user="")
-            id = mailboxes.add(tx, address, config, "").id
+            id = mailboxes.add(tx, address, config, "", person_id).id
             mailboxes.set_state(tx, id, "ready", "", True)
             row = insert(folders).returning(folders.c.id)
-            roles = ("inbox", "sent", "archive", "trash")
             return id, {role: tx.scalar(row.values(mailbox_id=id, name=role, role=role)) for role in roles}
 
         return cls(installation, *await installation.db.write(create))

@@ -6,7 +6,9 @@ import pytest
 
 from mailmcp.errors import Invalid
 from mailmcp.mail.search import search_messages
-from mailmcp.query import parser, question
+from mailmcp.query import parser, question, ranking
+from mailmcp.query.ranking import Holders
+from mailmcp.query.rough_order import RoughOrder
 from mailmcp.settings import Settings
 from mailmcp.store.installation import open_installation
 from mailmcp.store.search import best_first
@@ -120,6 +122,77 @@ async def test_mail_about_a_topic_comes_before_a_passing_mention(installation):
     caller = await stored.caller()
 
     assert await best(caller, "fence") == ["discussed", "discussed", "alone", "mentioned"]
+
+
+async def test_a_thread_gives_its_three_best_before_mail_that_fits_less(installation):
+    stored = await Stored.mailbox(installation)
+    await stored.add(mail("thread", "The fence fell.", age, references="<f@x>") for age in range(9))
+    await stored.add(
+        mail("other", "The fence is new. A tree by the road and the river fell.", n) for n in range(9)
+    )
+
+    assert await best(await stored.caller(), "fence fell", limit=10) == ["thread"] * 3 + ["other"] * 7
+
+
+async def test_newsletters_with_every_word_leave_room_for_the_short_mail(installation, monkeypatch):
+    monkeypatch.setattr(best_first, "POOL", 10)
+    stored = await Stored.mailbox(installation)
+    await stored.add([mail("wanted", "The plumber has sent an estimate.", 99)])
+    await stored.add([mail("other", FILLER)] * 50)
+    filler = f"{FILLER}\n" * 40
+    await stored.add(
+        mail("news", f"{filler} plumber {filler} estimate {filler} cellar", n) for n in range(12)
+    )
+
+    assert (await best(await stored.caller(), "plumber's estimate for the cellar"))[0] == "wanted"
+
+
+def test_the_rough_order_is_that_of_scoring_each_message():
+    chance, every = random.Random(3), range(1, 400)
+
+    def some(most):
+        return set(chance.sample(every, chance.randint(0, most)))
+
+    for _ in range(20):
+        holders = [Holders(some(300), some(30), some(10)) for _ in range(chance.randint(1, 6))]
+        weights, long, among = [chance.randint(1, 4) for _ in holders], some(100), some(200)
+        scores = {
+            id: sum(
+                weight * (3 if id in long else 6) * (id in each.anywhere)
+                + weight * (7 if id in long else 4) * (id in each.prominent)
+                + weight * 4 * (id in each.in_file - each.anywhere)
+                for each, weight in zip(holders, weights, strict=True)
+            )
+            for id in every
+        }
+        keys = sorted((ranking.key(score, id) for id, score in scores.items() if score), reverse=True)
+        order = RoughOrder(holders, weights, long, {})
+        assert list(order.below(None)) == keys
+        assert list(order.below(keys[5], among)) == [key for key in keys[6:] if ranking.id_of(key) in among]
+
+
+@pytest.mark.both_databases
+async def test_a_common_word_ranks_and_brings_in_mail_only_where_the_others_leave_room(
+    installation, monkeypatch
+):
+    monkeypatch.setattr(best_first, "POOL", 5)
+    monkeypatch.setattr(best_first, "COMMON", 12)
+    stored = await Stored.mailbox(installation)
+    await stored.add(
+        [mail("both", "roof report", 99), mail("from Olena", "report", 98, sender="olena@x.org")]
+    )
+    await stored.add(mail(f"roof {n}", "roof", n) for n in range(8))
+    await stored.add([mail("unrelated", "report")] * 20)
+    caller, seen, cursor = await stored.caller(), [], None
+
+    while cursor or not seen:
+        page = await search_messages(caller, "roofs report", limit=4, cursor=cursor, sort="relevance")
+        seen, cursor = seen + [one.subject for one in page.messages], page.next_cursor
+        await stored.add([mail("late", "roof", -len(seen))] * 15)
+    assert sorted(seen) == ["both", *(f"roof {n}" for n in range(8))]
+    await stored.add([mail("unrelated", "report")] * 60)
+    assert await best(caller, "roof report from:olena") == ["from Olena"]
+    assert await best(caller, "roof report -subject:roof", limit=1) == ["both"]
 
 
 async def test_an_exact_search_that_finds_nothing_says_why_and_what_next(installation):

@@ -1,27 +1,28 @@
 """What a ranked search reads: the messages that hold each word, and the terms of the best of them."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from typing import Any
 
-from sqlalchemy import Select, Text, cast, exists, func, select
+from sqlalchemy import Select, Text, cast, func, select
 
 from mailmcp.query import ranking, tokens
 from mailmcp.query.question import Word
-from mailmcp.query.ranking import Holders, RoughOrder
+from mailmcp.query.ranking import Holders
+from mailmcp.query.rough_order import RoughOrder
 from mailmcp.query.tokens import Outline
-from mailmcp.query.tree import Node, Or
+from mailmcp.query.tree import And, Node, Or, Words
 from mailmcp.store.db.sql import Tx, is_sqlite
 from mailmcp.store.mirror import views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import full_text, newest_first
 from mailmcp.store.search.conditions import Conditions
-from mailmcp.store.search.reach import any_row
-from mailmcp.store.tables.core import mailboxes
+from mailmcp.store.search.reach import ONE, any_row
 from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import messages
 
@@ -30,17 +31,24 @@ PER_THREAD = 5  # of one thread count towards that, so that a long one leaves ro
 LARGEST_POOL = 600
 # A filter that fewer messages pass is asked for all of them, rather than tried on each candidate.
 FEW = 2_000
+# A word that more messages hold is common, provided that the rarer words bring in half as many.
+COMMON = 8_000
 
 
 @dataclass(frozen=True)
 class Postings:
-    """For each word, the ids of `Holders` as text, which is the quickest way out of both databases."""
+    """Lists of ids as text with commas, which is the quickest way out of both databases."""
 
-    lists: list[list[str]]
+    lists: list[list[str]]  # for each word, those of `Holders`
+    counts: dict[int, int]  # of the holders of each common word, whose list has only part of them
+    long: str
     total: int  # messages in the view
 
     def holders(self) -> list[Holders]:
-        return [Holders(*(set(map(int, ids.split())) for ids in own)) for own in self.lists]
+        return [Holders(*map(_as_set, own)) for own in self.lists]
+
+    def long_ones(self) -> set[int]:
+        return _as_set(self.long)
 
 
 @dataclass(frozen=True)
@@ -59,42 +67,39 @@ class Pool:
         ]
 
 
-def postings(tx: Tx, view: View, words: Sequence[Word]) -> Postings:
-    """Which of the view's messages hold each word. No other mail has a say in how rare a word is."""
-    others = select(exists().where(mailboxes.c.id.not_in(view.mailbox_ids)))
-    limited = view.folder_ids is not None or tx.scalar(others)
+def postings(tx: Tx, view: View, words: Sequence[Word], common: Sequence[int] | None) -> Postings:
+    """Which of the view's messages hold each word. No other mail has a say in how rare a word is.
 
-    def within_view(found: Select[Any]) -> Select[Any]:
-        id = found.get_final_froms()[0].c.id
-        return (
-            found.where(any_row(messages.c.id, messages.c.id == id, views.visible(view)))
-            if limited
-            else found
+    A common word is sought only in the messages that hold one of the others, as reading all its holders would
+    take most of the time. `common` has their places among the words, or is None to have them chosen.
+    """
+    index, total = _Index(tx, view), _total(tx, view)
+    forms = [word.in_any_form("") for word in words]
+    if common is not None:
+        counts = {at: index.count(forms[at]) for at in common}
+    else:
+        # A figure of several terms is left out, since checking their order takes long.
+        single = [at for at, word in enumerate(words) if not word.terms[1:]]
+        counts = (
+            _common({at: index.count(forms[at]) for at in single}) if total > COMMON and single[1:] else {}
         )
-
-    by_terms = within_view(_by_terms(is_sqlite(tx)))
-
-    def holding(node: Node) -> str:
-        if full_text.has_phrase(node):
-            return tx.scalar(within_view(_as_text(full_text.matches(tx, node)))) or ""
-        return tx.scalar(by_terms, {"terms": full_text.expression(tx, node)}) or ""
-
+    others = Or(tuple(each for at, each in enumerate(forms) if at not in counts and not words[at].terms[1:]))
     lists = []
-    for word in words:
-        anywhere = holding(word.in_any_form(""))
-        prominent = anywhere and holding(Or((word.in_any_form("subject"), word.in_any_form("from"))))
-        lists.append([anywhere, prominent, holding(word.in_any_form(tokens.IN_FILE))])
-    return Postings(lists, _total(views.visible_folders(tx, view)))
+    for at, word in enumerate(words):
+        anywhere = index.ids(And((forms[at], others)) if at in counts else forms[at])
+        in_headers = Or((word.in_any_form("subject"), word.in_any_form("from")))
+        prominent = index.ids(in_headers) if anywhere or at in counts else ""
+        lists.append([anywhere, prominent, index.ids(word.in_any_form(tokens.IN_FILE))])
+    return Postings(lists, counts, index.ids(Words((tokens.LONG,))), total)
 
 
 def pool(tx: Tx, view: View, filter: Node, order: RoughOrder, ceiling: int | None, floor: int | None) -> Pool:
     """The first messages under `ceiling` that pass the filter: a pool's worth, or all down to a `floor`."""
     conditions = Conditions(tx, view, filter)
-    keys = takewhile((floor or 0).__le__, order.below(ceiling))
     threads: dict[int, str] = {}
     sizes: Counter[str] = Counter()
     counted = 0
-    for key, thread in _passing(conditions, filter, keys):
+    for key, thread in _passing(conditions, filter, order, ceiling, floor or 0):
         threads[ranking.id_of(key)] = thread
         sizes[thread] += 1
         counted += sizes[thread] <= PER_THREAD
@@ -107,33 +112,89 @@ def pool(tx: Tx, view: View, filter: Node, order: RoughOrder, ceiling: int | Non
     return Pool(threads, [tuple(row) for row in rows], floor or 0, conditions.folders, conditions.searched)
 
 
-def _passing(conditions: Conditions, filter: Node, keys: Iterator[int]) -> Iterator[tuple[int, str]]:
-    """Each of the keys whose message passes the filter, with its thread."""
-    batch, narrowed = list(islice(keys, POOL * 3 // 2)), False
-    while batch:
+def _passing(
+    conditions: Conditions, filter: Node, order: RoughOrder, ceiling: int | None, floor: int
+) -> Iterator[tuple[int, str]]:
+    """Each key between the bounds whose message passes the filter, with its thread."""
+    keys = takewhile(floor.__le__, order.below(ceiling))
+    size, narrowed = POOL * 3 // 2, not conditions.parts
+    while batch := list(islice(keys, size)):
         threads = newest_first.passing(conditions, list(map(ranking.id_of, batch)))
         yield from ((key, threads[id]) for key in batch if (id := ranking.id_of(key)) in threads)
-        batch = list(islice(keys, FEW))
-        if len(batch) == FEW and conditions.parts and not narrowed:
+        if not narrowed and len(batch) == size and 4 * len(threads) < size:
             few, narrowed = set(newest_first.ids(conditions.tx, conditions.view, filter, FEW)), True
             if len(few) < FEW:
-                batch = [key for key in chain(batch, keys) if ranking.id_of(key) in few]
+                keys = takewhile(floor.__le__, order.below(batch[-1], few))
+        size = min(2 * size, FEW)
+
+
+class _Index:
+    """The word index, as far as one view sees it."""
+
+    def __init__(self, tx: Tx, view: View) -> None:
+        self._tx, self._view = tx, view
+        self._own = full_text.only_mailboxes(tx, view)
+        # These are in no folder, and stay in the index until they are purged.
+        hidden = select(messages.c.id).where(
+            messages.c.mailbox_id.in_(view.mailbox_ids), messages.c.hidden_since.is_not(None)
+        )
+        self._hidden = hidden if tx.scalar(hidden.limit(ONE)) else None
+        self._statements: dict[bool, Select[Any]] = {}
+
+    def ids(self, node: Node) -> str:
+        return self._ask(node, listed=True) or ""
+
+    def count(self, node: Node) -> int:
+        return int(self._ask(node, listed=False))
+
+    def _ask(self, node: Node, listed: bool) -> Any:
+        tx, node = self._tx, And((node, *(self._own or ())))
+        if full_text.has_phrase(node):
+            return tx.scalar(self._within_view(_summed_up(full_text.matches(tx, node), listed)))
+        if listed not in self._statements:
+            self._statements[listed] = self._within_view(_by_terms(is_sqlite(tx), listed))
+        return tx.scalar(self._statements[listed], {"terms": full_text.expression(tx, node)})
+
+    def _within_view(self, found: Select[Any]) -> Select[Any]:
+        id, view = found.get_final_froms()[0].c.id, self._view
+        if self._own is None or view.folder_ids is not None:
+            return found.where(any_row(messages.c.id, messages.c.id == id, views.visible(view)))
+        return found if self._hidden is None else found.where(id.not_in(self._hidden))
+
+
+def _common(counts: dict[int, int]) -> dict[int, int]:
+    """Of these counts by word, those of the common words."""
+    found, brought_in = {}, 0
+    for at, count in sorted(counts.items(), key=lambda pair: pair[1]):
+        if count > COMMON and brought_in >= COMMON // 2:
+            found[at] = count
+        brought_in += count
+    return found
 
 
 @cache
-def _by_terms(sqlite: bool) -> Select[Any]:
-    return _as_text(full_text.by_parameter(sqlite))
+def _by_terms(sqlite: bool, listed: bool) -> Select[Any]:
+    return _summed_up(full_text.by_parameter(sqlite), listed)
 
 
-def _as_text(ids: Select[Any]) -> Select[Any]:
+def _summed_up(ids: Select[Any], listed: bool) -> Select[Any]:
+    """The ids as one text, or else their number."""
     found = ids.subquery()
-    return select(func.aggregate_strings(cast(found.c.id, Text), " ")).select_from(found)
+    whole = func.aggregate_strings(cast(found.c.id, Text), ",") if listed else func.count()
+    return select(whole).select_from(found)
 
 
-def _total(visible: list[Folder]) -> int:
-    """About how many messages these folders hold. All Mail holds those of the others again."""
+def _as_set(ids: str) -> set[int]:
+    return set(json.loads(f"[{ids}]"))
+
+
+def _total(tx: Tx, view: View) -> int:
+    """About how many messages the view has. All Mail holds those of the other folders again."""
+    if view.archives:
+        # All Mail's own count includes the inbox, which such a view leaves out.
+        return tx.execute(select(func.count()).where(views.visible(view))).scalar_one()
     by_mailbox = defaultdict(list)
-    for folder in visible:
+    for folder in views.visible_folders(tx, view):
         by_mailbox[folder.mailbox_id].append(folder)
     return sum(
         sum(folder.messages for folder in [each for each in own if each.role == "all"] or own)

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select, text, update
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, insert, select, text, update
 
 from mailmcp.query import tokenizer, tokens
 from mailmcp.query.tokens import Document, Outline
@@ -13,6 +13,9 @@ from mailmcp.store.tables.index import appearances, documents, people, words
 from mailmcp.store.tables.mirror import messages
 
 _FILES = f" {tokens.FILES} "
+_MAILBOXES = select(messages.c.id, messages.c.mailbox_id).where(
+    messages.c.id.in_(bindparam("ids", expanding=True))
+)
 _DOUBLED = text(
     "SELECT pg_relation_size(oid) / 8192 > 2 * relpages + 8 FROM pg_class WHERE oid = 'messages'::regclass"
 )
@@ -25,14 +28,18 @@ def add(tx: Tx, entries: Sequence[tuple[int, Document]]) -> None:
     if not by_id:
         return
     remove(tx, by_id)
+    mailbox_of: dict[int, int] = {}
+    for batch in in_batches(by_id):
+        mailbox_of.update(tx.execute(_MAILBOXES, {"ids": batch}).all())
+    terms = {id: f"{each.terms} {tokens.mailbox(mailbox_of[id])}" for id, each in by_id.items()}
     rows = [
-        {"message_id": id, "opening": each.opening, **_stored(tx, each.terms, each.outline)}
+        {"message_id": id, "opening": each.opening, **_stored(tx, terms[id], each.outline)}
         for id, each in by_id.items()
     ]
     tx.execute(insert(documents), rows)
     if is_sqlite(tx):
-        tx.execute(insert(words), [{"rowid": id, "terms": d.terms} for id, d in by_id.items()])
-    _add_people(tx, by_id)
+        tx.execute(insert(words), [{"rowid": id, "terms": own} for id, own in terms.items()])
+    _add_people(tx, by_id, mailbox_of)
     if not is_sqlite(tx):
         _keep_statistics(tx)
 
@@ -51,6 +58,8 @@ def set_file_terms(tx: Tx, message_id: int, file_terms: str, file_words: int) ->
     own = old.partition(_FILES)[0].strip()
     new = own + _FILES + file_terms if file_terms else own
     row = _stored(tx, new, outline._replace(file_words=file_words))
+    if outline == Outline():
+        del row["outline"]  # its absence marks a document of an older release
     tx.execute(update(documents).where(documents.c.message_id == message_id).values(row))
     if is_sqlite(tx):
         tx.execute(insert(words).values(words="delete", rowid=message_id, terms=old))
@@ -121,13 +130,12 @@ def _load(tx: Tx, message_id: int) -> tuple[str, Outline] | None:
     return spaced, Outline.from_json(row.outline)
 
 
-def _add_people(tx: Tx, by_id: dict[int, Document]) -> None:
-    seen: set[tuple[int, str, tuple[int, str, str]]] = set()
-    for batch in in_batches(by_id):
-        for id, mailbox_id in tx.execute(
-            select(messages.c.id, messages.c.mailbox_id).where(messages.c.id.in_(batch))
-        ):
-            seen |= {(id, field, (mailbox_id, address, name)) for field, address, name in by_id[id].people}
+def _add_people(tx: Tx, by_id: dict[int, Document], mailbox_of: dict[int, int]) -> None:
+    seen = {
+        (id, field, (mailbox_of[id], address, name))
+        for id, each in by_id.items()
+        for field, address, name in each.people
+    }
     if not seen:
         return
 

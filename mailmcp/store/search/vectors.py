@@ -42,7 +42,9 @@ def save(tx: Tx, model: str, made: Mapping[int, bytes]) -> None:
 
 def page(tx: Tx, view: View, model: str, after: int) -> list[tuple[int, bytes]]:
     """The vectors of the view's messages above the id `after`, in order, up to `PAGE` of them."""
-    c = vectors.c
-    seen = any_row(messages.c.id, messages.c.id == c.message_id, views.visible(view))
-    found = select(c.message_id, c.vector).where(c.message_id > after, c.model == model, seen)
-    return [(id, vector) for id, vector in tx.execute(found.order_by(c.message_id).limit(PAGE))]
+    c, id = vectors.c, messages.c.id
+    # A subquery, so that the view's messages lead and nobody else's vectors are read.
+    vector = select(c.vector).where(c.message_id == id, c.model == model).scalar_subquery()
+    made = any_row(c.message_id, c.message_id == id, c.model == model)
+    found = select(id, vector).where(id > after, views.visible(view), made)
+    return [(id, vector) for id, vector in tx.execute(found.order_by(id).limit(PAGE))]

@@ -15,6 +15,12 @@ documents = Table(
     # would not make again.
     Column("terms", Text().with_variant(LargeBinary, "sqlite"), nullable=False),
     Column("outline", Text),  # a `tokens.Outline` as JSON; NULL where an older release made the row
+    Index(
+        "ix_documents_older",
+        "message_id",
+        sqlite_where=column("outline").is_(None),
+        postgresql_where=column("outline").is_(None),
+    ),
 )
 
 # The text of each attachment that was read for search. Its terms are in the message's document.
