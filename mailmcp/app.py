@@ -29,6 +29,7 @@ from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
 from mailmcp.outbox import delivery, drafts_folder, filing, unless_replied
 from mailmcp.settings import split_list
+from mailmcp.store.accounts import people
 from mailmcp.store.files import transfers
 from mailmcp.store.history import changes, events
 from mailmcp.store.installation import Installation
@@ -64,7 +65,6 @@ class Replica:
     @contextlib.asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
         """Run the background loops inside this block. If one dies, so does the replica."""
-        await self.feed.start()
         loops = (
             self.installation.db.backend.follow,
             self.supervisor.run,
@@ -143,7 +143,7 @@ class Replica:
         if self.installation.draining.is_set():
             return JSONResponse({"status": "draining"}, 503)
         try:
-            await self.installation.db.read(events.latest)
+            await self.installation.db.read(people.several)  # Any short read would do.
         except StorageUnavailable:
             return JSONResponse({"status": "the database is unavailable"}, 503)
         return JSONResponse({"status": "ok"})

@@ -15,9 +15,12 @@ from mailmcp.admin.attention import Need
 from mailmcp.admin.owner import Owner
 from mailmcp.errors import MailError, StorageUnavailable
 from mailmcp.outbox import notifications
+from mailmcp.store.accounts import people
+from mailmcp.store.accounts.people import Person
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
+from mailmcp.store.outbox import trouble
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +46,17 @@ async def run(installation: Installation) -> None:
 
 async def look(installation: Installation) -> None:
     """Look for each person who has a webhook, side by side: one whose webhook hangs delays no other."""
-    told = await installation.db.look_up(notifications.people_with_webhooks)
+    told = await installation.db.read(_worth_a_look)
     await asyncio.gather(*(_look(Owner(installation, person)) for person in told))
+
+
+def _worth_a_look(tx: Tx) -> list[Person]:
+    """Return those with a webhook who have trouble, or had it lately. The rest cost no query of their own."""
+    if not (hooked := notifications.people_with_webhooks(tx)):
+        return []
+    troubled = trouble.person_ids(tx, attention.BOUNCE_SECONDS)
+    tracked = {name for name, value in key_values.starting(tx, STATE).items() if value != "{}"}
+    return [each for each in hooked if each.id in troubled or people.key(each.id, STATE) in tracked]
 
 
 async def _look(owner: Owner) -> None:

@@ -61,11 +61,9 @@ class Feed:
         self._per_token: Counter[str] = Counter()
         self._listeners: dict[int, dict[int | str | None, set[tuple[Stream, str]]]] = defaultdict(dict)
         self._seen: dict[int, int] = {}
-        self._catalogue: object = None
-
-    async def start(self) -> None:
-        """Note where the log ends. Call it before any stream opens, so that none misses an event."""
-        self._seen = await self._installation.db.read(events.latest)
+        self._per_person: dict[int, dict[Stream, None]] = {}  # the oldest first
+        # By person: the last numbers of their mailboxes, and their folders as they were then.
+        self._catalogues: dict[int, tuple[dict[int, int], object]] = {}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -77,13 +75,17 @@ class Feed:
 
     @contextlib.contextmanager
     def attach(self, stream: Stream) -> Iterator[None]:
-        token = stream.caller.grant.id
-        if self._per_token[token] >= STREAMS_PER_TOKEN or len(self._streams) >= STREAMS_PER_REPLICA:
+        token, person_id = stream.caller.grant.id, stream.caller.grant.person_id
+        if self._per_token[token] >= STREAMS_PER_TOKEN or not self._make_room(person_id):
             raise Refused("Too many listen streams are open. Close some, and put several URIs in one.")
         if self._installation.draining.is_set():
             stream.end()
         self._streams.add(stream)
-        self._per_token += {token: 1}
+        self._per_token[token] += 1
+        self._per_person.setdefault(person_id, {})[stream] = None
+        for mailbox in stream.caller.view.mailboxes:
+            if not self._listeners[mailbox.id]:
+                self._seen[mailbox.id] = mailbox.last_change
         for uri, (mailbox_id, key) in stream.uris.items():
             self._listeners[mailbox_id].setdefault(key, set()).add((stream, uri))
         try:
@@ -91,18 +93,39 @@ class Feed:
         finally:
             self._streams.discard(stream)
             self._per_token -= {token: 1}
+            self._per_person.get(person_id, {}).pop(stream, None)
+            if not self._per_person.get(person_id):
+                self._per_person.pop(person_id, None)
+                self._catalogues.pop(person_id, None)
             for uri, (mailbox_id, key) in stream.uris.items():
                 self._listeners[mailbox_id][key].discard((stream, uri))
                 if not self._listeners[mailbox_id][key]:
                     del self._listeners[mailbox_id][key]
+
+    def _make_room(self, person_id: int) -> bool:
+        """Whether this person may open a stream. In a full replica, one who has more loses their newest."""
+        if len(self._streams) < STREAMS_PER_REPLICA:
+            return True
+        most = max(self._per_person.values(), key=len, default={})
+        if len(most) <= len(self._per_person.get(person_id, ())) + 1:
+            return False
+        most.popitem()[0].end()
+        return True
+
+    async def _latest(self) -> dict[int, dict[int, int]]:
+        """Read the last numbers of the mailboxes of those who listen here. Other people cost nothing."""
+        if not self._per_person:
+            return {}
+        return await self._installation.db.look_up(events.latest_by_person, list(self._per_person))
 
     async def _follow_log(self) -> None:
         db = self._installation.db
         with db.signals.watch("changes") as wakeup:
             while True:
                 with contextlib.suppress(StorageUnavailable):
-                    for mailbox_id, last in (await db.look_up(events.latest)).items():
-                        await self._catch_up(mailbox_id, last)
+                    for numbers in (await self._latest()).values():
+                        for mailbox_id, last in numbers.items():
+                            await self._catch_up(mailbox_id, last)
                 await wakeup.sleep(POLL_SECONDS)
 
     async def _catch_up(self, mailbox_id: int, last: int) -> None:
@@ -133,7 +156,8 @@ class Feed:
             if self._streams:
                 with contextlib.suppress(StorageUnavailable):
                     await self._end_outdated()
-                    await self._refresh_views()
+                    for person_id, numbers in (await self._latest()).items():
+                        await self._refresh_views(person_id, numbers)
 
     async def _end_outdated(self) -> None:
         """End the streams whose grant was revoked or changed. A host that listens again is checked anew."""
@@ -148,15 +172,15 @@ class Feed:
                     stream.tell(event)
                 stream.end()
 
-    async def _refresh_views(self) -> None:
-        """Read each stream's view again, if a mailbox or folder has come, gone or been renamed."""
-        mailbox_ids = await self._installation.db.read(events.latest)
-        every = await self._installation.db.read(folders.of, mailbox_ids)
-        catalogue = (set(mailbox_ids), [(folder.id, folder.name, folder.role) for folder in every])
-        if catalogue == self._catalogue:
-            return
+    async def _refresh_views(self, person_id: int, numbers: dict[int, int]) -> None:
+        """Read a person's views again, if a mailbox or folder has come, gone or been renamed."""
+        earlier_numbers, earlier = self._catalogues.get(person_id, (None, None))
+        if numbers == earlier_numbers:
+            return  # Each change to a folder logs an event.
+        every = await self._installation.db.read(folders.of, numbers)
+        catalogue = (set(numbers), [(folder.id, folder.name, folder.role) for folder in every])
         fresh: dict[str, tuple[Caller, object]] = {}
-        for stream in list(self._streams):
+        for stream in list(self._per_person.get(person_id, ())) if catalogue != earlier else ():
             grant = stream.caller.grant
             if grant.id not in fresh:
                 caller = await Caller.of(self._installation, grant)
@@ -166,7 +190,7 @@ class Feed:
             if stream.listing is not None and stream.listing != listing:
                 stream.listing = listing
                 stream.tell(ResourcesListChanged())
-        self._catalogue = catalogue
+        self._catalogues[person_id] = numbers, catalogue
 
 
 def _keys(

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from mailmcp import fairness
 from mailmcp.agent.gate import Denied, discard
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
@@ -53,6 +54,7 @@ class Links:
             try:
                 self._rates.check_address(address)
                 link = await Link.find(self._installation, request.path_params["secret"])
+                fairness.person.set(link.caller.grant.person_id)
                 response = await (
                     _upload(link, request, body) if link.is_upload else _download(link, request)
                 )

@@ -14,7 +14,7 @@ from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mailmcp import __version__, handles
+from mailmcp import __version__, fairness, handles
 from mailmcp.agent import listen, prompts, resources
 from mailmcp.agent.feed import Feed
 from mailmcp.agent.tool import Tool
@@ -40,7 +40,7 @@ LEGACY_RESOURCE_NOT_FOUND = -32002
 
 class Methods:
     def __init__(self, identify: Callable[[Context], Awaitable[Caller]], audit: Audit, feed: Feed) -> None:
-        self._identify = identify
+        self._find_caller = identify
         self._audit = audit
         self._feed = feed
 
@@ -161,6 +161,11 @@ class Methods:
         caller = await self._identify(context)
         completion = await resources.complete(caller, params.argument.name, params.argument.value, known)
         return types.CompleteResult(completion=completion)
+
+    async def _identify(self, context: Context) -> Caller:
+        caller = await self._find_caller(context)
+        fairness.person.set(caller.grant.person_id)
+        return caller
 
     def _record(
         self,

@@ -7,6 +7,7 @@ from collections import Counter
 
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.settings import CALLS_PER_MINUTE
+from mailmcp.store.accounts import people
 from mailmcp.store.auth import rates
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.database import Database
@@ -20,24 +21,39 @@ class Limits:
     def __init__(self, db: Database, calls_per_minute: int = CALLS_PER_MINUTE) -> None:
         self._db = db
         self._calls_per_minute = calls_per_minute
+        self._several_people = False
         self._until = 0
         self._used: Counter[str] = Counter()
         self._unshared: Counter[str] = Counter()
 
     def check(self, key: str, per_minute: int) -> None:
         """Count one request, or refuse it."""
+        self._refuse_past(key, per_minute)
+        self._count(key)
+
+    def check_token(self, grant: Grant) -> None:
+        """Count a call, or refuse it. Where people share the server, each one's agents have one limit."""
+        own, persons = f"grant {grant.id}", f"person {grant.person_id}"
+        self._refuse_past(own, self._calls_per_minute)
+        if self._several_people:
+            self._refuse_past(persons, self._calls_per_minute, " for all of one person's agents together")
+            self._count(persons)
+        self._count(own)
+
+    def _refuse_past(self, key: str, per_minute: int, whose: str = "") -> None:
         now = time.time()
         if now >= self._until:
             self._until = window_end(now, 60)
             self._used, self._unshared = Counter(), Counter()
         if self._used[key] >= per_minute:
             wait = int(self._until - now) + 1
-            raise Refused(f"The limit is {per_minute:,} requests a minute. Try again in {wait} seconds.")
+            raise Refused(
+                f"The limit is {per_minute:,} requests a minute{whose}. Try again in {wait} seconds."
+            )
+
+    def _count(self, key: str) -> None:
         self._used[key] += 1
         self._unshared[key] += 1
-
-    def check_token(self, grant: Grant) -> None:
-        self.check(f"grant {grant.id}", self._calls_per_minute)
 
     def check_address(self, host: str, what: str = "address", per_minute: int = ANONYMOUS_PER_MINUTE) -> None:
         """Count a request that proves nobody's identity, or refuse it."""
@@ -54,6 +70,7 @@ class Limits:
             return
         try:
             totals = await self._db.write(rates.add, until, mine)
+            self._several_people = await self._db.look_up(people.several)
         except StorageUnavailable:
             return
         if until == self._until:

@@ -47,7 +47,7 @@ async def wait_for_changes(
         return Events(changes=[], cursor=cursors.write(own.last_change))
     seen = cursors.read(cursor)
     give_up = time.monotonic() + min(seconds, LONGEST_WAIT)
-    with caller.db.signals.watch("changes") as wakeup:
+    with caller.db.signals.watch("changes", own.id) as wakeup:
         while True:
             batch = await caller.db.read(events.after, own.id, seen, PAGE)
             if own.last_change > seen and (not batch or batch[0].number != seen + 1):

@@ -20,6 +20,7 @@ import msgpack
 from pydantic import TypeAdapter
 
 from mailmcp.errors import Invalid, NotFound, Unavailable
+from mailmcp.fairness import Turns
 from mailmcp.parsers import child
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ Arguments = TypeVarTuple("Arguments")
 
 SECONDS = 30
 MEMORY = 1 << 30  # of address space
-AT_ONCE = 2  # beside one call in the background
+AT_ONCE = 2  # for one person. One more may run for others, and one in the background.
 WAIT_SECONDS = 60
 SPARE_SECONDS = 20  # how long a second idle process is kept
 MAX_ANSWER = 200 * 2**20
@@ -50,7 +51,7 @@ class Crashed(Stopped):
 
 
 class Runner:
-    """A pool of parser processes for the whole replica. Threads wait for them, so it serves any event loop.
+    """A pool of parser processes for the whole replica. Threads wait for them, and people take turns.
 
     If it is `resident`, a process serves call after call and one always stays, so that new mail need not
     wait for Python to start. Otherwise each call gets a new one, which yields the processor to the replica.
@@ -62,8 +63,10 @@ class Runner:
         self._resident = resident
         self._seconds = seconds
         self._memory = memory
-        self._foreground = ThreadPoolExecutor(at_once, "parser")
+        self._foreground = ThreadPoolExecutor(at_once + 1, "parser")
+        self._foreground_turns = Turns(at_once + 1, each=at_once)
         self._background = ThreadPoolExecutor(1, "background-parser")
+        self._background_turns = Turns(1)
         self._lock = threading.Lock()
         self._idle: list[_Process] = []  # the last one is used next
         self._trimming = False
@@ -79,8 +82,10 @@ class Runner:
         """
         call = _Call(function, arguments, math.inf if background else time.monotonic() + WAIT_SECONDS)
         threads = self._background if background else self._foreground
+        turns = self._background_turns if background else self._foreground_turns
         try:
-            result: T = await asyncio.get_running_loop().run_in_executor(threads, self._run, call)
+            async with turns.turn():
+                result: T = await asyncio.get_running_loop().run_in_executor(threads, self._run, call)
         except asyncio.CancelledError:
             call.stop()
             raise

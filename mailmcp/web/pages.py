@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from mailmcp import fairness
 from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
@@ -64,6 +65,7 @@ class Pages:
         """The answer to a request that may not reach its handler, or None."""
         request = page.request
         page.person = await owner.signed_in_as(self._installation.db, page.secret)
+        fairness.person.set(page.person.id if page.person else NOBODY)
         if request.method == "POST":
             page.form = await forms.read_form(
                 request, forms.LARGEST_OWNERS_FORM if page.signed_in else forms.LARGEST_BODY

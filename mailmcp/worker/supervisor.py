@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from mailmcp import fairness
 from mailmcp.errors import StorageUnavailable
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.installation import Installation
@@ -45,6 +46,7 @@ class Worker:
 
     async def _run(self, duties: Sequence[Duty]) -> None:
         leased = self.leased
+        fairness.person.set(leased.mailbox.person_id)
         tasks = [asyncio.create_task(self._keep_doing(duty)) for duty in duties]
         try:
             await self._stop.wait()

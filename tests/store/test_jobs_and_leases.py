@@ -84,7 +84,7 @@ async def test_a_replica_that_lost_its_lease_commits_nothing(installation, db):
         await leased.write(events.log, mailbox.id, [events.Event("mailbox")])
     with pytest.raises(LeaseLost):
         await leased.check()
-    assert await db.read(events.latest) == {mailbox.id: 0}
+    assert await db.read(events.latest, [mailbox.id]) == {mailbox.id: 0}
 
 
 async def test_an_answer_about_the_lease_from_before_a_freeze_allows_no_write(installation, db, monkeypatch):
@@ -150,4 +150,4 @@ async def test_a_failed_write_leaves_nothing(db):
 
     with pytest.raises(Conflict):
         await db.write(half)
-    assert await db.read(events.latest) == {mailbox.id: 0}
+    assert await db.read(events.latest, [mailbox.id]) == {mailbox.id: 0}

@@ -63,7 +63,7 @@ class Selection:
                 "Call count_messages with this query, and pass its total as `expect`."
             )
         now = await caller.db.read(states.of, view, ids)
-        latest = await caller.db.look_up(events.latest)
+        latest = await caller.db.look_up(events.latest, view.mailbox_ids)
         if any(latest.get(mailbox.id) != mailbox.last_change for mailbox in view.mailboxes):
             # A mailbox changed during the search, so keep only the messages that still match.
             still = set(await search.matching(caller, view, query, 2 * MOST_MATCHES))

@@ -33,6 +33,10 @@ def count(tx: Tx) -> int:
     return tx.execute(select(func.count()).select_from(persons)).scalar_one()
 
 
+def several(tx: Tx) -> bool:
+    return tx.scalar(select(persons.c.id).where(persons.c.id > FIRST_PERSON).limit(1)) is not None
+
+
 def get(tx: Tx, person_id: int) -> Person | None:
     row = tx.execute(_ALL.where(persons.c.id == person_id)).first()
     return None if row is None else Person(*row)

@@ -15,7 +15,8 @@ T = TypeVar("T")
 Step = Callable[[Tx], T]
 
 # How many reads of each kind run at once on a replica: see `Database.read`.
-QUICK_READERS, SLOW_READERS, OWN_READERS = 3, 2, 3
+QUICK_READERS, SLOW_READERS, OWN_READERS = 3, 3, 3
+SLOW_READERS_EACH = 2  # for one person
 READERS = QUICK_READERS + SLOW_READERS + OWN_READERS
 
 

@@ -11,8 +11,17 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import URL, exc, make_url
 
 from mailmcp.errors import Invalid, Refused, StorageUnavailable
+from mailmcp.fairness import Turns
 from mailmcp.settings import Settings
-from mailmcp.store.db.backend import OWN_READERS, QUICK_READERS, SLOW_READERS, Backend, OutOfTime, Step
+from mailmcp.store.db.backend import (
+    OWN_READERS,
+    QUICK_READERS,
+    SLOW_READERS,
+    SLOW_READERS_EACH,
+    Backend,
+    OutOfTime,
+    Step,
+)
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.db.sqlite.backend import SQLite
 
@@ -29,9 +38,9 @@ class Database:
         self.url = backend.url
         self.signals = backend.signals
         self._caller: str | None = None
-        self._quick = asyncio.Semaphore(QUICK_READERS)
-        self._slow = asyncio.Semaphore(SLOW_READERS)
-        self._own = asyncio.Semaphore(OWN_READERS)
+        self._quick = Turns(QUICK_READERS)
+        self._slow = Turns(SLOW_READERS, SLOW_READERS_EACH)
+        self._own = Turns(OWN_READERS)
         self._slow_turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def for_caller(self, caller: str) -> "Database":
@@ -44,8 +53,8 @@ class Database:
         """Run a read. Each statement sees what is committed when it starts.
 
         Workers and the owner have readers of their own, with no time limit. A caller's read that is not
-        done in QUICK_SECONDS starts again on a slow reader, of which a caller holds one at most. So slow
-        reads hold up only that caller's other slow reads.
+        done in QUICK_SECONDS starts again on a slow reader, of which a caller holds one at most, and a
+        person all but one. So slow reads hold up only their own person's other slow reads.
         """
 
         def step(tx: Tx) -> T:
@@ -92,11 +101,11 @@ class Database:
     async def close(self) -> None:
         await self.backend.close()
 
-    async def _read(self, readers: asyncio.Semaphore, step: Step[T], seconds: float | None) -> T:
-        await readers.acquire()
+    async def _read(self, readers: Turns, step: Step[T], seconds: float | None) -> T:
+        holder = await readers.acquire()
         # The reader is taken until the read ends, even if its caller has gone.
         reading = asyncio.ensure_future(self.backend.read(step, seconds))
-        reading.add_done_callback(lambda _: readers.release())
+        reading.add_done_callback(lambda _: readers.release(holder))
         return await self.backend.finish(reading)
 
     async def _read_slowly(self, caller: str, step: Step[T]) -> T:
@@ -105,7 +114,7 @@ class Database:
         turn = self._slow_turns.setdefault(caller, asyncio.Lock())
 
         async def in_turn() -> T:
-            async with turn, self._slow:
+            async with turn, self._slow.turn():
                 if (left := deadline - loop.time()) <= 0:
                     raise OutOfTime
                 return await self.backend.read(step, left)

@@ -17,6 +17,12 @@ def names(tx: Tx, prefix: str) -> list[str]:
     )
 
 
+def starting(tx: Tx, prefix: str) -> dict[str, str]:
+    """Return the values whose names start with `prefix`."""
+    query = select(key_values).where(key_values.c.name.startswith(prefix, autoescape=True))
+    return {row.name: row.value for row in tx.execute(query)}
+
+
 def put(tx: Tx, name: str, value: str) -> None:
     insert = upsert(tx, key_values).values(name=name, value=value)
     tx.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))

@@ -1,19 +1,30 @@
-"""The cache of whole messages, and of single sections of large ones. The oldest fetched go first."""
+"""The cache of whole messages, and of single sections of large ones.
+
+When it is full, the person who holds most of it loses what they fetched first.
+"""
 
 import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, desc, insert, literal, select, union_all
+from sqlalchemy import ColumnElement, Row, Table, delete, desc, insert, literal, select, union_all
 
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.tables.mirror import original_parts, originals
+from mailmcp.store.tables.core import mailboxes
+from mailmcp.store.tables.mirror import messages, original_parts, originals
 
 CACHE_BYTES = 256 * 2**20
 CACHE_MESSAGES = 2000
 
 _W, _P = originals.c, original_parts.c
-_NEWEST_FIRST = union_all(
+_CACHED = union_all(
     select(_W.message_id, literal("").label("section"), _W.size, _W.fetched),
     select(_P.message_id, _P.section, _P.size, _P.fetched),
+).subquery()
+_OWNER = select(mailboxes.c.person_id).join(messages)
+_NEWEST_FIRST = select(
+    _CACHED, _OWNER.where(messages.c.id == _CACHED.c.message_id).scalar_subquery().label("person_id")
 ).order_by(desc("fetched"))
 
 
@@ -31,15 +42,33 @@ def has(tx: Tx, message_id: int, section: str = "") -> bool:
 
 
 def put(tx: Tx, message_id: int, raw: bytes, section: str = "") -> None:
-    evicted, total = [(message_id, section)], len(raw)
-    for count, row in enumerate(tx.execute(_NEWEST_FIRST).all(), 2):
-        total += row.size
-        if total > CACHE_BYTES or count > CACHE_MESSAGES:
-            evicted.append((row.message_id, row.section))
-    for old_id, old_section in evicted:
+    others = [
+        row for row in tx.execute(_NEWEST_FIRST) if (row.message_id, row.section) != (message_id, section)
+    ]
+    person_id = tx.scalar(_OWNER.where(messages.c.id == message_id))
+    for old_id, old_section in [(message_id, section), *_evicted(others, person_id, len(raw))]:
         tx.execute(delete(_table(old_section)).where(*_key(old_id, old_section)))
     values = {"message_id": message_id, "size": len(raw), "fetched": time.time(), "raw": raw}
     tx.execute(insert(_table(section)), values | ({"section": section} if section else {}))
+
+
+def _evicted(
+    newest_first: list[Row[*tuple[Any, ...]]], person_id: int | None, size: int
+) -> Iterator[tuple[int, str]]:
+    """Yield the message and section of each entry that must go for one of this person and size."""
+    entries, sizes, counts = defaultdict(list), Counter({person_id: size}), Counter([person_id])
+    for row in newest_first:
+        entries[row.person_id].append(row)
+        sizes[row.person_id] += row.size
+        counts[row.person_id] += 1
+    while entries and ((too_large := sizes.total() > CACHE_BYTES) or counts.total() > CACHE_MESSAGES):
+        most = max(entries, key=(sizes if too_large else counts).__getitem__)
+        row = entries[most].pop()
+        sizes[most] -= row.size
+        counts[most] -= 1
+        if not entries[most]:
+            del entries[most]
+        yield row.message_id, row.section
 
 
 def _table(section: str) -> Table:

@@ -40,6 +40,7 @@ class Sync:
         self._budget = budget = Budget(session)
         self._reporter = Reporter(session)
         self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
+        self._vectors = Vectors(session.leased, self.wakeup)
 
         # The first step that has something to do is the one that runs. Then the list starts over.
         self._steps: list[Step] = [
@@ -56,7 +57,7 @@ class Sync:
             self._backfill,
             Maintenance(session, fetcher, budget).step,
             self._attachments.step,
-            Vectors(session.leased).step,
+            self._vectors.step,
         ]
 
     async def start(self) -> None:
@@ -81,6 +82,7 @@ class Sync:
 
     def close(self) -> None:
         self._attachments.close()
+        self._vectors.close()
 
     def seconds_idle(self) -> float:
         """How long there is nothing to do, once `step` has found nothing."""
