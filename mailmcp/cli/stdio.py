@@ -53,9 +53,5 @@ async def command(owner: Owner, scope: Scopes = None, mailbox: Mailboxes = None,
 def _own_files(installation: Installation) -> list[Path]:
     """Return where the key and a SQLite database are kept."""
     url = installation.db.url
-    ends = ("", "-wal", "-shm") if url.get_backend_name() == "sqlite" else ()
-    return [
-        installation.settings.home,
-        installation.settings.key_file,
-        *(Path(f"{url.database}{end}") for end in ends),
-    ]
+    database = [Path(str(url.database))] if url.get_backend_name() == "sqlite" else []
+    return [installation.settings.key_file, *database]

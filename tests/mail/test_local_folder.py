@@ -28,24 +28,22 @@ def test_only_ordinary_files_inside_are_read(inside, tmp_path):
     (inside / "sub/folder link").symlink_to(outside)
     (inside / "hard link").hardlink_to(outside / "a.txt")
     os.mkfifo(inside / "fifo")
-    (inside / "own").mkdir()
-    (inside / "own/key").write_text("key")
     (tmp_path / "alias").symlink_to(inside)
-    folder = LocalFolder(tmp_path / "alias", [inside / "own"])
+    folder = LocalFolder(tmp_path / "alias", [tmp_path / "key"])
 
     for path in ("sub/a.txt", "./sub/../sub//a.txt", inside / "sub/a.txt", tmp_path / "alias/sub/a.txt"):
         assert folder.read(str(path), 6) == b"inside"
     for path in (
         *("../files-too/a.txt", "sub/../../files-too/a.txt", outside / "a.txt", outside / "absent"),
-        *("file link", "sub/folder link/a.txt", "hard link", "fifo", "fifo/a", "sub", ".", "/", "own/key"),
+        *("file link", "sub/folder link/a.txt", "hard link", "fifo", "fifo/a", "sub", ".", "/"),
         *("a\0b", "x" * 5000, "\ud800"),
     ):
         with pytest.raises(Refused):
             folder.read(str(path), 100)
     with pytest.raises(Invalid, match="still being written"):
         folder.read("sub/a.txt", 5)
-    with pytest.raises(Invalid, match="key and database"):
-        LocalFolder(inside / "own", [inside / "own"])
+    with pytest.raises(Invalid, match="key or database"):
+        LocalFolder(inside, [tmp_path / "alias/sub/key"])
 
 
 @pytest.mark.parametrize("swapped", ["files", "files/sub", "files/sub/a.txt"])
@@ -95,13 +93,14 @@ def test_saving_overwrites_nothing_and_tames_the_name(inside, tmp_path):
     assert not (tmp_path / "planted").exists()
 
 
-async def test_a_file_is_saved_and_attached_over_stdio(installation, account, smtp, tmp_path):
+async def test_a_file_is_saved_and_attached_over_stdio(installation, account, smtp, inside, tmp_path, cli):
+    assert "key or database" in cli("stdio", "--files", tmp_path, status=1).stderr
     data = bytes(range(256)) * 100
     account.fill([mails.multipart(mails.part("See."), mails.file(data, "lease.bin"), subject="Lease")])
     await add_mailbox(installation, account, smtp)
-    with (tmp_path / "film").open("wb") as sparse:
+    with (inside / "film").open("wb") as sparse:
         sparse.truncate(10**10)
-    arguments = ["-m", "mailmcp", "stdio", "--files", str(tmp_path)]
+    arguments = ["-m", "mailmcp", "stdio", "--files", str(inside)]
     server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ), cwd=ROOT)
     async with Client(server) as client:
         agent = Agent(client, None)
@@ -110,7 +109,7 @@ async def test_a_file_is_saved_and_attached_over_stdio(installation, account, sm
         message = await agent.read_message(message=(await agent.find("lease"))["message"])
         saved = await agent.save_attachment(attachment=message["attachments"][0]["attachment"])
         assert "url" not in saved and Path(saved["path"]).read_bytes() == data
-        for path, why in (("home/secret.key", "cannot be attached"), ("film", "50 MB")):
+        for path, why in (("../home/secret.key", "Only files in"), ("film", "50 MB")):
             with pytest.raises(ToolError, match=why):
                 await agent.create_draft(attachments=[{"path": path}])
         draft = await agent.create_draft(to="ann@example.org", attachments=[{"path": saved["path"]}])

@@ -26,14 +26,14 @@ _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 class LocalFolder:
     def __init__(self, typed: Path, private: Sequence[Path] = ()) -> None:
-        """`private` are mailmcp's own files and folders, which stay closed even if they are inside."""
+        """`private` are mailmcp's own files, which the folder must not hold."""
         self._as_typed = Path(os.path.abspath(os.path.expanduser(typed)))
         self.path = Path(os.path.realpath(self._as_typed))
-        self._private = private
         if not self.path.is_dir():
             raise Invalid(f"{typed} is not a folder. Give `--files` one that exists.")
-        if self._is_private(self.path.stat()):
-            raise Invalid(f"{typed} holds mailmcp's key and database. Give `--files` another folder.")
+        above = [folder for path in private for folder in path.resolve().parents if folder.exists()]
+        if any(map(self.path.samefile, above)):
+            raise Invalid(f"{typed} holds mailmcp's key or database. Give `--files` another folder.")
 
     def size(self, typed: str) -> int:
         with self._open(typed) as file:
@@ -68,12 +68,12 @@ class LocalFolder:
         shown = repr(typed[:200])
         try:
             with contextlib.ExitStack() as opened:
-                file = os.open(name, _READ, dir_fd=self._walk(opened, folders))
+                folder = self._walk(opened, folders)
+                # Before it is opened too: merely to open and close SQLite's file would drop our locks on it.
+                _check_ordinary(os.stat(name, dir_fd=folder, follow_symlinks=False))
+                file = os.open(name, _READ, dir_fd=folder)
                 opened.callback(os.close, file)
-                found = os.fstat(file)
-                # A hard link's other name may be anywhere.
-                if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1 or self._is_private(found):
-                    raise PermissionError
+                _check_ordinary(os.fstat(file))
                 yield file
         except FileNotFoundError:
             raise NotFound(f"There is no file {shown} in {self.path}. Put it there first.") from None
@@ -95,16 +95,17 @@ class LocalFolder:
     def _walk(self, opened: contextlib.ExitStack, inside: Sequence[str]) -> int:
         """Open the folder, or one inside it."""
         folder: int | None = None
-        for depth, name in enumerate([*self.path.parts, *inside]):
+        for name in [*self.path.parts, *inside]:
             folder = os.open(name, _FOLDER, dir_fd=folder)
             opened.callback(os.close, folder)
-            if depth >= len(self.path.parts) and self._is_private(os.fstat(folder)):
-                raise PermissionError
         assert folder is not None
         return folder
 
-    def _is_private(self, found: os.stat_result) -> bool:
-        return any(path.exists() and os.path.samestat(found, path.stat()) for path in self._private)
+
+def _check_ordinary(found: os.stat_result) -> None:
+    # A hard link's other name may be anywhere.
+    if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+        raise PermissionError
 
 
 def safe_name(name: str) -> str:
