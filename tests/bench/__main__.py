@@ -16,7 +16,7 @@ import uvloop
 
 import mailmcp
 from tests import ham
-from tests.bench import costs, finding, growth, large_mail, moves, traffic, versus
+from tests.bench import costs, finding, growth, large_mail, moves, people, traffic, versus
 from tests.bench.mail import Ham, Inbox
 from tests.bench.ours import Site
 from tests.servers.dovecot import Dovecot
@@ -29,6 +29,7 @@ SECTIONS = {
     "attachment": costs.attachment,
     "forwards": costs.forwards,
     "quiet": costs.quiet,
+    "people": people.run,
     "push": costs.push,
     "downloads": traffic.downloads,
     "folders": traffic.idle_folders,
@@ -36,7 +37,7 @@ SECTIONS = {
     "start": costs.start,
 }
 DATABASES = ["sqlite", "postgresql"]
-# Each of 50 mailboxes has two connections.
+# Each of 100 mailboxes has two connections.
 DOVECOT_SETTINGS = "default_process_limit = 300\ndefault_vsz_limit = 4G"
 
 

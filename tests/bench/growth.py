@@ -114,7 +114,7 @@ def _progress(subject, what):
     print(f"{subject.inbox.size:,} messages: {what} after {figures}", flush=True)
 
 
-async def _ask(questions, subject, connection):
+async def ask(questions, subject, connection):
     _, question = next(questions)
     reply = await connection.call("search_messages", query=question, sort="relevance")
     expect(reply.result["messages"], f"nothing was found for {question!r}")
@@ -139,7 +139,7 @@ async def _report(database, subjects, listed, synced, busy, quiet):
         times = await medians(subjects, call, [SAMPLE] * len(subjects))
         report.at_most(name, map(duration, times), times[-1] / times[0], 2, "×")
     plain = await medians(subjects, partial(Subject.search, word=WORD), [SAMPLE] * len(subjects))
-    ranked = await medians(subjects, partial(_ask, cycle(QUESTIONS)), [SAMPLE] * len(subjects))
+    ranked = await medians(subjects, partial(ask, cycle(QUESTIONS)), [SAMPLE] * len(subjects))
     cells = [f"{duration(one)}; {duration(other)}" for one, other in zip(ranked, plain, strict=True)]
     report.at_most("a ranked question; a plain word", cells, ranked[-1] / plain[-1], 25, "×")
     peak = max(subject.server.peak_bytes for subject in subjects)

@@ -57,7 +57,7 @@ class Replica:
 
     def __init__(self, installation):
         self.installation = installation
-        self.peak_bytes = 0
+        self.peak_bytes = self.resident_bytes = 0
         self.handles = {}  # message number to its line in a listing
         self._connections = []
 
@@ -121,7 +121,7 @@ class Replica:
             with contextlib.suppress(OSError, KeyError):
                 # Between vfork and exec, a child shows its parent's memory as its own.
                 statuses = {_status(pid)["VmSize"]: _status(pid) for pid in reversed(self._pids())}.values()
-                together = sum(status["VmRSS"] for status in statuses)
+                self.resident_bytes = together = sum(status["VmRSS"] for status in statuses)
                 self.peak_bytes = max(self.peak_bytes, together, *(status["VmHWM"] for status in statuses))
             time.sleep(0.05)
 
