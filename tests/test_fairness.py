@@ -103,6 +103,8 @@ async def test_more_tokens_raise_only_a_lone_owners_rate(db, monkeypatch):
     assert [passed(first, token) for token in "bc"] == [3, 3]
     ann = (await db.write(people.add, "Ann")).id
     await first.share()
+    second.check_address("192.0.2.1")
+    await second.share()
     assert [passed(first, token) for token in "def"] == [3, 1, 0]
     assert passed(second, "hers", ann) == 3
     await first.share()

@@ -28,7 +28,7 @@ from tests.world import add_mailbox
 PEOPLE = 100
 OWN_MESSAGES, OTHERS_MESSAGES = 4000, 200
 SETTLE_SECONDS, IDLE_SECONDS = 25, 30  # A spare parser process ends after 20.
-NO_SMTP = SimpleNamespace(url=None, ca_pem="", password=None)
+NO_SMTP = SimpleNamespace(url="", ca_pem="", password="")
 
 
 class Server:

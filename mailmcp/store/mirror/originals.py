@@ -22,7 +22,7 @@ _CACHED = union_all(
     select(_W.message_id, literal("").label("section"), _W.size, _W.fetched),
     select(_P.message_id, _P.section, _P.size, _P.fetched),
 ).subquery()
-_OWNER = select(mailboxes.c.person_id).join(messages)
+_OWNER = select(mailboxes.c.person_id).where(mailboxes.c.id == messages.c.mailbox_id)
 _NEWEST_FIRST = select(
     _CACHED, _OWNER.where(messages.c.id == _CACHED.c.message_id).scalar_subquery().label("person_id")
 ).order_by(desc("fetched"))
