@@ -88,7 +88,7 @@ def cli(environment):
 
 @pytest.fixture
 def restore(request, database, tmp_path):
-    """Does what docs/operating.md says, and gives the settings of the restored installation."""
+    """Does what docs/reference/operating.md says, and gives the settings of the restored installation."""
 
     def run(file):
         home = tmp_path / "restored"

@@ -1,4 +1,4 @@
-"""Writes docs/tools.md from the tools themselves: python -m tests.agent.reference"""
+"""Writes docs/reference/tools.md from the tools themselves: python -m tests.agent.reference"""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from mailmcp.agent.prompts import PROMPTS
 from mailmcp.agent.resources import TEMPLATES
 from mailmcp.agent.tools import TOOLS
 
-PAGE = Path(__file__).parents[2] / "docs/tools.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/tools.md"
 
 INTRODUCTION = """# Tools, resources and prompts
 

@@ -34,7 +34,7 @@ async def run(bench):
     if folder := os.environ.get("MAILMCP_TEST_FINDING"):
         corpora.append(SubjectLines(bench, Path(folder)))
     else:
-        print("Set MAILMCP_TEST_FINDING for the queries that people wrote: see docs/benchmark.md.")
+        print("Set MAILMCP_TEST_FINDING for the queries that people wrote: see docs/internals/benchmark.md.")
     installations = [bench.installation("sqlite", corpus.inbox.account) for corpus in corpora]
     for model in dict.fromkeys(["", MODEL]):
         report.table(f"Finding mail, by words{model and ' and by meaning'}", "BM25", "mailmcp")

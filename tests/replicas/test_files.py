@@ -21,7 +21,7 @@ def variables_in(*names):
 def test_the_files_set_only_real_settings_and_the_manual_has_them_all():
     assert variables_in("deploy/mailmcp.env", "deploy/compose.yaml") <= SETTINGS | PROXY_VARIABLES
     assert variables_in("Caddyfile") == PROXY_VARIABLES
-    assert variables_in("docs/operating.md") == SETTINGS
+    assert variables_in("docs/reference/operating.md") == SETTINGS
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

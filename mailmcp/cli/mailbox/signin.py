@@ -27,8 +27,8 @@ def with_client_id(config: MailboxConfig) -> MailboxConfig:
         return config
     need = f"{client.provider.title()} needs an OAuth client of your own. {REGISTER[client.provider]}"
     if not can_ask():
-        raise Invalid(f"{need}, and give its id as --client-id. docs/providers.md has the steps.")
-    say(f"{need}. docs/providers.md has the steps.")
+        raise Invalid(f"{need}, and give its id as --client-id. docs/reference/providers.md has the steps.")
+    say(f"{need}. docs/reference/providers.md has the steps.")
     client = client.model_copy(update={"client_id": prompt("Client id: ").strip()})
     return with_client_id(config.model_copy(update={"oauth": client}))
 
@@ -88,7 +88,9 @@ async def _ask_provider(config: MailboxConfig, options: Options, old: Credential
         else:
             tokens = await _by_redirect(app, user)
     except SignInRefused as error:
-        raise SignInRefused(f"{error} Check the client against docs/providers.md, and try again.") from None
+        raise SignInRefused(
+            f"{error} Check the client against docs/reference/providers.md, and try again."
+        ) from None
     return logins.with_tokens(client_secret, tokens)
 
 
