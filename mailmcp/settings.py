@@ -24,23 +24,40 @@ CALLS_PER_MINUTE = 600_000
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MAILMCP_", env_ignore_empty=True, str_strip_whitespace=True)
+    model_config = SettingsConfigDict(
+        env_prefix="MAILMCP_", env_ignore_empty=True, str_strip_whitespace=True, use_attribute_docstrings=True
+    )
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("mailmcp"))
+    """The data folder, kept at mode 700. Unset: the platform's, such as `~/.local/share/mailmcp`."""
     database_url: str = Field(default="", repr=False)
+    """A `sqlite:///`, `postgresql://` or `postgres://` URL. Unset: `mailmcp.db` in the data folder."""
     secret_key: str = Field(default="", repr=False)
+    """The root of all signing and encryption keys. Unset: `secret.key` in the data folder, made once."""
     old_secret_keys: str = Field(default="", repr=False)
+    """A list of other keys that are still accepted, for a rotation."""
     timezone: str = ""
+    """The IANA zone for times given without one, unless a person has their own. Unset: the system's."""
     meaning_model: str = ""
+    """The name or folder of a model for search by meaning. Unset: search goes by words alone."""
     public_url: str = ""
+    """The address that clients use, such as `https://mail.example.com`. Unset: the address served on."""
     private_networks: str = ""
+    """A list of private addresses or networks in which a server or webhook given on a page may be."""
     trusted_proxies: str = "127.0.0.1,::1"
+    """A list of addresses or networks whose `X-Forwarded-*` headers are believed."""
     calls_per_minute: int = Field(default=CALLS_PER_MINUTE, gt=0)
+    """The limit for one agent, over all replicas. Where people share a server, also for one person."""
     metrics: bool = False
+    """Whether each replica serves `/metrics` for Prometheus."""
     oauth_issuer: str = ""
+    """The URL of an outside identity provider. Unset: the built-in one."""
     oauth_audience: str = ""
+    """The audience in that provider's tokens. Unset: the public URL with `/mcp`."""
     client_documents: bool = True
+    """Whether an OAuth client may give the URL of its metadata as its id. If not, it must register."""
     allowed_origins: str = ""
+    """A list of web origins that may call `/mcp`, besides Claude's and ChatGPT's."""
 
     @field_validator("home")
     @classmethod

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Container
 from importlib import import_module
 from typing import Annotated
 
@@ -45,7 +46,8 @@ def _options(
     """A self-hosted email server for AI agents. Start with `mailmcp demo` or `mailmcp mailbox add`."""
 
 
-def main() -> None:
+def build_app(loaded: Container[str]) -> typer.Typer:
+    """Build the command. Subcommands that are not `loaded` have only their name and summary."""
     app = typer.Typer(
         name="mailmcp",
         callback=_options,
@@ -55,15 +57,20 @@ def main() -> None:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
-    # What imports make lasts as long as the process, so looking for garbage in it only costs time.
-    gc.disable()
     for name, summary in COMMANDS.items():
-        command = import_module(f"mailmcp.cli.{name}").command if name == asked else lambda: None
+        command = import_module(f"mailmcp.cli.{name}").command if name in loaded else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:
             app.command(name, help=command.__doc__ or summary)(command)
+    return app
+
+
+def main() -> None:
+    asked = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
+    # What imports make lasts as long as the process, so looking for garbage in it only costs time.
+    gc.disable()
+    app = build_app(asked)
     gc.freeze()
     gc.enable()
     try:

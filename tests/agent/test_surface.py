@@ -4,7 +4,6 @@ import jsonschema
 import pytest
 
 from mailmcp.agent.tools import TOOLS
-from tests.agent import reference
 
 
 def nodes(schema):
@@ -30,7 +29,3 @@ def test_schemas_keep_to_what_every_host_accepts(tool):
         for node in nodes(schema):
             assert isinstance(node["type"], str)
             assert not node.keys() & {"$ref", "$defs", "anyOf", "oneOf", "allOf"}
-
-
-def test_the_tool_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "Run: python -m tests.agent.reference"

@@ -18,10 +18,9 @@ def variables_in(*names):
     return set(re.findall(r"MAILMCP_[A-Z_]+", "".join((ROOT / name).read_text() for name in names)))
 
 
-def test_the_files_set_only_real_settings_and_the_manual_has_them_all():
+def test_the_files_set_only_real_settings():
     assert variables_in("deploy/mailmcp.env", "deploy/compose.yaml") <= SETTINGS | PROXY_VARIABLES
     assert variables_in("Caddyfile") == PROXY_VARIABLES
-    assert variables_in("docs/reference/operating.md") == SETTINGS
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

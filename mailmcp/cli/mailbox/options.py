@@ -73,13 +73,17 @@ class Options:
     allow: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Refuse all other recipients. none lifts the limit.")
     ] = None
-    mails_per_hour: Annotated[int | None, Option(min=1, max=10**6, help="60 at first.")] = None
-    recipients_per_mail: Annotated[int | None, Option(min=1, max=1000, help="50 at first.")] = None
+    mails_per_hour: Annotated[
+        int | None, Option(metavar="N", min=1, max=10**6, help="The most in any hour. 60 at first.")
+    ] = None
+    recipients_per_mail: Annotated[
+        int | None, Option(metavar="N", min=1, max=1000, help="To, Cc and Bcc together. 50 at first.")
+    ] = None
     delay: Annotated[
         str | None, Option(metavar="TIME", help="Time in which a send can be cancelled: 2min, or none.")
     ] = None
     trash_per_day: Annotated[
-        int | None, Option(min=0, max=10**9, help="Moves to trash or junk in a day. 5000 at first.")
+        int | None, Option(metavar="N", min=0, max=10**9, help="Daily moves to trash or junk. 5000 at first.")
     ] = None
     files_sent: Annotated[bool | None, Option(help="The provider puts sent mail in Sent itself.")] = None
 

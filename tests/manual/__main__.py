@@ -1,0 +1,4 @@
+from tests.manual import generate
+
+for path, text in generate().items():
+    path.write_text(text)
