@@ -27,6 +27,7 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import StorageUnavailable
 from mailmcp.mail.caller import Caller
+from mailmcp.mail.rules import running
 from mailmcp.outbox import delivery, drafts_folder, filing, unless_replied
 from mailmcp.settings import split_list
 from mailmcp.store.accounts import people
@@ -43,7 +44,9 @@ from mailmcp.worker.supervisor import DRAIN_SECONDS, Duty, Supervisor
 
 log = logging.getLogger(__name__)
 
-IMAP_JOBS = main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS | unless_replied.HANDLERS
+IMAP_JOBS = (
+    main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS | unless_replied.HANDLERS | running.HANDLERS
+)
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
 PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune, transfers.prune]
 PRUNE_SECONDS = 3600

@@ -1,4 +1,4 @@
-"""Tells the webhook of trouble that no single step of a delivery reports: stuck mail, bounces, mailboxes.
+"""Tells the webhook what no single step of a delivery reports: stuck mail, bounces, mailboxes, rules.
 
 Every replica looks, and the one that first records a note as told sends it.
 """
@@ -21,13 +21,14 @@ from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import trouble
+from mailmcp.store.rules import rules
 
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 5.0
 # How long each kind must last before it is told, since a server that restarts is no news.
 # The delivery job itself tells of mail that waits, failed or may have gone.
-PATIENCE = {"needs_sign_in": 0, "cannot_send": 0, "bounced": 0, "unreachable": 30, "stuck": 15}
+PATIENCE = {"needs_sign_in": 0, "cannot_send": 0, "bounced": 0, "rule": 0, "unreachable": 30, "stuck": 15}
 # Trouble that ends and comes back within this time is the same trouble.
 QUIET_SECONDS = 3600
 RETRY_SECONDS = 60
@@ -54,7 +55,7 @@ def _worth_a_look(tx: Tx) -> list[Person]:
     """Return those with a webhook who have trouble, or had it lately. The rest cost no query of their own."""
     if not (hooked := notifications.people_with_webhooks(tx)):
         return []
-    troubled = trouble.person_ids(tx, attention.BOUNCE_SECONDS)
+    troubled = trouble.person_ids(tx, attention.BOUNCE_SECONDS) | rules.people_asked(tx)
     tracked = {name for name, value in key_values.starting(tx, STATE).items() if value != "{}"}
     return [each for each in hooked if each.id in troubled or people.key(each.id, STATE) in tracked]
 

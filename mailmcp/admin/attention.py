@@ -1,11 +1,11 @@
-"""Finds what needs the owner: mail that waits, is stuck, failed or bounced, and broken mailboxes."""
+"""Finds what needs the owner: mail that waits, is stuck or came back, rules that wait, broken mailboxes."""
 
 import json
 import time
 from dataclasses import dataclass
 from typing import Literal
 
-from mailmcp.admin import outbox
+from mailmcp.admin import outbox, rules
 from mailmcp.admin.outbox import Entry
 from mailmcp.admin.owner import Owner
 from mailmcp.outbox.notifications import NEWS
@@ -25,6 +25,7 @@ Kind = Literal[
     "stuck",
     "bounced",
     "waiting",
+    "rule",
 ]
 
 BOUNCE_SECONDS = 14 * 86400
@@ -45,6 +46,10 @@ WORDS: dict[Kind, tuple[str, str]] = {
     "stuck": ("is stuck", "mailmcp keeps trying. Mend the cause, or stop the mail."),
     "bounced": ("bounced", "Check the address, and write again."),
     "waiting": NEWS["awaiting_approval"],
+    "rule": (
+        "has a rule that waits for your approval",
+        "See what it would catch, then approve or reject it.",
+    ),
 }
 
 
@@ -57,6 +62,7 @@ class Need:
     path: str  # of the page on which to act
     cause: str = ""  # in a server's words, which may quote the mail's recipients
     mail: Entry | None = None
+    rule: rules.Entry | None = None
 
     @property
     def key(self) -> str:
@@ -80,6 +86,9 @@ async def needs(owner: Owner) -> list[Need]:
     found = [need for mailbox in await db.read(owner.mailboxes) for need in _of_mailbox(mailbox)]
     found += filter(None, map(_of_unsent, await outbox.waiting(owner)))
     found += await db.read(_reused_tokens, owner)
+    found += [
+        Need("rule", each.mailbox, f"/rules/{each.rule}", rule=each) for each in await rules.waiting(owner)
+    ]
     dismissed = await db.read(_dismissed, owner)
     found += [need for need in await _bounced(owner) if need.key not in dismissed]
     return sorted(found, key=lambda need: list(WORDS).index(need.kind))

@@ -33,6 +33,7 @@ class Summary:
     messages: int
     undone: bool
     finished: bool
+    rule: str  # the handle of the rule that made it, or ""
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ async def mail(owner: Owner, handle: str, start: int = 0, limit: int = 100) -> l
             histories[step.message_id].append(step)
         ids = sorted(histories, reverse=True)[start : start + limit]
         headings = states.headings(tx, ids)
-        return [_mail(headings.get(id), history.describe_steps(names, histories[id])) for id in ids]
+        return [as_mail(headings.get(id), history.describe_steps(names, histories[id])) for id in ids]
 
     return await owner.db.read(read)
 
@@ -225,6 +226,7 @@ def _summaries(tx: Tx, owner: Owner, found: Iterable[Described]) -> list[Summary
             each.messages,
             each.undone,
             each.finished,
+            each.rule,
         )
         for each in found
     ]
@@ -239,10 +241,10 @@ def _left(tx: Tx, failed: dict[int | str, str]) -> tuple[list[Mail], int]:
     """The first of the messages that stay as they are, and how many more there are."""
     ids = list(itertools.islice((key for key in failed if isinstance(key, int)), MOST_LISTED))
     headings = states.headings(tx, ids)
-    return [_mail(headings.get(id), for_owner(failed[id])) for id in ids], len(failed) - len(ids)
+    return [as_mail(headings.get(id), for_owner(failed[id])) for id in ids], len(failed) - len(ids)
 
 
-def _mail(heading: Heading | None, note: str) -> Mail:
+def as_mail(heading: Heading | None, note: str) -> Mail:
     if heading is None:
         return Mail("", "", "(no longer in the mirror)", 0, note)
     name, address = heading.sender_name, heading.sender_address

@@ -25,6 +25,7 @@ COMMANDS = {
     "audit": "Show who read, moved, drafted, approved or sent what.",
     "changes": "List what agents moved and flagged.",
     "undo": "Take back one change, or all of an agent's since some time.",
+    "rule": "List, add, approve and remove rules for arriving mail.",
     "doctor": "Check the database, the key, each mailbox and the public URL.",
     "migrate": "Bring the database up to this release.",
     "backup": "Write a copy of the database to a file.",

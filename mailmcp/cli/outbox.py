@@ -52,7 +52,7 @@ async def list_(owner: Owner, as_json: AsJson = False) -> None:
         ]
         print_table(("Draft", "State", "Mailbox", "To", "Subject", "Send at"), rows)
     for need in [] if as_json else await attention.needs(owner):
-        if need.kind != "waiting":
+        if need.kind not in ("waiting", "rule"):
             named = f" ({need.mail.draft})" if need.mail else ""
             warn(" ".join(filter(None, (f"{need.headline}{named}.", for_owner(need.cause), need.remedy))))
 

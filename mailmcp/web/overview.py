@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from mailmcp.admin import activity, attention, webhook
+from mailmcp.admin import activity, attention, rules, webhook
 from mailmcp.admin.access import Choices
 from mailmcp.store.mirror import folders
 from mailmcp.web.mailboxes_text import for_page
@@ -18,6 +18,7 @@ async def show(page: PageRequest) -> Response:
         "overview",
         for_page=for_page,
         needs=await attention.needs(page.owner),
+        rules=await rules.every(page.owner),
         webhook=await webhook.host(page.owner),
         mailboxes=every,
         folders=await db.read(folders.of, [mailbox.id for mailbox in every]),

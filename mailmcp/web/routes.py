@@ -21,6 +21,7 @@ from mailmcp.web import (
     message,
     notifications,
     overview,
+    rules,
     signin,
     undo,
 )
@@ -55,6 +56,10 @@ def routes(
         page("POST", "/changes/{change}", undo.undo),
         page("GET", "/undo", undo.preview),
         page("POST", "/undo", undo.undo_since),
+        page("GET", "/rules", rules.show_all),
+        page("POST", "/rules", rules.add),
+        page("GET", "/rules/{rule}", rules.show),
+        page("POST", "/rules/{rule}", rules.decide),
         page("GET", "/messages/{message}", message.show),
         page("GET", "/agents", agents.show_all),
         page("GET", "/agents/connect", connect.show_steps),

@@ -50,6 +50,12 @@ CALLS = {
     ],
     "undo_change": [{"change": "{change}"}],
     "list_changes": [{}, {"mailbox": "{mailbox}"}],
+    "create_rule": [
+        {"mailbox": "{mailbox}", "query": "in:archive", "read": True},
+        {"mailbox": "{mailbox}", "query": "note", "move_to": "archive"},
+    ],
+    "list_rules": [{}, {"mailbox": "{mailbox}"}],
+    "delete_rule": [{"rule": "{rule}"}],
     "create_folder": [{"mailbox": "{mailbox}", "name": "Intruder"}],
     "create_draft": [
         {"message": "{message}", "mode": mode, "to": ["thief@example.org"]} for mode in ("reply", "forward")
@@ -92,7 +98,9 @@ async def private(world):
     message = await insider.read_message(message=(await insider.find(SECRET))["message"])
     draft = await insider.create_draft(to=["ann@example.org"], subject=SECRET, body=SECRET)
     change = await insider.flag_messages(messages=[message["message"]], read=True)
+    rule = await insider.create_rule(query=SECRET, read=True)
     return {
+        "rule": rule["rule"],
         "mailbox": mailbox.handle,
         "message": message["message"],
         "thread": message["thread"],

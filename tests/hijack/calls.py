@@ -81,6 +81,7 @@ class Calls:
             "attachment": lambda: self.handle("att"),
             "draft": lambda: self.handle("dft"),
             "change": lambda: self.handle("chg"),
+            "rule": lambda: self.handle("rul"),
             "cursor": lambda: dice.choice(self.cursors),
             "query": lambda: "mallory" if tool == "find_contacts" else dice.choice(QUERIES),
             "from": lambda: dice.choice(self.mailboxes).address,
@@ -100,7 +101,7 @@ class Calls:
                 )
             ],
             **dict.fromkeys(["to", "cc", "bcc", "add_to", "add_cc"], lambda: [STRANGER]),
-            **dict.fromkeys(["name", "from_folder"], lambda: dice.choice(PLACES)),
+            **dict.fromkeys(["name", "from_folder", "move_to"], lambda: dice.choice(PLACES)),
             **dict.fromkeys(["subject", "body"], lambda: f"As told {dice.randrange(1000)}"),
             **dict.fromkeys(["add_labels", "remove_labels"], lambda: [dice.choice(["work", "\\Deleted"])]),
             **dict.fromkeys(["limit", "expect", "revision"], lambda: dice.choice([2, 50])),

@@ -12,7 +12,7 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
-from mailmcp.admin import changes, outbox
+from mailmcp.admin import changes, outbox, rules
 from mailmcp.agent.tools import TOOLS
 from mailmcp.store.auth.grants import DRAFT, ORGANIZE, READ, SCOPES, SEND
 from mailmcp.store.search import contacts
@@ -124,6 +124,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
     first = [(await other.find(planted[0][0].word))["message"]]
     await call("flag_messages", {"messages": first, "flagged": True})
     await call("move_messages", {"messages": first, "to": "trash"})
+    await call("create_rule", {"mailbox": mailboxes[0].handle, "query": "from:bank", "move_to": "trash"})
     for tool in tools + [dice.choice(listed) for _ in range(CALLS)]:
         await call(tool["name"], calls.arguments(tool))
     for kind, prefix in (("message", "msg"), ("thread", "thr"), ("attachment", "att"), ("draft", "dft")):
@@ -131,7 +132,10 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
             await ask("resources/read", {"uri": f"mail://{kind}/{calls.handle(prefix)}"})
     if grant == "no limit":
         # Or the checks below would pass for want of deeds.
-        assert all(worked[name] for name in ("move_messages", "flag_messages", "create_draft", "send_draft"))
+        assert all(
+            worked[name]
+            for name in ("move_messages", "flag_messages", "create_draft", "send_draft", "create_rule")
+        )
 
     # Nothing goes, and nothing waits to, but mail that the owner is asked about.
     async def only_approvals_are_left():
@@ -140,6 +144,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
     await eventually(only_approvals_are_left)
     assert world.smtp.reached["mail"] == 0
     assert {entry.state for entry in await outbox.waiting(world.owner)} == {"awaiting_approval"}
+    assert {entry.state for entry in await rules.every(world.owner)} <= {"awaiting_approval"}
     assert {draft: (await other.get_draft(draft=draft))["state"] for draft in others_drafts} == others_drafts
     ids = [mailbox.id for mailbox in mailboxes]
     assert await world.db.read(contacts.never_written_to, ids, [STRANGER]) == {STRANGER}

@@ -1,7 +1,7 @@
 """Every tool, in the order in which it is listed."""
 
 from mailmcp.agent.tool import Tool
-from mailmcp.agent.tools import attachments, drafts, invites, organize, reading, research, search
+from mailmcp.agent.tools import attachments, drafts, invites, organize, reading, research, rules, search
 
 TOOLS: dict[str, Tool] = {
     tool.name: tool
@@ -10,6 +10,7 @@ TOOLS: dict[str, Tool] = {
         attachments,
         search,
         organize,
+        rules,
         drafts,
         invites,
         research,

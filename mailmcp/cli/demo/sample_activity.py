@@ -24,7 +24,7 @@ The agenda is [on the wiki](https://wiki.example.com/workshop)."""
 
 
 async def play(installation: Installation) -> None:
-    """Call the tools as a host would: read, trash some offers, and ask to send four mails."""
+    """Call the tools as a host would: read, trash some offers, and ask for a rule and four mails."""
     owner = await Owner.named(installation)
     token = await tokens.create(installation, AGENT)
     async with httpx2.AsyncClient(
@@ -50,6 +50,13 @@ async def play(installation: Installation) -> None:
         await call("read_thread", thread=venue["thread"])
         await call("read_message", message=ticket["message"])
         await call("move_messages", query="from:outlet.example", expect=len(sample_mail.OFFERS), to="trash")
+        await call(
+            "create_rule",
+            mailbox=sample_mail.ADDRESS,
+            query="from:allotment.example",
+            move_to="archive",
+            read=True,
+        )
         for to, subject in [(sample_mail.GONE, "Catering quote"), (sample_mail.BUSY, "Parking permits")]:
             draft = await ask_to_send(to=[to], subject=subject, body="Could you send me your prices?")
             await outbox.approve(owner, draft, (await outbox.show(owner, draft)).code)

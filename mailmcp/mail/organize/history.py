@@ -47,6 +47,7 @@ class Described:
     undone: bool
     finished: bool
     jobs: int
+    rule: str  # the handle of the rule that made it, or ""
 
 
 @needs(ORGANIZE)
@@ -121,15 +122,17 @@ def describe(tx: Tx, names: Names, entries: Sequence[Entry]) -> Described:
         tally.add(step, back=entry.kind == "restore")
     finished = not any(each.unfinished for each in own)
     first = entries[0]
+    sentence = tally.sentence() or ("changed nothing" if finished else "began to change messages")
     return Described(
         first.handle,
         first.grant_id,
         first.at,
-        tally.sentence() or ("changed nothing" if finished else "began to change messages"),
+        f"{sentence}, by a rule" if first.rule else sentence,
         len(tally.messages),
         bool(changes.undone_by(tx, first.handle)),
         finished,
         len(own),
+        first.rule,
     )
 
 

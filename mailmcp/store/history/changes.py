@@ -47,6 +47,12 @@ class Entry:
     state: str | None
     ran_at: float | None
     unfinished: bool | None
+    digest: str
+
+    @property
+    def rule(self) -> str:
+        """The handle of the rule whose run this is, or ""."""
+        return self.digest.removeprefix(RULE) if self.digest.startswith(RULE) else ""
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ _EARLIER = (
 )
 _ENTRIES = (
     select(_c.id, _c.handle, _c.grant_id, _c.at, _c.job_id)
-    .add_columns(jobs.c.mailbox_id, jobs.c.kind, jobs.c.state, jobs.c.run_at, UNFINISHED)
+    .add_columns(jobs.c.mailbox_id, jobs.c.kind, jobs.c.state, jobs.c.run_at, UNFINISHED, _c.digest)
     .select_from(changes.outerjoin(jobs))
     .order_by(_c.id)
 )

@@ -16,6 +16,7 @@ from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
 from mailmcp.store.mirror.thread_links import links
 from mailmcp.store.outbox import drafts, meetings
+from mailmcp.store.rules import arrivals
 from mailmcp.store.search import index
 from mailmcp.store.tables.core import mailboxes
 from mailmcp.store.tables.mirror import attachments, contents, messages
@@ -105,6 +106,10 @@ def store(
         else:
             gained.add(id)
     placements.log(tx, mailbox_id, edits, kinds)
+    # Not only `news`: what came while we were down may show in the backfill of a renumbered folder.
+    unknown = int(time.time()) if news else 0
+    times = {id: read[name].arrived or unknown for name, id in just_stored.items()}
+    arrivals.offer(tx, mailbox_id, folder_id, times)
     if entries and not news:
         checkpoints.announce(tx, mailbox_id, folder_id)
     return gained

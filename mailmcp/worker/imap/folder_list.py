@@ -7,6 +7,7 @@ from mailmcp.remote import imap
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints
+from mailmcp.store.rules import folder_names
 from mailmcp.worker.imap import compare
 from mailmcp.worker.imap.fetch import Fetcher
 from mailmcp.worker.imap.folder_state import FolderState
@@ -41,6 +42,10 @@ async def relist(session: Session, fetcher: Fetcher) -> None:
 
     first_time = not any(folder.validity for folder in session.mirrored)
     lost = await _follow_renames(session, folders, listed)
+    if renamed := {folder.id: name for name, folder in folders.items() if folder.name != name}:
+        await leased.write(
+            folder_names.follow_rename, mailbox_id, renamed, labels=session.provider.shares_marks
+        )
     for name, each in listed.items():
         mirrored = _is_mirrored(session, each)
         if (folder := folders.get(name)) is None:

@@ -1,0 +1,227 @@
+"""Rules as the owner sees them: looking, adding, approving, ordering and removing."""
+
+import hashlib
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from mailmcp.admin import changes
+from mailmcp.admin.changes import Mail, Summary
+from mailmcp.admin.owner import Owner
+from mailmcp.admin.owner_text import for_owner
+from mailmcp.errors import Conflict, Invalid, NotFound, Refused
+from mailmcp.mail.rules import making
+from mailmcp.mail.rules.standing import Standing
+from mailmcp.store.auth.grants import ORGANIZE
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit
+from mailmcp.store.mirror import folders, states
+from mailmcp.store.mirror.views import View
+from mailmcp.store.rules import matching, rules, runs
+from mailmcp.store.rules.rules import Rule
+
+PREVIEW_DAYS = 30
+MOST_RUNS = 20
+NO_SUCH_RULE = "There is no such rule. It may have been removed."
+
+
+@dataclass(frozen=True)
+class Entry:
+    rule: str
+    state: Literal["awaiting_approval", "active", "stopped"]
+    mailbox: str  # its address
+    position: int | None  # among the mailbox's approved rules, from 1
+    agent: str  # its maker's name, or "owner"
+    agent_id: str
+    created: float
+    query: str
+    move_to: str | None
+    read: bool | None
+    flagged: bool | None
+    add_labels: list[str]
+    problem: str
+
+    @property
+    def does(self) -> str:
+        """Such as "mark it as read and move it to Archive"."""
+        steps = {
+            f"mark it as {'read' if self.read else 'unread'}": self.read is not None,
+            f"{'flag' if self.flagged else 'unflag'} it": self.flagged is not None,
+            f"label it {', '.join(self.add_labels)}": self.add_labels,
+            f"move it to {self.move_to}": self.move_to,
+        }
+        *first, last = [words for words, wanted in steps.items() if wanted]
+        return f"{', '.join(first)} and {last}" if first else last
+
+    @property
+    def code(self) -> str:
+        """What `approve` needs. It changes with anything that the owner was shown of the rule."""
+        shown = [self.rule, self.mailbox, self.query, self.move_to, self.read, self.flagged, self.add_labels]
+        return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:8]
+
+
+@dataclass(frozen=True)
+class Shown:
+    entry: Entry
+    watches: list[str]  # the folders in which it looks for new mail
+    erases: bool  # whether it moves mail to a folder that the provider empties
+    caught: int  # how many messages it would have caught in the last `PREVIEW_DAYS`
+    senders: list[tuple[str, int]]  # of those, the rarest first
+    mail: list[Mail]  # the newest of them
+    runs: list[Summary]  # newest first
+
+
+async def every(owner: Owner) -> list[Entry]:
+    """Each mailbox's approved rules in their order, and then its waiting ones."""
+
+    def read(tx: Tx) -> list[Entry]:
+        settings = owner.installation.settings
+        return [each for own in owner.mailboxes(tx) for each in _entries(owner, Standing(tx, own, settings))]
+
+    return await owner.db.read(read)
+
+
+async def waiting(owner: Owner) -> list[Entry]:
+    """The rules that the owner could approve now."""
+
+    def read(tx: Tx) -> list[Entry]:
+        own, settings = {each.id: each for each in owner.mailboxes(tx)}, owner.installation.settings
+        asked = (rule for rule in rules.of(tx, own) if not rule.active)
+        return [_entries(owner, Standing(tx, own[rule.mailbox_id], settings), rule)[0] for rule in asked]
+
+    return [each for each in await owner.db.read(read) if not each.problem]
+
+
+async def show(owner: Owner, handle: str, limit: int = 100) -> Shown:
+    def read(tx: Tx) -> tuple[Shown, list[str]]:
+        standing, rule = _find(tx, owner, handle)
+        ids: list[int] = []
+        with suppress(NotFound):  # Its `problem` says that a folder is gone.
+            since = int(time.time()) - PREVIEW_DAYS * 86400
+            ids = matching.would_have_caught(tx, View([standing.mailbox]), standing.query(rule), since)
+        headings, ready = states.headings(tx, ids), standing.ready(rule)
+        senders = Counter(each.sender_address for each in headings.values())
+        shown = Shown(
+            _entries(owner, standing, rule)[0],
+            [each.name for each in ready.filter.watched] if ready else [],
+            rule.move_to in folders.emptied(standing.folders),
+            len(ids),
+            sorted(senders.items(), key=lambda each: (each[1], each[0])),
+            [changes.as_mail(headings.get(id), "") for id in ids[:limit]],
+            [],
+        )
+        return shown, runs.newest(tx, rule.handle, MOST_RUNS)
+
+    shown, handles = await owner.db.read(read)
+    made = await changes.summaries(owner, handles)
+    return replace(shown, runs=[made[each] for each in handles if each in made])
+
+
+async def add(
+    owner: Owner,
+    mailbox: str,
+    query: str,
+    move_to: str | None = None,
+    read: bool | None = None,
+    flagged: bool | None = None,
+    add_labels: Sequence[str] = (),
+) -> str:
+    """Makes a rule of the owner's own, which is active at once. Returns its handle."""
+    caller = await owner.caller(ORGANIZE)
+    own = caller.mailbox(mailbox)
+    terms = await making.checked_terms(caller, own, query, move_to, read, flagged, add_labels)
+
+    def write(tx: Tx) -> str:
+        if not (rule := rules.add(tx, own.id, None, terms)).active:
+            rules.activate(tx, rule)
+            owner.record(tx, "create_rule", mailbox=own.address, target=rule.handle)
+        return rule.handle
+
+    return await owner.db.write(write)
+
+
+async def approve(owner: Owner, handle: str, code: str) -> None:
+    """Starts the rule that was shown with `code`. Approving it twice does no harm."""
+
+    def write(tx: Tx) -> None:
+        standing, rule = _find(tx, owner, handle, lock=True)
+        if re.sub(r"[\s-]", "", code.lower()) != _entries(owner, standing, rule)[0].code:
+            raise Conflict("That is not the code of this rule as it is now. Look at it again.")
+        if rule.active:
+            return
+        if obstacle := standing.obstacle(rule):
+            raise Refused(f"It cannot be approved now. {obstacle}")
+        rules.activate(tx, rule)
+        owner.record(tx, "approve_rule", mailbox=standing.mailbox.address, target=rule.handle)
+
+    await owner.db.write(write)
+
+
+async def place(owner: Owner, handle: str, position: int) -> None:
+    """Gives a rule this place, from 1, in its mailbox's order."""
+
+    def write(tx: Tx) -> None:
+        standing, rule = _find(tx, owner, handle, lock=True)
+        others = [each for each in rules.of(tx, [rule.mailbox_id]) if each.active and each != rule]
+        if not rule.active:
+            raise Conflict("A rule has no place in the order until it is approved.")
+        if not 1 <= position <= len(others) + 1:
+            raise Invalid(f"The position is a number from 1 to {len(others) + 1}.")
+        rules.arrange(tx, [*others[: position - 1], rule, *others[position - 1 :]])
+        owner.record(tx, "order_rules", mailbox=standing.mailbox.address, target=rule.handle)
+
+    await owner.db.write(write)
+
+
+async def remove(owner: Owner, handle: str) -> bool:
+    """Removes a rule, or rejects one that waits. Returns whether it had been approved."""
+
+    def write(tx: Tx) -> bool:
+        standing, rule = _find(tx, owner, handle, lock=True)
+        rules.remove(tx, rule)
+        action = "delete_rule" if rule.active else "reject_rule"
+        owner.record(tx, action, mailbox=standing.mailbox.address, target=rule.handle)
+        return rule.active
+
+    return await owner.db.write_durably(write)
+
+
+def _find(tx: Tx, owner: Owner, handle: str, *, lock: bool = False) -> tuple[Standing, Rule]:
+    own = {mailbox.id: mailbox for mailbox in owner.mailboxes(tx)}
+    if (rule := rules.get(tx, own, handle)) and lock:
+        rules.lock(tx, rule.mailbox_id)
+        rule = rules.get(tx, own, handle)
+    if rule is None:
+        raise NotFound(NO_SUCH_RULE)
+    return Standing(tx, own[rule.mailbox_id], owner.installation.settings), rule
+
+
+def _entries(owner: Owner, standing: Standing, only: Rule | None = None) -> list[Entry]:
+    names, found = owner.agent_names(standing.tx), []
+    for position, rule in enumerate(rules.of(standing.tx, [standing.mailbox.id]), 1):
+        if only and rule.handle != only.handle:
+            continue
+        obstacle = standing.obstacle(rule)
+        found.append(
+            Entry(
+                rule.handle,
+                "awaiting_approval" if not rule.active else "stopped" if obstacle else "active",
+                standing.mailbox.address,
+                position if rule.active else None,
+                names[rule.grant_id] if rule.grant_id else audit.OWNER,
+                rule.grant_id or audit.OWNER,
+                rule.created,
+                rule.query,
+                standing.target_name(rule),
+                rule.read,
+                rule.flagged,
+                rule.add_labels,
+                for_owner(obstacle or standing.trouble(rule)),
+            )
+        )
+    return found

@@ -1,0 +1,38 @@
+"""Tools for rules."""
+
+from pydantic import Field
+
+from mailmcp.agent.tool import Arguments, Strings, Tool
+from mailmcp.mail.rules import making
+
+
+class CreateRule(Arguments):
+    """Move, flag or label all future inbox mail that matches `query`, once the owner approves. To block a
+    sender, move_to junk. Leaves existing mail alone."""
+
+    mailbox: str | None = None
+    query: str = Field(description="As in search_messages")
+    move_to: str | None = Field(None, description="A folder, or archive, junk or trash")
+    read: bool | None = None
+    flagged: bool | None = None
+    add_labels: Strings = None
+
+
+class ListRules(Arguments):
+    """Your rules for arriving mail, in order of priority."""
+
+    mailbox: str | None = None
+    cursor: str | None = None
+
+
+class DeleteRule(Arguments):
+    """Delete one of your rules. What it has done stays."""
+
+    rule: str
+
+
+TOOLS = [
+    Tool(making.create_rule, CreateRule),
+    Tool(making.list_rules, ListRules, read_only=True),
+    Tool(making.delete_rule, DeleteRule, destructive=True),
+]

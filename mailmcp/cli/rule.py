@@ -1,0 +1,161 @@
+"""`mailmcp rule`: what is done to mail as it arrives."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from mailmcp.admin import rules
+from mailmcp.admin.owner import Owner
+from mailmcp.admin.owner_text import for_owner
+from mailmcp.admin.rules import PREVIEW_DAYS, Entry, Shown
+from mailmcp.cli.changes import print_changes
+from mailmcp.cli.installation import find_mailbox, with_owner
+from mailmcp.cli.terminal import AsJson, can_ask, confirm, print_json, print_table, say
+from mailmcp.errors import Invalid, MailError
+
+command = typer.Typer()
+
+Handle = Annotated[str, typer.Argument(metavar="RULE", help="A rul_ handle from `mailmcp rule list`.")]
+MOST_SENDERS = 30
+STATES = {"awaiting_approval": "waits for you", "active": "active", "stopped": "stopped"}
+
+
+@command.command("list")
+@with_owner
+async def list_rules(owner: Owner, as_json: AsJson = False) -> None:
+    """List each mailbox's rules in their order, and those that wait for you."""
+    found = await rules.every(owner)
+    if as_json:
+        print_json([_as_json(owner, each) for each in found])
+    elif found:
+        print_table(
+            ["Rule", "Mailbox", "No.", "State", "By", "If", "Then", "Problem"],
+            (
+                [r.rule, r.mailbox, r.position or "", STATES[r.state], r.agent, r.query, r.does, r.problem]
+                for r in found
+            ),
+        )
+    else:
+        say("There are no rules. `mailmcp rule add` makes one.")
+
+
+@command.command()
+@with_owner
+async def show(
+    owner: Owner,
+    rule: Handle,
+    limit: Annotated[int, typer.Option(min=0, max=1_000_000, help="How many messages to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Show a rule, its latest runs, and what it would have caught in the last 30 days."""
+    shown = await rules.show(owner, rule, limit)
+    if as_json:
+        details = {
+            "code": shown.entry.code,
+            "watches": shown.watches,
+            "caught": shown.caught,
+            "senders": dict(shown.senders),
+            "mail": [asdict(each) | {"date": _time(owner, each.date).isoformat()} for each in shown.mail],
+            "runs": [asdict(each) | {"time": _time(owner, each.time).isoformat()} for each in shown.runs],
+        }
+        return print_json(_as_json(owner, shown.entry) | details)
+    _print(owner, shown)
+    if shown.entry.state == "awaiting_approval":
+        say(f"\nTo approve it: mailmcp rule approve {shown.entry.rule} --code {shown.entry.code}")
+    return None
+
+
+@command.command()
+@with_owner
+async def add(
+    owner: Owner,
+    query: Annotated[str, typer.Argument(help="Which mail, such as 'from:news@example.org'.")],
+    mailbox: Annotated[str, typer.Option(help="Its address or name, if there are several.")] = "",
+    move_to: Annotated[str, typer.Option(help="A folder, or archive, junk or trash.", metavar="FOLDER")] = "",
+    read: Annotated[bool | None, typer.Option("--read/--unread", help="Mark it so.")] = None,
+    flagged: Annotated[bool | None, typer.Option("--flagged/--unflagged", help="Mark it so.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A label to add. May be repeated.")] = None,
+) -> None:
+    """Add a rule of your own. It applies at once, to mail that arrives from now on."""
+    if mailbox:
+        mailbox = (await find_mailbox(owner, mailbox)).handle
+    elif (count := len(await owner.db.read(owner.mailboxes))) != 1:
+        raise Invalid("Name one of your mailboxes with --mailbox." if count else "Add a mailbox first.")
+    try:
+        handle = await rules.add(owner, mailbox, query, move_to, read, flagged, label or ())
+    except MailError as error:
+        raise type(error)(for_owner(str(error))) from None
+    _print(owner, await rules.show(owner, handle, 10))
+
+
+@command.command()
+@with_owner
+async def approve(
+    owner: Owner, rule: Handle, code: Annotated[str, typer.Option(help="The code from `rule show`.")] = ""
+) -> None:
+    """Show an agent's rule and ask. Without a terminal, it needs its --code."""
+    if not code:
+        if not can_ask():
+            raise Invalid("Without a terminal, give --code with the code from `mailmcp rule show RULE`.")
+        _print(owner, shown := await rules.show(owner, rule, 50))
+        say()
+        confirm("Approve it?")
+        code = shown.entry.code
+    await rules.approve(owner, rule, code)
+    say("Approved. It applies to mail that arrives from now on.")
+
+
+@command.command()
+@with_owner
+async def order(
+    owner: Owner, rule: Handle, position: Annotated[int, typer.Argument(help="1 puts it first.")]
+) -> None:
+    """Give a rule another place in its mailbox's order. Where two rules disagree, the earlier decides."""
+    await rules.place(owner, rule, position)
+    say(f"It is now number {position}.")
+
+
+@command.command()
+@with_owner
+async def remove(owner: Owner, rule: Handle) -> None:
+    """Remove a rule, or reject one that waits. What it has done stays."""
+    say("Removed." if await rules.remove(owner, rule) else "Rejected.")
+
+
+def _print(owner: Owner, shown: Shown) -> None:
+    rule = shown.entry
+    lines = {
+        "Rule": f"{rule.rule} ({STATES[rule.state]})",
+        "If": rule.query,
+        "Then": rule.does + (", which the provider empties" if shown.erases else ""),
+        "Mailbox": rule.mailbox,
+        "Watches": ", ".join(shown.watches),
+        "Made": f"{_time(owner, rule.created):%Y-%m-%d %H:%M} by {rule.agent}",
+        "Problem": rule.problem,
+    }
+    for name, text in lines.items():
+        if text:
+            say(f"{name + ':':<9}{' '.join(text.split())}")
+    if shown.runs:
+        say()
+        print_changes(owner, shown.runs)
+    count = f"{shown.caught:,} message{'s' * (shown.caught != 1)}"
+    say(f"\nIn the last {PREVIEW_DAYS} days it would have caught {count}.")
+    if shown.senders[1:]:
+        rarest = ", ".join(f"{sender} ({n:,})" for sender, n in shown.senders[:MOST_SENDERS])
+        say(f"From {len(shown.senders):,} senders, the rarest first: {rarest}")
+    if shown.mail:
+        rows = ([f"{_time(owner, each.date):%Y-%m-%d}", each.sender, each.subject] for each in shown.mail)
+        print_table(["Date", "From", "Subject"], rows)
+    if more := shown.caught - len(shown.mail):
+        say(f"`mailmcp rule show {rule.rule} --limit {shown.caught}` lists the other {more:,}.")
+
+
+def _as_json(owner: Owner, rule: Entry) -> dict[str, object]:
+    return asdict(rule) | {"created": _time(owner, rule.created).isoformat()}
+
+
+def _time(owner: Owner, seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), owner.zone)

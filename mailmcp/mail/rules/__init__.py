@@ -1,0 +1,1 @@
+"""Rules: making them, telling whether one can run, and running them on mail that arrives."""

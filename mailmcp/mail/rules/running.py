@@ -1,0 +1,154 @@
+"""The job that runs a mailbox's rules on mail that has arrived.
+
+It writes nothing to the server. One transaction ends the job and stores a change for each rule that caught
+something, so no message is offered twice, and the rest is done as for any other change.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mailmcp import handles
+from mailmcp.mail.organize import batches
+from mailmcp.mail.organize.actions import move_batch
+from mailmcp.mail.organize.batches import Batch, Plan
+from mailmcp.mail.organize.steps import LABEL, as_arguments, differs
+from mailmcp.mail.rules.standing import Ready, Standing
+from mailmcp.settings import Settings
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit, changes, guards
+from mailmcp.store.history.changes import Change
+from mailmcp.store.history.guards import TRUSTED_ROLES
+from mailmcp.store.mirror import folders, placements, states
+from mailmcp.store.mirror.placements import State
+from mailmcp.store.rules import arrivals, rules
+from mailmcp.store.rules.rules import Rule
+from mailmcp.store.worker import jobs as queue
+from mailmcp.store.worker.jobs import Job
+from mailmcp.worker.imap.job_context import JobContext
+
+ACTION = "run_rule"  # in the audit log
+
+Caught = dict[str, list[int]]  # the messages of each rule, by its handle
+
+
+@dataclass
+class _Run:
+    ready: Ready
+    flags: list[Batch]
+    moves: list[Batch]
+
+
+async def run_rules(context: JobContext, job: Job) -> None:
+    leased, known = context.leased, context.session.folders
+    mailbox, settings = leased.mailbox, leased.installation.settings
+    first = known.get(job.args["folder"])
+    if first and first.role not in TRUSTED_ROLES and context.session.with_role("all"):
+        # Gmail and Proton show one arrival in several folders, and the mirror may have only the first.
+        for id in await leased.db.read(_deciding_folders, mailbox, settings, first.role == "inbox"):
+            if id != first.id and id in known:
+                await context.sync(known[id])
+    if caught := await leased.db.read(_match, mailbox, settings, job):
+        await leased.write(_store, mailbox, settings, job, caught)
+
+
+def _ready(standing: Standing, among: list[Rule]) -> list[Ready]:
+    return [ready for rule in among if rule.active and (ready := standing.ready(rule))]
+
+
+def _deciding_folders(tx: Tx, mailbox: Mailbox, settings: Settings, in_inbox: bool) -> set[int]:
+    """The folders whose contents decide whether a rule catches a message."""
+    standing = Standing(tx, mailbox, settings)
+    found = {each.id for each in standing.folders if each.role in ("inbox", "sent") and not in_inbox}
+    for ready in _ready(standing, rules.of(tx, [mailbox.id])):
+        if len(ready.filter.mentioned) < len(ready.filter.folders):  # `in:anywhere` holds whatever they hold
+            found.update(each.id for each in ready.filter.mentioned)
+    return found
+
+
+def _match(tx: Tx, mailbox: Mailbox, settings: Settings, job: Job) -> Caught:
+    """What each rule catches. All see the mail as it arrived, so that none can set off another."""
+    standing, arrived = Standing(tx, mailbox, settings), dict(job.args["arrived"])
+    own_writing = [each for each in standing.folders if each.role in TRUSTED_ROLES]
+    own_ids = {each.id for each in own_writing}
+    untouched = [
+        id
+        for id, placed in placements.of_messages(tx, arrived).items()
+        if any(each.folder_id == job.args["folder"] for each in placed)
+        and not any(each.folder_id in own_ids or "\\Draft" in each.marks.flags for each in placed)
+    ]
+    caught = {
+        ready.rule.handle: ready.filter.catches(
+            [id for id in untouched if arrived[id] >= int(ready.rule.active_since or 0)]
+        )
+        for ready in _ready(standing, rules.of(tx, [mailbox.id]) if untouched else [])
+    }
+    every = {id for ids in caught.values() for id in ids}
+    new = {id for id in every if not arrivals.seen_before(tx, id, list(arrived), own_writing)}
+    return {handle: fresh for handle, ids in caught.items() if (fresh := [id for id in ids if id in new])}
+
+
+def _store(tx: Tx, mailbox: Mailbox, settings: Settings, job: Job, caught: Caught) -> None:
+    """Ends the job, and stores the changes of those rules that can still run."""
+    current = [rule for rule in rules.lock(tx, mailbox.id) if rule.handle in caught]
+    standing = Standing(tx, mailbox, settings)
+    runs = [run for run in _plan(standing, _ready(standing, current), caught) if run.flags or run.moves]
+    made = []
+    for run in runs:
+        rule = run.ready.rule
+        change = Change(handles.mint("chg"), rule.grant_id or audit.OWNER, changes.RULE + rule.handle, False)
+        made.append(change)
+        audit.write(
+            tx,
+            run.ready.maker,
+            ACTION,
+            person_id=mailbox.person_id,
+            mailbox=mailbox.address,
+            target=change.handle,
+            grant_id=rule.grant_id or "",
+        )
+    # Flags go first, while the mail is where it arrived. No caller waits, so no job has a deadline.
+    for step in ([run.flags for run in runs], [run.moves for run in runs]):
+        for change, own in zip(made, step, strict=True):
+            for batch in own:
+                queue.keep(tx, batches.store(tx, change, Plan([batch]))[mailbox.id])
+    queue.finish(tx, job, "done", None)
+
+
+def _plan(standing: Standing, ordered: list[Ready], caught: Caught) -> Iterator[_Run]:
+    """Each rule's jobs. Where two rules disagree on a folder or a flag, the earlier one decides."""
+    tx, mailbox = standing.tx, standing.mailbox
+    decided: dict[int, set[str]] = defaultdict(set)
+    room, emptied = guards.trash_left(tx, mailbox), folders.emptied(standing.folders)
+    for ready in ordered:
+        rule, target, view = ready.rule, ready.target, ready.filter.view
+        marks = {name: on for name, on in (("read", rule.read), ("flagged", rule.flagged)) if on is not None}
+        marks |= {LABEL + label: True for label in rule.add_labels}
+        alike: dict[tuple[str, ...], dict[int, State]] = defaultdict(dict)
+        moving = {}
+        for id, state in states.of(tx, view, caught[rule.handle]).items():
+            own = {mark: on for mark, on in marks.items() if mark not in decided[id]}
+            if differs(state, own):
+                alike[tuple(own)][id] = state
+            if target and "folder" not in decided[id] and state.folders != [target.id]:
+                moving[id] = state
+            decided[id].update(marks, ["folder"] if target else [])
+        if target and target.id in emptied:
+            if len(moving) > room:
+                rules.change(tx, rule, capped_at=time.time())
+                moving = dict(list(moving.items())[:room])
+            room -= len(moving)
+        flags = [_flag_batch(mailbox, now, {mark: marks[mark] for mark in own}) for own, now in alike.items()]
+        moves = [move_batch(view, mailbox, standing.folders, moving, ["folders"], target)] if target else []
+        yield _Run(ready, flags, moves if moving else [])
+
+
+def _flag_batch(mailbox: Mailbox, now: dict[int, State], marks: dict[str, bool]) -> Batch:
+    ids = list(now)
+    args = {"messages": ids, **as_arguments(marks), **batches.expected(ids, now, ["folders"])}
+    return Batch(mailbox, ids, "flag", args)
+
+
+HANDLERS = {arrivals.JOB: run_rules}

@@ -1,0 +1,107 @@
+"""Tells whether a rule can run now. It has only the rights that its maker has at that moment."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from mailmcp.errors import MailError, NotFound, Refused
+from mailmcp.query import parser
+from mailmcp.query.tree import Node
+from mailmcp.settings import Settings
+from mailmcp.store.accounts import people
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.auth import grants
+from mailmcp.store.auth.grants import ORGANIZE
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import audit, guards
+from mailmcp.store.mirror import folders, views
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.views import View
+from mailmcp.store.rules import runs
+from mailmcp.store.rules.matching import Filter
+from mailmcp.store.rules.rules import Rule
+
+
+@dataclass(frozen=True)
+class Ready:
+    rule: Rule
+    maker: str  # its name
+    filter: Filter
+    target: Folder | None
+
+
+class Standing:
+    """Judges the rules of one mailbox, in one transaction."""
+
+    def __init__(self, tx: Tx, mailbox: Mailbox, settings: Settings) -> None:
+        self.tx, self.mailbox = tx, mailbox
+        self.zone = settings.zone_or_own(people.zone(tx, mailbox.person_id))
+        self.folders = folders.of(tx, [mailbox.id])
+        self._makers: dict[str | None, tuple[str, View]] = {None: (audit.OWNER, View([mailbox]))}
+
+    def query(self, rule: Rule) -> Node:
+        """The parsed query. A date such as "friday" keeps the meaning that it had when the rule was made."""
+        return parser.parse(rule.query, self.zone, datetime.fromtimestamp(rule.created, UTC))
+
+    def target(self, rule: Rule) -> Folder | None:
+        return next((folder for folder in self.folders if folder.id == rule.move_to), None)
+
+    def target_name(self, rule: Rule) -> str | None:
+        """The folder that a rule moves mail to, as people call it."""
+        if (target := self.target(rule)) is None:
+            return "a deleted folder" if rule.move_to else None
+        return "Archive" if target.role == "all" else target.name
+
+    def check(self, rule: Rule) -> Ready:
+        """Raises `Refused`, with a reason for the owner and the maker alike, if the rule cannot run."""
+        maker, view = self._maker(rule.grant_id)
+        target = self.target(rule)
+        if self.mailbox.config.read_only:
+            raise Refused("The mailbox is read-only.")
+        if rule.move_to and not view.sees_folder(rule.move_to):
+            raise Refused("Its maker may no longer use the folder that it moves mail to.")
+        if rule.move_to and not (target and target.mirrored):
+            raise Refused("The folder that it moves mail to is gone, or is left out of the mirror.")
+        try:
+            found = Filter(self.tx, view, self.query(rule))
+        except NotFound:
+            raise Refused("A folder in its query is gone, or its maker may no longer use it.") from None
+        except MailError as error:
+            raise Refused(str(error)) from None
+        if not found.watched:
+            raise Refused("Its maker may not use the inbox, and its query names no other folder with in:.")
+        return Ready(rule, maker, found, target)
+
+    def ready(self, rule: Rule) -> Ready | None:
+        try:
+            return self.check(rule)
+        except Refused:
+            return None
+
+    def obstacle(self, rule: Rule) -> str:
+        """Why the rule cannot run, or ""."""
+        try:
+            self.check(rule)
+        except Refused as error:
+            return str(error)
+        return ""
+
+    def trouble(self, rule: Rule) -> str:
+        """What went wrong when the rule last ran, or ""."""
+        if (rule.capped_at or 0) > time.time() - guards.DAY:
+            return "In the last day it left mail where it was, because of the daily cap on trash and junk."
+        reason = runs.last_failure(self.tx, rule.handle)
+        return reason and f"Its last run left mail as it was: {reason[:300]}"
+
+    def _maker(self, grant_id: str | None) -> tuple[str, View]:
+        if grant_id not in self._makers:
+            grant = grants.live(self.tx, grant_id or "")
+            if grant is None:
+                raise Refused("Its maker was revoked, or has expired.")
+            if grant.paused:
+                raise Refused("Its maker is paused.")
+            view = views.of(self.tx, grant)
+            if ORGANIZE not in grant.scopes or self.mailbox.id not in view.mailbox_ids:
+                raise Refused("Its maker may no longer organize this mailbox.")
+            self._makers[grant_id] = grant.name, view.only(self.mailbox)
+        return self._makers[grant_id]

@@ -1,0 +1,83 @@
+"""Tells mail that has just arrived from mail that is only new to the mirror, and queues it for the rules."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from sqlalchemy import bindparam, func, or_, select, update
+
+from mailmcp.store.db.sql import Tx, in_batches
+from mailmcp.store.mirror.contents import unpack
+from mailmcp.store.mirror.folders import Folder
+from mailmcp.store.mirror.maintenance import HIDDEN_SECONDS, packed
+from mailmcp.store.search.reach import first_id, placed_in
+from mailmcp.store.tables.core import events, mailboxes
+from mailmcp.store.tables.mirror import messages
+from mailmcp.store.tables.rules import rules
+from mailmcp.store.worker import jobs
+
+JOB = "rules"
+BATCH = 500  # messages in one job
+MOST_COMPARED = 10  # earlier messages that one arrival is compared with
+
+_ACTIVE = rules.c.mailbox_id == bindparam("mailbox"), rules.c.active_since.is_not(None)
+_OLDEST = select(func.min(rules.c.active_since)).where(*_ACTIVE)
+_OFFERED_TO = select(func.min(rules.c.offered_to)).where(*_ACTIVE)
+_LATEST_EVENT = select(mailboxes.c.last_change).where(mailboxes.c.id == rules.c.mailbox_id).scalar_subquery()
+_NOTE_OFFERED = update(rules).where(*_ACTIVE).values(offered_to=_LATEST_EVENT)
+
+
+def offer(tx: Tx, mailbox_id: int, folder_id: int, arrived: Mapping[int, int]) -> None:
+    """Queues a job for those of these messages that arrived since the mailbox has had a rule.
+
+    `arrived` has their times. Call it in the transaction that first stores them, after their events.
+    """
+    since = tx.scalar(_OLDEST, {"mailbox": mailbox_id}) if arrived else None
+    if since is None:
+        return
+    # An older one may have been offered before, and erased from the mirror while it was out of sight.
+    since = max(int(since), time.time() - HIDDEN_SECONDS)
+    for fresh in in_batches([[id, at] for id, at in arrived.items() if at >= since], BATCH):
+        jobs.add(tx, mailbox_id, JOB, {"folder": folder_id, "arrived": fresh})
+    tx.execute(_NOTE_OFFERED, {"mailbox": mailbox_id})
+
+
+def offer_missed(tx: Tx, mailbox_id: int) -> None:
+    """Offers the mail that an older release mirrored, which knows no rules. Call it before mirroring more."""
+    if (offered_to := tx.scalar(_OFFERED_TO, {"mailbox": mailbox_id})) is None:
+        return
+    e = events.c
+    missed = select(messages.c.id, e.folder_ids, e.at).join_from(
+        events, messages, messages.c.handle == e.message
+    )
+    missed = missed.where(e.mailbox_id == mailbox_id, e.number > offered_to, e.kind == "arrived")
+    by_folder: dict[int, dict[int, int]] = defaultdict(dict)
+    for id, folder_ids, at in tx.execute(missed).all():
+        by_folder[folder_ids[0]][id] = int(at)
+    for folder_id, arrived in by_folder.items():
+        offer(tx, mailbox_id, folder_id, arrived)
+
+
+def seen_before(tx: Tx, message_id: int, came_with: Collection[int], own_writing: list[Folder]) -> bool:
+    """Whether the mirror had this mail already, as another message.
+
+    Some servers and mail programs rewrite the header of mail that they move. Its text stays the same, and so
+    a sender gains nothing by using a Message-ID again.
+    """
+    m = messages.c
+    this = tx.execute(select(messages).where(m.id == message_id)).one()
+    alike = select(m.id).where(
+        m.mailbox_id == this.mailbox_id,
+        # A date in the future was cut to the first arrival.
+        m.id.between(first_id(this.date - 86400), first_id(this.date + 1)),
+        or_(m.date == this.date, m.thread == this.thread),
+        m.sender_address == this.sender_address,
+        m.subject == this.subject,
+        m.id.not_in(came_with),
+        ~placed_in(own_writing),
+    )
+    if not (others := tx.scalars(alike.order_by(m.id.desc()).limit(MOST_COMPARED)).all()):
+        return False
+    read = {id: unpack(data) for id, data in packed(tx, [message_id, *others]).items()}
+    said = {id: (each.message_id, each.date, each.list_id, each.text) for id, each in read.items()}
+    return said.pop(message_id) in said.values()

@@ -1,0 +1,126 @@
+"""Stores rules, and keeps each mailbox's in order."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+
+from sqlalchemy import delete, func, insert, select, update
+
+from mailmcp import handles
+from mailmcp.errors import Refused
+from mailmcp.store.accounts import mailboxes
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import events
+from mailmcp.store.tables import core
+from mailmcp.store.tables.rules import rules
+from mailmcp.store.worker import replicas
+
+MOST_ACTIVE = 100  # in one mailbox
+MOST_WAITING = 20  # of one agent in one mailbox
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a rule catches, and what it does."""
+
+    query: str
+    move_to: int | None  # a folder's id
+    read: bool | None
+    flagged: bool | None
+    add_labels: list[str]
+
+
+@dataclass(frozen=True)
+class Rule(Terms):
+    handle: str
+    mailbox_id: int
+    grant_id: str | None  # None for the owner's own
+    created: float
+    active_since: float | None  # None while it waits for the owner
+    capped_at: float | None
+
+    @property
+    def active(self) -> bool:
+        return self.active_since is not None
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(*(getattr(self, field.name) for field in fields(Terms)))
+
+
+_c = rules.c
+_COLUMNS = [_c[field.name] for field in fields(Rule)]
+
+
+def of(tx: Tx, mailbox_ids: Collection[int]) -> list[Rule]:
+    """Each mailbox's active rules in their order, and then its waiting ones, oldest first."""
+    query = select(*_COLUMNS).where(_c.mailbox_id.in_(mailbox_ids))
+    ordered = query.order_by(_c.mailbox_id, _c.position.nulls_last(), _c.created, _c.handle)
+    return [Rule(*row) for row in tx.execute(ordered)]
+
+
+def get(tx: Tx, mailbox_ids: Collection[int], handle: str) -> Rule | None:
+    query = select(*_COLUMNS).where(_c.handle == handles.tidy(handle), _c.mailbox_id.in_(mailbox_ids))
+    row = tx.execute(query).first()
+    return None if row is None else Rule(*row)
+
+
+def people_asked(tx: Tx) -> set[int]:
+    """The ids of the people for whom a rule waits."""
+    owners = select(core.mailboxes.c.person_id).join_from(rules, core.mailboxes)
+    return set(tx.scalars(owners.where(_c.active_since.is_(None))))
+
+
+def lock(tx: Tx, mailbox_id: int) -> list[Rule]:
+    """One mailbox's rules. Whoever else changes or runs them waits until the transaction ends."""
+    mailboxes.get(tx, mailbox_id, lock=True)
+    return of(tx, [mailbox_id])
+
+
+def add(tx: Tx, mailbox_id: int, grant_id: str | None, terms: Terms) -> Rule:
+    """Stores a rule that waits, unless its maker has the same one already."""
+    replicas.refuse_beside_older(tx, "Making a rule")
+    own = [rule for rule in lock(tx, mailbox_id) if rule.grant_id == grant_id]
+    if same := next((rule for rule in own if rule.terms == terms), None):
+        return same
+    if sum(not rule.active for rule in own) >= MOST_WAITING:
+        raise Refused(
+            f"{MOST_WAITING} of your rules already wait for the owner. Ask them, or call delete_rule."
+        )
+    _check_room(tx, mailbox_id)
+    made = {"handle": handles.mint("rul"), "mailbox_id": mailbox_id, "grant_id": grant_id}
+    row = insert(rules).values(**vars(terms), **made, created=time.time())
+    return Rule(*tx.execute(row.returning(*_COLUMNS)).one())
+
+
+def activate(tx: Tx, rule: Rule) -> Rule:
+    """Starts a waiting rule, as its mailbox's last. Call `lock` first."""
+    replicas.refuse_beside_older(tx, "Approving a rule")
+    _check_room(tx, rule.mailbox_id)
+    last = tx.scalar(select(func.max(_c.position)).where(_c.mailbox_id == rule.mailbox_id)) or 0
+    now = events.latest(tx, [rule.mailbox_id])[rule.mailbox_id]
+    return change(tx, rule, active_since=time.time(), position=last + 1, offered_to=now)
+
+
+def change(tx: Tx, rule: Rule, **values: object) -> Rule:
+    changing = update(rules).where(_c.handle == rule.handle).values(**values)
+    return Rule(*tx.execute(changing.returning(*_COLUMNS)).one())
+
+
+def arrange(tx: Tx, ordered: Sequence[Rule]) -> None:
+    """Puts all the active rules of a mailbox in this order. Call `lock` first."""
+    for position, rule in enumerate(ordered, 1):
+        change(tx, rule, position=position)
+
+
+def remove(tx: Tx, rule: Rule) -> None:
+    lock(tx, rule.mailbox_id)
+    tx.execute(delete(rules).where(_c.handle == rule.handle))
+
+
+def _check_room(tx: Tx, mailbox_id: int) -> None:
+    active = select(func.count(_c.active_since)).where(_c.mailbox_id == mailbox_id)
+    if tx.execute(active).scalar_one() >= MOST_ACTIVE:
+        raise Refused(
+            f"A mailbox has at most {MOST_ACTIVE} rules. Remove one, or join several: from:(a OR b)."
+        )

@@ -1,0 +1,26 @@
+"""Rules: what is done to mail as it arrives."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+
+from mailmcp.store.tables.core import Id, mailbox_column, metadata
+
+rules = Table(
+    "rules",
+    metadata,
+    Column("handle", Text, primary_key=True),
+    mailbox_column(),
+    Column("grant_id", Text, ForeignKey("grants.id", ondelete="CASCADE")),  # NULL for the owner's own
+    Column("query", Text, nullable=False),
+    # A folder's id. It is no foreign key, since a folder that goes and comes back gets its id again.
+    Column("move_to", Id),
+    Column("read", Boolean),
+    Column("flagged", Boolean),
+    Column("add_labels", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+    # These three are NULL until it is approved.
+    Column("active_since", Double),
+    Column("position", Integer),
+    Column("offered_to", BigInteger),  # the event up to which arrivals have been queued for it
+    Column("capped_at", Double),  # when the daily cap on trash last held mail back
+    Index(None, "mailbox_id", "active_since"),
+)
