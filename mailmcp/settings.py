@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import tempfile
-from functools import cached_property
+from functools import cache, cached_property
 from ipaddress import ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -77,12 +77,7 @@ class Settings(BaseSettings):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, zone: str) -> str:
-        if not zone:
-            return zone
-        known = {name.lower(): name for name in available_timezones()}
-        if (name := known.get(zone.lower().replace(" ", "_"))) is None:
-            raise ValueError(f"{zone!r} is not an IANA time zone. Use a name such as Europe/Kyiv")
-        return name
+        return known_zone(zone)
 
     @field_validator("public_url")
     @classmethod
@@ -182,6 +177,23 @@ class Settings(BaseSettings):
             file.flush()
             os.fsync(file.fileno())
             os.link(file.name, self.key_file)
+
+
+@cache
+def zone_names() -> list[str]:
+    return sorted(available_timezones() - {"Factory", "localtime"})
+
+
+def known_zone(typed: str) -> str:
+    """Return the IANA name of a time zone typed in any case, or as its city alone. Empty stays empty."""
+    if not (wanted := "_".join(typed.lower().split()).replace("_/", "/").replace("/_", "/")):
+        return ""
+    fitting = [name for name in zone_names() if name.lower() == wanted]
+    # Etc/GMT+3 is three hours behind, which nobody who types GMT+3 means.
+    cities = [name for name in zone_names() if name.lower().endswith(f"/{wanted}") and "GMT" not in name]
+    if not fitting + cities:
+        raise ValueError(f"{typed[:60]!r} is not an IANA time zone. Use a name such as Europe/Kyiv")
+    return (fitting + cities)[0]
 
 
 def is_private_channel(url: str) -> bool:

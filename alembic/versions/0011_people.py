@@ -9,6 +9,8 @@ revision = "0011"
 down_revision = "0010"
 
 ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+SHARED = "EXISTS (SELECT 1 FROM facts WHERE name = 'sealed.id.shared')"
+TOO_OLD = "Several people share this database, and this release of mailmcp is too old for that. Upgrade it."
 
 
 def upgrade() -> None:
@@ -45,6 +47,23 @@ def upgrade() -> None:
     _give_to_people("owner_sessions")
     op.add_column("audit", _person_column())
     op.create_index("ix_audit_person_id_at", "audit", ["person_id", "at"])
+
+    # A release that knows no people would show everyone's mail to the first person. It stores an id when it
+    # finds none under the name that it knows, and it reports every second while it runs.
+    _refuse_once_shared("INSERT", "facts", "NEW.name = 'sealed.id'")
+    for event in ("INSERT", "UPDATE"):
+        _refuse_once_shared(event, "replicas", "NEW.schema < '0011'")
+
+
+def _refuse_once_shared(event: str, table: str, condition: str) -> None:
+    name = f"refuse_older_{event.lower()}_{table}"
+    trigger = f"CREATE TRIGGER {name} BEFORE {event} ON {table} FOR EACH ROW"
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute(f"{trigger} WHEN {condition} AND {SHARED} BEGIN SELECT RAISE(ABORT, '{TOO_OLD}'); END")
+    else:
+        body = f"BEGIN IF {SHARED} THEN RAISE EXCEPTION '{TOO_OLD}'; END IF; RETURN NEW; END"
+        op.execute(f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $${body}$$")
+        op.execute(f"{trigger} WHEN ({condition}) EXECUTE FUNCTION {name}()")
 
 
 def _person_column() -> sa.Column:

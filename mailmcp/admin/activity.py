@@ -67,7 +67,8 @@ async def newest(
             actions=sentences.actions_of(kind),
             failed=failed,
             until=before,
-            person_ids=_person_ids(tx, owner),
+            # A lone owner is also shown the entries about the whole installation.
+            person_ids=[owner.id] if people.count(tx) > 1 else [],
         )
         page = grouped(audit.newest(tx, MOST_ENTRIES + 1, wanted), limit)
         _describe(tx, owner, page.lines, names)
@@ -103,11 +104,6 @@ async def mail_read(owner: Owner, who: str, first: float, last: float) -> list[S
 async def agents(owner: Owner) -> dict[str, str]:
     """The name of every agent by its grant's id, revoked ones too."""
     return await owner.db.read(owner.agent_names)
-
-
-def _person_ids(tx: Tx, owner: Owner) -> list[int]:
-    """A lone owner is also shown the entries about the whole installation."""
-    return [owner.id, audit.NOBODY] if people.count(tx) == 1 else [owner.id]
 
 
 def _is_read(entry: Entry) -> bool:

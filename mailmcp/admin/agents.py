@@ -4,6 +4,7 @@ from mailmcp.admin.owner import Owner
 from mailmcp.auth import outside, tokens
 from mailmcp.errors import Conflict, Invalid, NotFound, Refused
 from mailmcp.outbox import policy
+from mailmcp.store.accounts import people
 from mailmcp.store.auth import grants, sign_ins
 from mailmcp.store.auth.grants import Access, Agent, Grant
 from mailmcp.store.db.sql import Tx
@@ -27,6 +28,10 @@ async def named(owner: Owner, name: str) -> Agent:
     for agent in await owner.db.read(owner.agents):
         if agent.grant.name.casefold() == " ".join(name.split()).casefold():
             return agent
+    if await owner.db.read(people.count) > 1:
+        raise NotFound(
+            f"{owner.person.name} has no agent called {name!r}. For another's, give --person NAME."
+        )
     raise NotFound(f"No agent is called {name!r}. Run `mailmcp token list` to see them.")
 
 
@@ -56,7 +61,8 @@ async def map_subject(owner: Owner, subject: str, name: str, access: Access, sec
         raise Invalid("The subject is empty. Give the `sub` claim of the provider's tokens.")
     holder = outside.holder(owner.installation.settings.oauth_issuer, subject)
     if mapped := await owner.db.read(grants.held_by, "outside", holder):
-        raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}. Revoke that first.")
+        whose = "" if mapped[0].person_id == owner.id else " of another person"
+        raise Conflict(f"That subject is already mapped, as {mapped[0].name!r}{whose}. Revoke that first.")
     name = tokens.checked_name(name or subject[: tokens.LONGEST_NAME])
     return await owner.db.write_durably(grants.add, "outside", name, access, holder, seconds, owner.id)
 

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from mailmcp.admin.owner import Owner
 from mailmcp.errors import Invalid
-from mailmcp.settings import LOOPBACK, Settings
+from mailmcp.settings import LOOPBACK
+from mailmcp.store.tables.core import FIRST_PERSON
 
 VARIABLE = "MAILMCP_TOKEN"
 
@@ -171,15 +173,17 @@ def http_steps(host: Host, url: str, token: str = "") -> list[Step]:
     return exporting + host.over_http(url, bool(token))
 
 
-def stdio_steps(host: Host, settings: Settings) -> list[Step]:
+def stdio_steps(host: Host, owner: Owner) -> list[Step]:
     """Return the steps for a host on this machine that starts `mailmcp stdio` itself."""
     if host.over_stdio is None:
         raise Invalid(f"{host.name} calls from the internet, and cannot start a program. Leave out --stdio.")
+    settings = owner.installation.settings
+    person = [] if owner.id == FIRST_PERSON else ["--person", owner.person.name]
     # A host starts the server without the shell's PATH or variables.
     plain = {"home": str(settings.home), "timezone": settings.timezone, "public_url": settings.public_url}
     server = {
         "command": sys.executable,
-        "args": ["-m", "mailmcp", "stdio"],
+        "args": ["-m", "mailmcp", "stdio", *person],
         "env": {f"MAILMCP_{name.upper()}": value for name, value in plain.items() if value},
     }
     secret = [name for name in ("database_url", "secret_key", "old_secret_keys") if getattr(settings, name)]

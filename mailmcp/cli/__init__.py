@@ -21,6 +21,7 @@ COMMANDS = {
     "token": "Create tokens, and list, change, pause and revoke agents.",
     "outbox": "See, approve, reject and retry outgoing mail.",
     "password": "Set the password of the owner's pages.",
+    "person": "Add, invite, list and remove the people who share this server.",
     "connect": "Print the set-up for an MCP host.",
     "audit": "Show who read, moved, drafted, approved or sent what.",
     "changes": "List what agents moved and flagged.",

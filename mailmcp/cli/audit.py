@@ -6,15 +6,17 @@ from typing import Annotated
 import typer
 
 from mailmcp.admin.owner import Owner
-from mailmcp.cli.installation import find_mailbox, with_owner
-from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
+from mailmcp.cli.installation import with_owners
+from mailmcp.cli.terminal import AsJson, print_by_person, print_json, say, warn
+from mailmcp.errors import NotFound
 from mailmcp.query import dates
+from mailmcp.store.accounts import people
 from mailmcp.store.history import audit
 
 
-@with_owner
+@with_owners
 async def command(
-    owner: Owner,
+    owners: list[Owner],
     who: Annotated[
         str, typer.Option("--who", "--token", help="The start of an agent's name, or owner.")
     ] = "",
@@ -28,33 +30,45 @@ async def command(
     as_json: AsJson = False,
 ) -> None:
     """Show who read, moved, drafted, approved or sent what, newest first."""
-    zone = owner.zone
-    named = await find_mailbox(owner, mailbox) if mailbox else None
+    zone, db = owners[0].zone, owners[0].db
+    names = {owner.id: owner.person.name for owner in owners}
+    named = [
+        each
+        for owner in owners
+        for each in await db.read(owner.mailboxes)
+        if mailbox and each.is_named(mailbox)
+    ]
+    if mailbox and not named:
+        raise NotFound(f"No mailbox is called {mailbox!r}. Run `mailmcp mailbox list` to see them.")
     wanted = audit.Filter(
         who=who.strip(),
         action="_".join(action.replace("-", " ").split()),
-        mailboxes=(named.address, named.handle) if named else (),
+        mailboxes=[name for each in named for name in (each.address, each.handle)],
         target=target.strip(),
         failed=failed,
-        person_ids=(owner.id, audit.NOBODY),
+        person_ids=list(names) if len(names) < await db.read(people.count) else (),
         since=dates.moment(since, zone).timestamp() if since else None,
         until=dates.moment(until, zone).timestamp() if until else None,
     )
-    found = await owner.db.read(audit.newest, limit + 1, wanted)
+    found = await db.read(audit.newest, limit + 1, wanted)
     entries = [(datetime.fromtimestamp(int(entry.at), zone), entry) for entry in found[:limit]]
     if as_json:
-        print_json(
-            [
-                entry._asdict() | {"at": at.isoformat(), "messages": entry.messages.split()}
-                for at, entry in entries
-            ]
-        )
+        print_json([_as_json(entry, at, names.get(entry.person_id)) for at, entry in entries])
     elif not entries:
         say("No entry fits.")
     else:
-        print_table(
+        print_by_person(
             ["When", "Who", "Action", "Mailbox", "Target", "Outcome", "Times"],
-            ([f"{at:%Y-%m-%d %H:%M:%S}", *entry[1:7]] for at, entry in entries),
+            (
+                [names.get(entry.person_id, ""), f"{at:%Y-%m-%d %H:%M:%S}", *entry[1:7]]
+                for at, entry in entries
+            ),
+            several=len(owners) > 1,
         )
     if len(found) > limit:
         warn("There are older entries. Raise --limit, or use --until.")
+
+
+def _as_json(entry: audit.Entry, at: datetime, person: str | None) -> dict[str, object]:
+    fields = {name: value for name, value in entry._asdict().items() if name != "person_id"}
+    return fields | {"at": at.isoformat(), "messages": entry.messages.split(), "person": person}

@@ -1,21 +1,23 @@
 """`mailmcp connect`: prints the steps that connect an MCP host."""
 
 import textwrap
+from shlex import quote
 from typing import Annotated
 
 import typer
 
 from mailmcp.admin import hosts
-from mailmcp.auth import owner
-from mailmcp.cli.installation import with_installation
+from mailmcp.admin.owner import Owner
+from mailmcp.auth.owner import has_password
+from mailmcp.cli.installation import with_owner
 from mailmcp.cli.terminal import say
 from mailmcp.errors import Invalid
-from mailmcp.store.installation import Installation
+from mailmcp.store.tables.core import FIRST_PERSON
 
 
-@with_installation
+@with_owner
 async def command(
-    installation: Installation,
+    owner: Owner,
     client: Annotated[list[str] | None, typer.Argument(help=", ".join(hosts.HOSTS), metavar="CLIENT")] = None,
     token: Annotated[bool, typer.Option("--token", help="Use a token in place of signing in.")] = False,
     stdio: Annotated[bool, typer.Option("--stdio", help="Let the host start the server itself.")] = False,
@@ -26,12 +28,13 @@ async def command(
     """Print the set-up for an MCP host."""
     if token and stdio:
         raise Invalid("A host that starts the server needs no token. Give --token or --stdio.")
-    host, settings = hosts.named(" ".join(client or [])), installation.settings
+    host, settings = hosts.named(" ".join(client or [])), owner.installation.settings
     url = f"{settings.public_url or f'http://127.0.0.1:{port}'}/mcp"
     if stdio or hosts.needs_stdio(host, url):
-        steps = hosts.stdio_steps(host, settings)
+        steps = hosts.stdio_steps(host, owner)
     else:
-        steps = hosts.http_steps(host, url, f'"$(mailmcp token create {host.name})"' if token else "")
-        if not token and not settings.oauth_issuer and not await owner.has_password(installation.db):
-            say("First run `mailmcp password`. The host opens a page that asks for it.\n")
+        person = "" if owner.id == FIRST_PERSON else f" --person {quote(owner.person.name)}"
+        steps = hosts.http_steps(host, url, f'"$(mailmcp token create {host.name}{person})"' if token else "")
+        if not token and not settings.oauth_issuer and not await has_password(owner.db, owner.id):
+            say(f"First run `mailmcp password{person}`. The host opens a page that asks for it.\n")
     say("\n\n".join(part for text, code in steps for part in (textwrap.fill(text, 100), code) if part))

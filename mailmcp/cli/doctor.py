@@ -25,7 +25,9 @@ def command(
     ] = False,
     mailbox: Annotated[str | None, typer.Option(help="For --live, if there are several.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="For --live: do not ask.")] = False,
-    person: Annotated[str, typer.Option(help="For --live: whose mailbox it is.", metavar="NAME")] = "",
+    person: Annotated[
+        str | None, typer.Option(help="For --live: whose mailbox it is.", metavar="NAME")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the database, the key, each mailbox and the public URL. Only --live sends or changes mail."""

@@ -17,9 +17,9 @@ def command(
     from_stdin: Annotated[
         bool, typer.Option("--password-stdin", help="Read it from standard input.")
     ] = False,
-    person: PersonName = "",
+    person: PersonName = None,
 ) -> None:
-    """Set the password of the owner's pages. Every browser is signed out; agents stay connected."""
+    """Set a person's password for the pages. Their browsers are signed out; agents stay connected."""
     # Asked before the event loop starts, which would keep Ctrl-C from a blocked prompt.
     if from_stdin or not can_ask():
         line = sys.stdin.buffer.readline(4 * LONGEST_PASSWORD + 4)

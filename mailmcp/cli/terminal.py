@@ -42,6 +42,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
+def print_by_person(headings: Sequence[str], rows: Iterable[Sequence[object]], several: bool) -> None:
+    """Print rows that each start with a person's name. For one person, that column is left out."""
+    start = 0 if several else 1
+    print_table(["Person", *headings][start:], (row[start:] for row in rows))
+
+
 def can_ask() -> bool:
     """Whether there is a terminal to prompt on."""
     return sys.stdin is not None and sys.stdin.isatty()

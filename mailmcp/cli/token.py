@@ -9,8 +9,8 @@ from mailmcp.admin import agents
 from mailmcp.admin.access import Choices, folder_limit, lifetime
 from mailmcp.admin.owner import Owner
 from mailmcp.auth import scopes
-from mailmcp.cli.installation import find_mailbox, with_owner
-from mailmcp.cli.terminal import AsJson, print_json, print_table, say, warn
+from mailmcp.cli.installation import find_mailbox, with_owner, with_owners
+from mailmcp.cli.terminal import AsJson, print_by_person, print_json, print_table, say, warn
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.store.auth import sign_ins
 from mailmcp.store.auth.grants import Access, Agent
@@ -71,16 +71,18 @@ async def map_subject(
 
 
 @command.command("list")
-@with_owner
-async def list_agents(owner: Owner, as_json: AsJson = False) -> None:
+@with_owners
+async def list_agents(owners: list[Owner], as_json: AsJson = False) -> None:
     """List every agent that may call: by token, by OAuth or over stdio."""
-    described = await _described(owner, await owner.db.read(owner.agents))
+    described = [
+        each for owner in owners for each in await _described(owner, await owner.db.read(owner.agents))
+    ]
     if as_json:
         print_json(described)
     elif not described:
         say("No agent has access. Make a token with `mailmcp token create NAME`.")
     else:
-        _print_agents(described)
+        _print_agents(described, several=len(owners) > 1)
         for agent in described:
             if any(each["reused"] for each in agent["sign_ins"]):
                 warn(f"An outdated token of {agent['name']} was used. See `mailmcp token show`.")
@@ -232,6 +234,7 @@ async def _described(owner: Owner, listed: list[Agent]) -> list[dict[str, Any]]:
     return [
         {
             "name": agent.grant.name,
+            "person": owner.person.name,
             "kind": agent.kind,
             "scopes": scopes.in_order(agent.grant.scopes),
             "mailboxes": choices.addresses(agent.grant.mailbox_ids),
@@ -247,15 +250,18 @@ async def _described(owner: Owner, listed: list[Agent]) -> list[dict[str, Any]]:
     ]
 
 
-def _print_agents(described: list[dict[str, Any]]) -> None:
-    print_table(
-        ["Name", "Kind", "Scopes", "Mailboxes", "Folders", "Expires", "Last used"], map(_row, described)
+def _print_agents(described: list[dict[str, Any]], several: bool = False) -> None:
+    print_by_person(
+        ["Name", "Kind", "Scopes", "Mailboxes", "Folders", "Expires", "Last used"],
+        map(_row, described),
+        several,
     )
 
 
 def _row(agent: dict[str, Any]) -> list[str]:
     limits = [agent["mailboxes"], agent["folders"]]
     return [
+        agent["person"],
         agent["name"],
         agent["kind"] + (", paused" if agent["paused"] else ""),
         scopes.in_words(agent["scopes"]),

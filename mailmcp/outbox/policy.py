@@ -180,6 +180,9 @@ def doubt(tx: Tx, draft: Draft) -> str:
     if draft.doubt:
         return draft.doubt
     twins = drafts.with_fingerprint(tx, draft.fingerprint, ("sending", "unknown"))
+    if twins:
+        own = mailboxes.person_id(tx, draft.mailbox_id)
+        twins = [twin for twin in twins if mailboxes.person_id(tx, twin.mailbox_id) == own]
     return f"It is the same mail as {twins[0].handle}, which may have been delivered." if twins else ""
 
 

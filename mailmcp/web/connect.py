@@ -31,7 +31,7 @@ async def show_steps(page: PageRequest) -> Response:
 
 def _steps(page: PageRequest, host: Host, url: str) -> list[Step]:
     if hosts.needs_stdio(host, url):
-        return hosts.stdio_steps(host, page.installation.settings)
+        return hosts.stdio_steps(host, page.owner)
     try:
         return hosts.http_steps(host, url)
     except Invalid as error:

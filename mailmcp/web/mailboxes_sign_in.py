@@ -63,7 +63,7 @@ async def sign_in_again(page: PageRequest) -> Response:
 async def come_back(page: PageRequest) -> Response:
     """Finish a sign-in at Google or Microsoft, whose page has sent the browser here."""
     answer = page.request.query_params
-    pending = await provider_sign_in.take(page.installation, page.csrf, answer.get("state", ""))
+    pending = await provider_sign_in.take(page.owner, page.csrf, answer.get("state", ""))
     mailbox = await find(page, pending.mailbox) if pending.mailbox else None
     try:
         given = await provider_sign_in.redeem(pending, answer)
@@ -119,7 +119,7 @@ async def _take_login(page: PageRequest, proposal: _Proposal, mailbox: Mailbox |
         if config.oauth:
             secret = checked_password(form.get("client_secret", "").strip()) or old.client_secret
             url = await provider_sign_in.start(
-                installation, page.csrf, config, secret, _return_url(page), mailbox
+                page.owner, page.csrf, config, secret, _return_url(page), mailbox
             )
             # A redirect would be stopped by the form's Content-Security-Policy.
             return page.render("mailbox_leave", url=url, provider=config.oauth.provider.title())

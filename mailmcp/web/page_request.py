@@ -27,6 +27,10 @@ from mailmcp.web.rendering import templates
 POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'"
 NOTICE_COOKIE = "mailmcp-notice"
 NOTICE_SECONDS = 60
+# The marks of the last people who signed in with this browser. See auth/guesses.py.
+KNOWN_COOKIE = "mailmcp-known"
+KNOWN_SECONDS = 365 * 86400
+MOST_MARKS = 8
 # How long a form that came back with a fault can be sent again without the password.
 CONFIRMED_SECONDS = 600
 
@@ -52,6 +56,7 @@ class PageRequest:
     # The cookie's value. Before sign-in it is only a random one, to which the form is tied.
     secret: str = ""
     person: Person | None = None  # who is signed in
+    shared: bool = False  # whether the installation has several people
     form: QueryParams = field(default_factory=QueryParams)
     # Proof that the password was given for this form, which the page's forms carry on.
     confirmed: str = ""
@@ -63,6 +68,9 @@ class PageRequest:
         self._cookie = "__Host-mailmcp" if self._secure else "mailmcp"
         self._received = self.request.cookies.get(self._cookie, "")
         self.secret = self._received or secrets.token_urlsafe(32)
+        self._marks = self._received_marks = re.findall(
+            "[0-9a-f]{48}", self.request.cookies.get(KNOWN_COOKIE, "")
+        )[:MOST_MARKS]
         # What the request before this one had to say: its text and its tone.
         self.notice = self._verified("notice", self.request.cookies.get(NOTICE_COOKIE, ""), NOTICE_SECONDS)
 
@@ -110,7 +118,7 @@ class PageRequest:
         if password := self.form.get("owner_password"):
             try:
                 await owner.check_password(
-                    self.installation.db, password, forms.address(self.request), self.owner.id
+                    self.installation.db, password, forms.address(self.request), self.owner.id, self._marks
                 )
             except (Invalid, Refused) as error:
                 status, problem = 429 if isinstance(error, Refused) else 403, str(error)
@@ -160,6 +168,12 @@ class PageRequest:
             query["dropped"] = "1"
         return self.redirect(f"/sign-in?{urlencode(query)}".rstrip("?"))
 
+    async def sign_in(self, password: str, name: str = "") -> None:
+        """Open a session in this browser. Raises Invalid for a wrong password, and Refused after too many."""
+        db, address = self.installation.db, forms.address(self.request)
+        self.secret, mark = await owner.sign_in(db, password, address, name, self._marks)
+        self._marks = [mark, *(each for each in self._marks if each != mark)][:MOST_MARKS]
+
     async def sign_out(self) -> None:
         await owner.sign_out(self.installation.db, self.secret)
         self.secret, self.person = secrets.token_urlsafe(32), None
@@ -186,6 +200,9 @@ class PageRequest:
                 httponly=True,
                 samesite="lax",
             )
+        if self._marks != self._received_marks:
+            marks = ".".join(self._marks)
+            response.set_cookie(KNOWN_COOKIE, marks, KNOWN_SECONDS, secure=self._secure, httponly=True)
         if self.notice and isinstance(response, HTMLResponse):
             response.delete_cookie(NOTICE_COOKIE, secure=self._secure, httponly=True)
         return response

@@ -13,6 +13,7 @@ from mailmcp.auth import owner
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Conflict, MailError, NotFound, Refused, StorageUnavailable, Unavailable
+from mailmcp.store.accounts import people
 from mailmcp.store.history.audit import NOBODY, VISITOR
 from mailmcp.store.installation import Installation
 from mailmcp.web import forms
@@ -66,6 +67,7 @@ class Pages:
         request = page.request
         page.person = await owner.signed_in_as(self._installation.db, page.secret)
         fairness.person.set(page.person.id if page.person else NOBODY)
+        page.shared = await self._installation.db.look_up(people.count) > 1
         if request.method == "POST":
             page.form = await forms.read_form(
                 request, forms.LARGEST_OWNERS_FORM if page.signed_in else forms.LARGEST_BODY

@@ -10,11 +10,13 @@ from mailmcp.auth.limits import Limits
 from mailmcp.remote.public import INTERNET, Network
 from mailmcp.store.installation import Installation
 from mailmcp.web import (
+    account,
     activity,
     agents,
     approvals,
     connect,
     consent,
+    invitation,
     mail_files,
     mailboxes,
     mailboxes_sign_in,
@@ -47,6 +49,11 @@ def routes(
         page("POST", "/sign-in", signin.submit, open_to_all=True, if_stale=signin.show_again),
         page("GET", "/first-password", signin.show_first_password, open_to_all=True),
         page("POST", "/first-password", signin.set_first_password, open_to_all=True),
+        page("GET", "/invitation", invitation.show, open_to_all=True),
+        page("POST", "/invitation", invitation.accept, open_to_all=True, if_stale=invitation.show_again),
+        page("GET", "/account", account.show),
+        page("POST", "/account", account.save_zone),
+        page("POST", "/account/password", account.change_password),
         page("POST", "/sign-out", signin.sign_out),
         page("GET", "/", overview.show),
         page("GET", "/activity", activity.show),

@@ -1,11 +1,12 @@
 """The pages on which the owner signs in and out, and sets the first password."""
 
+from urllib.parse import urlencode
+
 from starlette.responses import Response
 
 from mailmcp.admin import first_password
 from mailmcp.auth import owner
 from mailmcp.errors import Invalid, Refused
-from mailmcp.web import forms
 from mailmcp.web.page_request import PageRequest, own_path
 
 DROPPED = "Nothing was done, because you had been signed out. If you still want it, do it again."
@@ -31,7 +32,7 @@ async def show(page: PageRequest) -> Response:
 async def submit(page: PageRequest) -> Response:
     password = page.form.get("password", "")
     try:
-        page.secret = await owner.sign_in(page.installation.db, password, forms.address(page.request))
+        await page.sign_in(password, page.form.get("username", ""))
     except (Invalid, Refused) as error:
         return await _form(page, 429 if isinstance(error, Refused) else 403, str(error))
     return _return(page)
@@ -47,7 +48,7 @@ async def _form(page: PageRequest, status: int, problem: str) -> Response:
         "sign_in",
         status,
         problem=problem,
-        has_password=await owner.has_password(page.installation.db),
+        has_password=page.shared or await owner.has_password(page.installation.db),
         next=_next(page),
         dropped=_was_dropped(page),
     )
@@ -55,7 +56,15 @@ async def _form(page: PageRequest, status: int, problem: str) -> Response:
 
 async def sign_out(page: PageRequest) -> Response:
     await page.sign_out()
-    return page.redirect("/sign-in")
+    then = page.form.get("next")
+    return page.redirect(f"/sign-in?{urlencode({'next': own_path(then)})}" if then else "/sign-in")
+
+
+def new_password(page: PageRequest) -> str:
+    """The password that a form has twice."""
+    if (password := page.form.get("password", "")) != page.form.get("again", ""):
+        raise Invalid("The two passwords differ. Type them again.")
+    return password
 
 
 async def show_first_password(page: PageRequest) -> Response:
@@ -64,12 +73,10 @@ async def show_first_password(page: PageRequest) -> Response:
 
 
 async def set_first_password(page: PageRequest) -> Response:
-    password = page.form.get("password", "")
     try:
-        if password != page.form.get("again", ""):
-            raise Invalid("The two passwords differ. Type them again.")
+        password = new_password(page)
         await first_password.choose(page.installation, page.request.query_params.get("code", ""), password)
     except Invalid as error:
         return page.render("first_password", 400, problem=str(error))
-    page.secret = await owner.sign_in(page.installation.db, password, forms.address(page.request))
+    await page.sign_in(password)
     return page.redirect("/", "The password is set, and you are signed in.")

@@ -16,8 +16,10 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import MailboxConfig
 from mailmcp.store.history import audit
 from mailmcp.store.history.audit import Entry
+from mailmcp.store.installation import Installation
 from tests.conftest import ROOT
 from tests.terminal import Terminal
+from tests.world import first_owner
 
 URL = "https://mail.example.com/mcp"
 
@@ -132,7 +134,10 @@ def test_each_set_up_parses_and_names_the_server(token):
 def test_each_stdio_set_up_parses_and_codex_waits_for_the_tools():
     settings = Settings(home='/home/it\'s "Zoë" 📬')
     local = [host for host in hosts.HOSTS.values() if host.over_stdio]
-    code = {host.name: hosts.stdio_steps(host, settings)[0].code for host in local}
+    code = {
+        host.name: hosts.stdio_steps(host, first_owner(Installation("", settings, None, None)))[0].code
+        for host in local
+    }
     servers = [json.loads(shlex.split(code["claude-code"])[-1]), *configured(code)]
     assert {(each["args"][-1], each["env"]["MAILMCP_HOME"]) for each in servers} == {
         ("stdio", str(settings.home))

@@ -166,7 +166,7 @@ async def codex(only_loopback, world, tmp_path):
 async def test_the_model_reads_a_long_mail_whole_sees_its_picture_and_replies(world, codex, way):
     host = hosts.HOSTS["codex"]
     if way == "stdio":
-        codex.configure(hosts.stdio_steps(host, world.installation.settings))
+        codex.configure(hosts.stdio_steps(host, world.owner))
     elif way == "token":
         codex.variables[hosts.VARIABLE] = token = await world.token()
         codex.configure(hosts.http_steps(host, f"{world.url}/mcp", token))

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mailmcp.admin import first_password
-from mailmcp.auth import owner, tokens
+from mailmcp.auth import guesses, owner, tokens
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.errors import BadToken
 from mailmcp.auth.limits import Limits
@@ -31,7 +31,7 @@ def pages(reach, installation):
 
 @pytest.fixture
 def one_window(monkeypatch):
-    monkeypatch.setattr(owner, "window_end", lambda now, seconds: 2**33)
+    monkeypatch.setattr(guesses, "window_end", lambda now, seconds: 2**33)
 
 
 async def test_no_page_opens_to_a_stranger_or_to_an_agents_token(reach, installation, browser, pages):
@@ -41,7 +41,10 @@ async def test_no_page_opens_to_a_stranger_or_to_an_agents_token(reach, installa
     stranger.cookies["__Host-mailmcp"] = token
     csrf = html(await stranger.get("/sign-in")).css_first("[name=csrf]").attributes["value"]
     for method, path in pages:
-        if path not in ("/sign-in", "/first-password") and (method, path) != ("GET", "/authorize"):
+        if path not in ("/sign-in", "/first-password", "/invitation") and (method, path) != (
+            "GET",
+            "/authorize",
+        ):
             response = await stranger.request(method, path, data={"csrf": csrf})
             assert response.headers["location"].startswith("/sign-in"), path
 
@@ -123,8 +126,8 @@ async def test_without_a_password_the_page_names_the_command(reach):
 
 @pytest.mark.both_databases
 async def test_guesses_are_limited_across_replicas(reach, db, browser, one_window):
-    guesses = await asyncio.gather(*(Browser(reach("192.0.2.9")).sign_in(f"guess {n}") for n in range(14)))
-    assert sorted(guess.status_code for guess in guesses) == [403] * 10 + [429] * 4
+    tries = await asyncio.gather(*(Browser(reach("192.0.2.9")).sign_in(f"guess {n}") for n in range(14)))
+    assert sorted(guess.status_code for guess in tries) == [403] * 10 + [429] * 4
     locked = await Browser(reach("192.0.2.9")).sign_in()
     assert (locked.status_code, html(locked).css_first("code").text()) == (429, "mailmcp password")
     assert (await Browser(reach("192.0.2.10")).sign_in()).status_code == 303
@@ -135,7 +138,7 @@ async def test_guesses_are_limited_across_replicas(reach, db, browser, one_windo
 async def test_guesses_from_many_addresses_lock_sign_in_until_a_new_password(
     reach, db, browser, one_window, monkeypatch
 ):
-    monkeypatch.setattr(owner, "ATTEMPTS_IN_ALL", 3)
+    monkeypatch.setattr(guesses, "IN_ALL", 3)
     for _ in range(4):
         assert (await Browser(reach()).sign_in()).status_code == 303, "a right password is no guess"
     for n in range(3):

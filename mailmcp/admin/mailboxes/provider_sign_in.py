@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from mailmcp.admin.mailboxes import logins
 from mailmcp.admin.mailboxes.logins import Secrets
+from mailmcp.admin.owner import Owner
 from mailmcp.auth.tokens import digest
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.remote.providers.oauth import SIGN_IN_SECONDS, Authorization
@@ -19,7 +20,6 @@ from mailmcp.store.accounts.config import MailboxConfig
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db import key_values
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.installation import Installation
 from mailmcp.worker.credentials import app_of
 
 # Followed by the time at which it expires, a dot, and the digest of its `state`.
@@ -36,7 +36,7 @@ class Pending(BaseModel):
 
 
 async def start(
-    installation: Installation,
+    owner: Owner,
     session: str,
     config: MailboxConfig,
     client_secret: str,
@@ -59,28 +59,28 @@ async def start(
         revision=mailbox.revision if mailbox else 0,
         authorization=authorization,
     )
-    await installation.db.write(_prune)
-    await installation.db.write(
-        key_values.put, _name(state), installation.vault.seal(pending.model_dump_json())
+    await owner.db.write(_prune)
+    await owner.db.write(
+        key_values.put, _name(owner, state), owner.installation.vault.seal(pending.model_dump_json())
     )
     return authorization.page(app_of(config, client_secret), config.user)
 
 
-async def take(installation: Installation, session: str, state: str) -> Pending:
+async def take(owner: Owner, session: str, state: str) -> Pending:
     """Return the sign-in that `state` names. Only the browser that started it can take it, once."""
 
-    taken = installation.vault.seal("")
+    taken = owner.installation.vault.seal("")
 
     def take_once(tx: Tx) -> Pending | None:
         _prune(tx)
-        sealed = key_values.get(tx, _name(state))
-        if not sealed or not (text := installation.vault.unseal(sealed)):
+        sealed = key_values.get(tx, _name(owner, state))
+        if not sealed or not (text := owner.installation.vault.unseal(sealed)):
             return None
         pending = Pending.model_validate_json(text)
         own = hmac.compare_digest(pending.session, session)
-        return pending if own and key_values.swap(tx, _name(state), sealed, taken) else None
+        return pending if own and key_values.swap(tx, _name(owner, state), sealed, taken) else None
 
-    if state.isascii() and state.isprintable() and (pending := await installation.db.write(take_once)):
+    if state.isascii() and state.isprintable() and (pending := await owner.db.write(take_once)):
         return pending
     raise NotFound("This sign-in is finished, too old, or was started in another browser. Start it again.")
 
@@ -97,5 +97,5 @@ def _prune(tx: Tx) -> None:
             key_values.remove(tx, name)
 
 
-def _name(state: str) -> str:
-    return f"{PREFIX}{state.partition('.')[0][:12]}.{digest(state)[:32]}"
+def _name(owner: Owner, state: str) -> str:
+    return owner.key(f"{PREFIX}{state.partition('.')[0][:12]}.{digest(state)[:32]}")

@@ -8,7 +8,7 @@ import typer
 from mailmcp.admin.mailboxes import logins, setup, status
 from mailmcp.admin.mailboxes.choices import Choices, apply
 from mailmcp.admin.owner import Owner
-from mailmcp.cli.installation import find_mailbox, with_owner
+from mailmcp.cli.installation import find_mailbox, with_owner, with_owners
 from mailmcp.cli.mailbox import report, signin
 from mailmcp.cli.mailbox.first_sync import show_first_sync
 from mailmcp.cli.mailbox.options import Options, with_options
@@ -55,14 +55,14 @@ async def add(
 
 
 @command.command("list")
-@with_owner
-async def list_mailboxes(owner: Owner, as_json: AsJson = False) -> None:
-    """List the mailboxes, with their state and how far the mirror is."""
-    statuses = await owner.db.read(status.every, owner)
+@with_owners
+async def list_mailboxes(owners: list[Owner], as_json: AsJson = False) -> None:
+    """List everyone's mailboxes, with their state and how far the mirror is."""
+    listed = [(owner, each) for owner in owners for each in await owner.db.read(status.every, owner)]
     if as_json:
-        print_json([report.as_json(each, owner.zone) for each in statuses])
+        print_json([report.as_json(each, owner) for owner, each in listed])
     else:
-        report.print_list(statuses)
+        report.print_list(listed, several=len(owners) > 1)
 
 
 @command.command()
@@ -71,7 +71,7 @@ async def show(owner: Owner, which: Which, as_json: AsJson = False) -> None:
     """Show a mailbox's settings and folders. Passwords and tokens are never shown."""
     shown = await owner.db.read(status.of, await find_mailbox(owner, which))
     if as_json:
-        print_json(report.as_json(shown, owner.zone))
+        print_json(report.as_json(shown, owner))
     else:
         report.print_details(shown, owner.zone)
 

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from mailmcp.admin.mailboxes.status import Status
-from mailmcp.cli.terminal import print_table, say
+from mailmcp.admin.owner import Owner
+from mailmcp.cli.terminal import print_by_person, print_table, say
 from mailmcp.remote.servers import Protocol
 from mailmcp.store.accounts.config import Identity, MailboxConfig
 from mailmcp.worker.credentials import server_of
@@ -13,13 +14,14 @@ NOT_RUNNING = "No server is keeping the mirror current. Start one with `mailmcp 
 SECURITY = {"tls": "TLS", "starttls": "STARTTLS", "plain": "plain text"}
 
 
-def as_json(status: Status, zone: tzinfo) -> dict[str, Any]:
+def as_json(status: Status, owner: Owner) -> dict[str, Any]:
     mailbox, config = status.mailbox, status.mailbox.config
     shown = ("name", "role", "mirrored", "messages", "unread", "on_server")
     return {
         "mailbox": mailbox.handle,
         "name": config.name or mailbox.address,
         "address": mailbox.address,
+        "person": owner.person.name,
         "state": mailbox.state,
         "problem": status.problem or None,
         "messages": status.messages,
@@ -27,22 +29,31 @@ def as_json(status: Status, zone: tzinfo) -> dict[str, Any]:
         "percent": status.percent,
         "worker": status.worker,
         **config.model_dump(exclude={"name", "ca_pem"}),
-        "since": datetime.fromtimestamp(config.since, zone).isoformat() if config.since else None,
+        "since": datetime.fromtimestamp(config.since, owner.zone).isoformat() if config.since else None,
         "own_certificates": config.ca_pem.count("BEGIN CERTIFICATE"),
         "folders": [{field: getattr(folder, field) for field in shown} for folder in status.folders],
     }
 
 
-def print_list(statuses: list[Status]) -> None:
+def print_list(listed: list[tuple[Owner, Status]], several: bool) -> None:
+    statuses = [each for _, each in listed]
     if not statuses:
         say("No mailbox is connected. Add one with `mailmcp mailbox add you@example.com`.")
         return
     rows = [
-        (box.address, box.config.name, box.state, f"{each.messages:,}", f"{each.percent}%", box.config.send)
-        for each in statuses
+        (
+            owner.person.name,
+            box.address,
+            box.config.name,
+            box.state,
+            f"{each.messages:,}",
+            f"{each.percent}%",
+            box.config.send,
+        )
+        for owner, each in listed
         for box in [each.mailbox]
     ]
-    print_table(["Address", "Name", "State", "Messages", "Mirrored", "Send"], rows)
+    print_by_person(["Address", "Name", "State", "Messages", "Mirrored", "Send"], rows, several)
     for each in statuses:
         if each.problem:
             say(f"\n{each.mailbox.address}: {each.problem}")

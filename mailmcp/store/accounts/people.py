@@ -1,10 +1,13 @@
 """The people who share an installation. Each owns mailboxes, grants, sessions and audit entries."""
 
+import time
+import unicodedata
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, select, update
 
-from mailmcp.store.db.sql import Tx
+from mailmcp.errors import Conflict
+from mailmcp.store.db.sql import Tx, upsert
 from mailmcp.store.tables.core import FIRST_PERSON, persons
 
 
@@ -22,7 +25,7 @@ _ZONE = select(persons.c.zone).where(persons.c.id == bindparam("id"))
 
 def folded(name: str) -> str:
     """The name as it is compared: without case, and with single spaces."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def every(tx: Tx) -> list[Person]:
@@ -52,6 +55,37 @@ def named(tx: Tx, typed: str) -> Person | None:
 
 def zone(tx: Tx, person_id: int) -> str:
     return tx.scalar(_ZONE, {"id": person_id}) or ""
+
+
+def leaving(tx: Tx) -> set[int]:
+    """The ids of those whose removal has begun."""
+    return set(tx.scalars(select(persons.c.id).where(persons.c.leaving)))
+
+
+def lock(tx: Tx, person_id: int) -> None:
+    """Make others who change the person, or store a row of theirs, wait for the commit."""
+    tx.execute(select(persons.c.id).where(persons.c.id == person_id).with_for_update())
+
+
+def add(tx: Tx, name: str, zone: str = "") -> Person:
+    adding = upsert(tx, persons).values(name=name, folded_name=folded(name), zone=zone, created=time.time())
+    if (row := tx.execute(adding.on_conflict_do_nothing().returning(*COLUMNS)).first()) is None:
+        raise _taken(name)
+    return Person(*row)
+
+
+def rename(tx: Tx, person_id: int, name: str) -> None:
+    if (other := named(tx, name)) and other.id != person_id:
+        raise _taken(name)
+    tx.execute(update(persons).where(persons.c.id == person_id).values(name=name, folded_name=folded(name)))
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"Somebody is already called {name!r}. Choose another name.")
+
+
+def set_zone(tx: Tx, person_id: int, name: str) -> None:
+    tx.execute(update(persons).where(persons.c.id == person_id).values(zone=name))
 
 
 def key(person_id: int, name: str) -> str:

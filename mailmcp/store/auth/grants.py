@@ -207,6 +207,12 @@ def revise(tx: Tx, grant_id: str, **values: Any) -> Grant:
     return from_row(tx.execute(_ANY, {"id": grant_id}).one())
 
 
+def revise_all(tx: Tx, person_id: int) -> None:
+    """Do that for each of a person's live grants, after a change of something that they all carry."""
+    own = update(grants).where(grants.c.person_id == person_id, IS_LIVE)
+    tx.execute(own.values(revision=grants.c.revision + 1))
+
+
 def set_access(tx: Tx, grant_id: str, access: Access) -> Grant:
     return revise(tx, grant_id, **_stored(access))
 

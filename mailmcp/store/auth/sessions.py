@@ -31,5 +31,5 @@ def remove(tx: Tx, session_hash: str) -> None:
     tx.execute(delete(sessions).where(sessions.c.hash == session_hash))
 
 
-def remove_all(tx: Tx, person_id: int) -> None:
-    tx.execute(delete(sessions).where(sessions.c.person_id == person_id))
+def remove_all(tx: Tx, person_id: int, but: str = "") -> None:
+    tx.execute(delete(sessions).where(sessions.c.person_id == person_id, sessions.c.hash != but))

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, false, func, insert, or_, select
 
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.tables.auth import audit
-from mailmcp.store.tables.core import FIRST_PERSON
+from mailmcp.store.tables.core import FIRST_PERSON, persons
 
 OWNER = "owner"
 SERVER = "mailmcp"
@@ -68,11 +68,15 @@ def write(
 
 
 def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
+    # An entry may have waited in a replica's memory while its person was removed.
+    here = {NOBODY, *tx.scalars(select(persons.c.id).where(persons.c.id.in_({e.person_id for e in entries})))}
     rows = [
         dict(zip(Entry._fields, map(_storable, entry), strict=True), messages=entry.messages, lasting=lasting)
         for entry in entries
+        if entry.person_id in here
     ]
-    tx.execute(insert(audit), rows)
+    if rows:
+        tx.execute(insert(audit), rows)
 
 
 def _storable(value: object) -> object:
@@ -120,9 +124,24 @@ def prune(tx: Tx) -> bool:
     last = tx.scalar(select(func.max(audit.c.id))) or 0
     too_old = audit.c.at < time.time() - KEEP_DAYS * 86400
     too_many = (audit.c.id <= last - MOST_CALLS) & ~audit.c.lasting
+    if last > MOST_CALLS and len(ids := [*tx.scalars(select(persons.c.id))]) > 1:
+        too_many &= _past_their_share(tx, [NOBODY, *ids])
     parts = [select(audit.c.id).where(past).limit(PRUNED_AT_ONCE) for past in (too_old, too_many)]
     deleted = [tx.execute(delete(audit).where(audit.c.id.in_(part))).rowcount for part in parts]
     return PRUNED_AT_ONCE in deleted
+
+
+def _past_their_share(tx: Tx, person_ids: list[int]) -> ColumnElement[bool]:
+    """The condition that spares each person's newest entries, so that no flood pushes out another's."""
+    oldest = select(audit.c.at).order_by(audit.c.at.desc()).offset(MOST_CALLS // len(person_ids)).limit(1)
+    edges = {id: tx.scalar(oldest.where(audit.c.person_id == id)) for id in person_ids}
+    return or_(false(), *((audit.c.person_id == id) & (audit.c.at <= at) for id, at in edges.items() if at))
+
+
+def erase_some(tx: Tx, person_id: int) -> bool:
+    """Delete a bounded part of a person's entries, and tell whether more may be left."""
+    part = select(audit.c.id).where(audit.c.person_id == person_id).limit(PRUNED_AT_ONCE)
+    return tx.execute(delete(audit).where(audit.c.id.in_(part))).rowcount == PRUNED_AT_ONCE
 
 
 def erase_mailbox(tx: Tx, person_id: int, *names: str) -> None:

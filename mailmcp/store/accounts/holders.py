@@ -1,0 +1,26 @@
+"""Finds whose a handle or a mailbox's address is. It looks past people, so only the command line uses it."""
+
+from sqlalchemy import select, union
+
+from mailmcp import handles
+from mailmcp.store.db.sql import Tx
+from mailmcp.store.tables import metadata
+from mailmcp.store.tables.changes import changes
+from mailmcp.store.tables.core import jobs, mailboxes
+
+
+def of(tx: Tx, typed: str) -> set[int]:
+    """Return the ids of the people who have it. Several may have connected one address."""
+    if not typed.isprintable():
+        return set()
+    handle, whose = handles.tidy(typed), select(mailboxes.c.person_id)
+    queries = [
+        whose.where((mailboxes.c.handle == handle) | (mailboxes.c.address == typed.strip().lower())),
+        whose.join(jobs).join(changes).where(changes.c.handle == handle),
+        *(
+            whose.join(table, table.c.mailbox_id == mailboxes.c.id).where(table.c.handle == handle)
+            for table in metadata.tables.values()
+            if "handle" in table.c and "mailbox_id" in table.c
+        ),
+    ]
+    return set(tx.scalars(union(*queries)))
