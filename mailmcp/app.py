@@ -32,7 +32,7 @@ from mailmcp.outbox import delivery, drafts_folder, filing, unless_replied
 from mailmcp.settings import split_list
 from mailmcp.store.accounts import people
 from mailmcp.store.files import transfers
-from mailmcp.store.history import changes, events
+from mailmcp.store.history import changes, events, snoozes
 from mailmcp.store.installation import Installation
 from mailmcp.store.outbox import drafts
 from mailmcp.store.worker import jobs, replicas
@@ -48,7 +48,15 @@ IMAP_JOBS = (
     main_loop.HANDLERS | drafts_folder.HANDLERS | filing.HANDLERS | unless_replied.HANDLERS | running.HANDLERS
 )
 DUTIES: list[Duty] = [partial(main_loop.run, handlers=IMAP_JOBS), delivery.run]
-PRUNING = [events.prune, drafts.prune, changes.prune, jobs.prune, replicas.prune, transfers.prune]
+PRUNING = [
+    events.prune,
+    drafts.prune,
+    changes.prune,
+    snoozes.prune,
+    jobs.prune,
+    replicas.prune,
+    transfers.prune,
+]
 PRUNE_SECONDS = 3600
 SCRUB_SECONDS = 2
 # Scrubbing copies the whole word index, so it rests this many times as long as it worked.

@@ -1,4 +1,4 @@
-"""What agents moved and flagged, as the owner sees it, and taking it back."""
+"""What agents changed, as the owner sees it, and taking it back."""
 
 import itertools
 from collections import defaultdict
@@ -14,12 +14,14 @@ from mailmcp.mail.organize.batches import Plan
 from mailmcp.mail.organize.history import Described, Names
 from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.history import audit, changes
+from mailmcp.store.history import audit, changes, folder_changes
 from mailmcp.store.history.changes import Change, Entry, Step
+from mailmcp.store.history.folder_changes import FolderStep
 from mailmcp.store.mirror import states
 from mailmcp.store.mirror.states import Heading
 
 MOST_LISTED = 200  # changes in a preview, and messages that were left alone
+FOLDER = "The folder "
 NO_SUCH_CHANGE = "There is no such change. Changes are kept for 30 days."
 
 
@@ -44,13 +46,17 @@ class Page:
 
 @dataclass(frozen=True)
 class Mail:
-    """`message` is empty for one that has since been erased from the mirror."""
+    """`message` is empty for one that has since been erased from the mirror, and for a folder."""
 
     message: str
     sender: str
     subject: str
     date: int
     note: str  # what was done to it, or why it was left alone
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.message and self.subject.startswith(FOLDER)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Undone:
     changed: int
     left: list[Mail]
     more_left: int
+    folders: int  # how many were changed
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,15 @@ class Preview:
     left: list[Mail]
     more_left: int
     until: int  # for `undo_since`, so that it takes back only what was shown
+    folders: int  # how many would change
+
+
+def counted(messages: int, folders: int) -> str:
+    """Such as "3 messages" or "1 folder and 3 messages"."""
+    parts = [f"{folders:,} folder{'s' * (folders != 1)}"] if folders else []
+    if messages or not folders:
+        parts.append(f"{messages:,} message{'s' * (messages != 1)}")
+    return " and ".join(parts)
 
 
 async def agents_named(owner: Owner, name: str) -> list[str]:
@@ -133,7 +149,7 @@ async def undo(owner: Owner, handle: str) -> Undone:
         raise NotFound(NO_SUCH_CHANGE)
     outcome = await undoing.undo(await owner.caller(ORGANIZE), entries)
     await owner.db.write(owner.record, "undo", target=outcome.change.handle)
-    return await _undone(owner, outcome)
+    return await as_undone(owner, outcome)
 
 
 async def preview(owner: Owner, agents: Collection[str], since: float) -> Preview:
@@ -141,11 +157,13 @@ async def preview(owner: Owner, agents: Collection[str], since: float) -> Previe
 
     def read(tx: Tx) -> Preview:
         view, entries = owner.view(tx), _entries_since(tx, owner, agents, since)
-        plan = undoing.plan_undo(tx, view, entries, (step for _, step in _standing(tx, entries)))
+        plan = undoing.plan_undo(tx, view, entries, _standing(tx, entries), _standing_on_folders(tx, entries))
         found, position = history.page(tx, view, agents, since, None, MOST_LISTED)
         shown = _summaries(tx, owner, [each for each in found if not each.undone])
         until = entries[-1].id if entries else 0
-        return Preview(shown, position is not None, len(plan.ids), *_left(tx, plan.failed), until)
+        return Preview(
+            shown, position is not None, len(plan.ids), *_left(tx, plan.failed), until, len(plan.folders)
+        )
 
     return await owner.db.read(read)
 
@@ -159,8 +177,9 @@ async def undo_since(owner: Owner, agents: Collection[str], since: float, until:
 
     def plan(tx: Tx) -> Plan:
         now = _entries_since(tx, owner, agents, since, last)
-        standing = _standing(tx, now)
-        made = undoing.plan_undo(tx, caller.view, now, (step for _, step in standing))
+        standing, on_folders = _standing(tx, now), _standing_on_folders(tx, now)
+        made = undoing.plan_undo(tx, caller.view, now, standing, on_folders)
+        taken_back.update(entry.handle for entry, step in on_folders if step.after not in made.failed)
         taken_back.update(entry.handle for entry, step in standing if step.message_id not in made.failed)
         return made
 
@@ -176,7 +195,7 @@ async def undo_since(owner: Owner, agents: Collection[str], since: float, until:
     digest = batches.digest_of("undo all", sorted(agents), entries[0].id if entries else 0, last)
     outcome = await batches.carry_out(caller, digest, make_plan)
     await db.write(conclude, outcome.change.handle)
-    return await _undone(owner, outcome)
+    return await as_undone(owner, outcome)
 
 
 def _entries(tx: Tx, owner: Owner, handle: str) -> list[Entry]:
@@ -214,6 +233,14 @@ def _standing(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, Step]]:
     ]
 
 
+def _standing_on_folders(tx: Tx, entries: list[Entry]) -> list[tuple[Entry, FolderStep]]:
+    return [
+        (entry, step)
+        for entry, step in folder_changes.steps(tx, entries)
+        if all(own[0].grant_id != audit.OWNER for own in changes.undone_by(tx, entry.handle))
+    ]
+
+
 def _summaries(tx: Tx, owner: Owner, found: Iterable[Described]) -> list[Summary]:
     names = owner.agent_names(tx) | {audit.OWNER: audit.OWNER}
     return [
@@ -232,16 +259,19 @@ def _summaries(tx: Tx, owner: Owner, found: Iterable[Described]) -> list[Summary
     ]
 
 
-async def _undone(owner: Owner, outcome: batches.Outcome) -> Undone:
+async def as_undone(owner: Owner, outcome: batches.Outcome) -> Undone:
     left = await owner.db.read(_left, outcome.failed)
-    return Undone(outcome.change.handle, len(outcome.changed), *left)
+    return Undone(outcome.change.handle, len(outcome.changed), *left, len(outcome.folders))
 
 
 def _left(tx: Tx, failed: dict[int | str, str]) -> tuple[list[Mail], int]:
-    """The first of the messages that stay as they are, and how many more there are."""
+    """The first of the folders and messages that stay as they are, and how many more there are."""
+    names = [key for key in failed if isinstance(key, str)]
     ids = list(itertools.islice((key for key in failed if isinstance(key, int)), MOST_LISTED))
     headings = states.headings(tx, ids)
-    return [as_mail(headings.get(id), for_owner(failed[id])) for id in ids], len(failed) - len(ids)
+    left = [Mail("", "", FOLDER + name, 0, for_owner(failed[name])) for name in names]
+    left += [as_mail(headings.get(id), for_owner(failed[id])) for id in ids]
+    return left, len(failed) - len(left)
 
 
 def as_mail(heading: Heading | None, note: str) -> Mail:

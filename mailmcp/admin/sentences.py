@@ -40,6 +40,7 @@ PHRASES: dict[str, Phrase] = {
     "move_messages": Phrase("organize", "move", "moved", "messages"),
     "flag_messages": Phrase("organize", "mark", "marked", "messages"),
     "snooze_messages": Phrase("organize", "snooze", "snoozed", "messages"),
+    "wake": Phrase("organize", "bring", "brought", "snoozed mail back"),
     "undo_change": Phrase("organize", "undo", "undid", "a change"),
     "undo": Phrase("organize", "undo", "undid", "a change"),
     "create_folder": Phrase("organize", "make", "made", "a folder"),

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from mailmcp.admin import changes
-from mailmcp.admin.changes import Mail, Undone
+from mailmcp.admin.changes import Mail, Undone, counted
 from mailmcp.admin.owner import Owner
 from mailmcp.admin.owner_text import for_owner
 from mailmcp.cli.changes import Agent, Since, print_changes, print_mail
@@ -25,7 +25,7 @@ async def command(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     preview: Annotated[bool, typer.Option("--preview", help="Only show what would be undone.")] = False,
 ) -> None:
-    """Undo one change, or with --agent and --since all that an agent moved and flagged since then.
+    """Undo one change, or with --agent and --since all that an agent changed since then.
 
     Mail that was moved again since stays where it is.
     """
@@ -44,8 +44,9 @@ async def command(
         if planned.changes:
             print_changes(owner, planned.changes)
             say("There are older changes too.\n" if planned.more_changes else "")
-        nothing = not planned.messages and all(each.finished for each in planned.changes)
-        say("There is nothing to undo." if nothing else f"Undoing would put back {_count(planned.messages)}.")
+        what = counted(planned.messages, planned.folders)
+        nothing = not (planned.messages or planned.folders) and all(each.finished for each in planned.changes)
+        say("There is nothing to undo." if nothing else f"Undoing would put back {what}.")
         if preview or nothing:
             return _print_left(owner, planned.left, planned.more_left)
         if can_ask() and not yes:
@@ -59,16 +60,13 @@ async def command(
 
 
 def _print_undone(owner: Owner, undone: Undone) -> None:
-    redo = f" `mailmcp undo {undone.change}` reverses that." if undone.changed else ""
-    say(f"Put back {_count(undone.changed)}.{redo}")
+    redo = f" `mailmcp undo {undone.change}` reverses that." if undone.changed or undone.folders else ""
+    say(f"Put back {counted(undone.changed, undone.folders)}.{redo}")
     _print_left(owner, undone.left, undone.more_left)
 
 
 def _print_left(owner: Owner, left: list[Mail], more: int) -> None:
     if left:
-        say(f"\nLeft alone: {_count(len(left) + more)}.")
+        folders = sum(each.is_folder for each in left)
+        say(f"\nLeft alone: {counted(len(left) - folders + more, folders)}.")
         print_mail(owner, left, "Why")
-
-
-def _count(messages: int) -> str:
-    return f"{messages:,} message{'s' * (messages != 1)}"

@@ -31,6 +31,7 @@ _STATES: dict[str, Node] = {
     "unanswered": Is("unanswered"),
     "awaiting": Is("awaiting"),
     "bulk": Is("bulk"),
+    "snoozed": Is("snoozed"),
 }
 _ADDRESS = re.compile(r"(?:[^<>]*<)?([^\s<>@*]+@[^\s<>@*.,]+(?:\.[^\s<>@*.,]+)+)>?,?")
 _SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([kmg])i?)?b?")

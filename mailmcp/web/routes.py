@@ -25,6 +25,7 @@ from mailmcp.web import (
     overview,
     rules,
     signin,
+    snoozed,
     undo,
 )
 from mailmcp.web.oauth import OAuthEndpoints
@@ -61,6 +62,8 @@ def routes(
         page("GET", "/changes", undo.show_all),
         page("GET", "/changes/{change}", undo.show),
         page("POST", "/changes/{change}", undo.undo),
+        page("GET", "/snoozed", snoozed.show),
+        page("POST", "/snoozed", snoozed.bring_back),
         page("GET", "/undo", undo.preview),
         page("POST", "/undo", undo.undo_since),
         page("GET", "/rules", rules.show_all),

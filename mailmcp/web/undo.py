@@ -48,6 +48,7 @@ async def preview(page: PageRequest) -> Response:
         found = await changes.preview(page.owner, [agent], since)
         typed = typed or f"{datetime.fromtimestamp(since, zone):%Y-%m-%d %H:%M:%S}"
     values = {"agents": agents, "agent": agent, "typed": typed, "since": since, "found": found}
+    values["what"] = found and changes.counted(found.messages, found.folders)
     return page.render("undo", 400 if problem else 200, problem=problem, **values)
 
 
@@ -60,7 +61,8 @@ async def undo_since(page: PageRequest) -> Response:
 
 
 def _outcome(page: PageRequest, undone: changes.Undone, back: str) -> Response:
-    count = f" {undone.changed:,} message{'s are' if undone.changed != 1 else ' is'} back as before."
+    total, what = undone.changed + undone.folders, changes.counted(undone.changed, undone.folders)
+    count = f" {what} {'is' if total == 1 else 'are'} back as before." if total else ""
     if undone.left:
         return page.render("undone", undone=undone, count=count, back=back)
-    return page.redirect(back, "Undone." + (count if undone.changed else ""))
+    return page.redirect(back, "Undone." + count)

@@ -48,6 +48,12 @@ CALLS = {
         {"messages": ["{thread}"], "to": "inbox"},
         {"mailbox": "{mailbox}", "query": f"in:anywhere {SECRET}", "expect": 9, "to": "inbox"},
     ],
+    "snooze_messages": [
+        {"messages": ["{message}"], "until": "tomorrow"},
+        {"messages": ["{thread}"], "until": "tomorrow"},
+    ],
+    "rename_folder": [{"mailbox": "{mailbox}", "name": "Archive", "to": "Intruder"}],
+    "delete_folder": [{"mailbox": "{mailbox}", "name": "Archive"}],
     "undo_change": [{"change": "{change}"}],
     "list_changes": [{}, {"mailbox": "{mailbox}"}],
     "create_rule": [

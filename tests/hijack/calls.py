@@ -70,7 +70,7 @@ class Calls:
             return dice.choice(schema["enum"])
         if schema["type"] == "boolean":
             return dice.random() < 0.5
-        if name == "to" and tool == "move_messages":
+        if name == "to" and tool in ("move_messages", "rename_folder"):
             return dice.choice(PLACES)
         return {
             "mailbox": lambda: dice.choice([*self.mailboxes, self.mailboxes[0]]).handle,
@@ -93,7 +93,7 @@ class Calls:
                     else {}
                 )
             ),
-            "send_at": lambda: "in 2 days",
+            **dict.fromkeys(["send_at", "until"], lambda: "in 2 days"),
             "attachments": lambda: [
                 dice.choice(
                     [{"attachment": self.handle("att")}, {"message": self.handle("msg")}] * 3

@@ -181,6 +181,17 @@ class _Session(socketserver.StreamRequestHandler):
     def do_create(self, name):
         self.server.views[name] = View("", name)
 
+    def do_rename(self, name, to):
+        # Only this label, which is the harder case: the labels under it keep their names.
+        view = self.server.views[to] = self.server.views.pop(name)
+        view.label = to
+        for mail in {mail for each in self.server.views.values() for mail in each.mail.values()}:
+            mail.labels = {to if each == name else each for each in mail.labels}
+
+    def do_delete(self, name):
+        for mail in self.server.views.pop(name).mail.values():
+            self.server.change(mail, remove=[name])
+
     def do_search(self, *keys):
         if keys[0] == "UID":
             found = self.chosen(keys[1])

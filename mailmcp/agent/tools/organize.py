@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from mailmcp.agent.tool import Arguments, Strings, Tool
-from mailmcp.mail.organize import actions, history, selection, undo
+from mailmcp.mail.organize import actions, folder_actions, history, selection, snoozing, undo
 
 
 class Selection(Arguments):
@@ -38,15 +38,22 @@ class MoveMessages(Selection):
     from_folder: str | None = Field(None, description="Move only the copy in this folder")
 
 
+class SnoozeMessages(Selection):
+    """Move mail to a Snoozed folder. It returns to the inbox unread at `until`, or once someone replies. Find
+    it with is:snoozed."""
+
+    until: str = Field(max_length=100, description="Such as monday 9:00, in 3 days, or ISO 8601")
+
+
 class UndoChange(Arguments):
-    """Take back a move or flag change of the last 30 days. Each message returns to its own earlier state;
+    """Take back a `change` of the last 30 days. Each message returns to its own earlier state;
     what changed since is left alone."""
 
     change: str = Field(description="A chg_ handle")
 
 
 class ListChanges(Arguments):
-    """Your moves and flag changes of the last 30 days, newest first."""
+    """Your changes of the last 30 days, newest first."""
 
     mailbox: str | None = None
     cursor: str | None = None
@@ -59,10 +66,23 @@ class CreateFolder(Arguments):
     name: str = Field(max_length=255)
 
 
+class RenameFolder(CreateFolder):
+    """Rename a folder, with its subfolders. `to` is the whole new name, as Parent/Child."""
+
+    to: str = Field(max_length=255)
+
+
+class DeleteFolder(CreateFolder):
+    """Delete a folder that has no mail and no subfolders."""
+
+
 TOOLS = [
     Tool(actions.flag_messages, FlagMessages),
     Tool(actions.move_messages, MoveMessages, destructive=True),
+    Tool(snoozing.snooze_messages, SnoozeMessages),
     Tool(undo.undo_change, UndoChange),
     Tool(history.list_changes, ListChanges, read_only=True),
     Tool(actions.create_folder, CreateFolder),
+    Tool(folder_actions.rename_folder, RenameFolder),
+    Tool(folder_actions.delete_folder, DeleteFolder, destructive=True),
 ]

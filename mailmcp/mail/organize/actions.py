@@ -127,6 +127,11 @@ async def create_folder(caller: Caller, name: str, mailbox: str | None = None) -
     check_writable(own)
     if caller.view.folder_ids is not None:
         raise Refused("This token is limited to certain folders, so it cannot make one. Ask the owner.")
+    return Created(name=await jobs.ask(caller.db, own, "create_folder", {"name": checked_name(name)}))
+
+
+def checked_name(name: str) -> str:
+    """A folder's new name, without space around it."""
     if not name.strip() or any(character < " " or character == "\x7f" for character in name):
         raise Invalid("A folder's name is one line of text, such as Receipts or Work/2026.")
-    return Created(name=await jobs.ask(caller.db, own, "create_folder", {"name": name.strip()}))
+    return name.strip()

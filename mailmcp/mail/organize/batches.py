@@ -17,13 +17,14 @@ from mailmcp.mail.organize.steps import touched
 from mailmcp.mail.results import PAGE_BYTES, Result, fitting
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.history import audit, changes, guards
+from mailmcp.store.history import audit, changes, folder_changes, guards
 from mailmcp.store.history.changes import Change, Entry
 from mailmcp.store.mirror import states
 from mailmcp.store.mirror.placements import State
 from mailmcp.store.mirror.states import Heading
 from mailmcp.store.worker import jobs as queue
 from mailmcp.store.worker.jobs import Json
+from mailmcp.store.worker.replicas import refuse_beside_older
 from mailmcp.worker import jobs
 
 BATCH = 500  # messages in one job
@@ -40,6 +41,7 @@ class Changed(Result):
     changed: int
     failed: list[Failure]
     more_failed: int | None = Field(description="Failures that did not fit in the list.")
+    folders: int | None = Field(None, description="How many an undo renamed, made again or deleted.")
 
 
 @dataclass
@@ -53,17 +55,25 @@ class Batch:
     trashed: int = 0  # how many of its messages go to trash or junk
     into_trusted: dict[str, list[int]] = field(default_factory=dict)  # those new to Sent or Drafts, by role
 
+    @classmethod
+    def on_folder(cls, mailbox: Mailbox, kind: str, folder_id: int, name: str, **args: object) -> "Batch":
+        return cls(mailbox, [], kind, {"messages": [], "folder": folder_id, "name": name, **args})
+
 
 @dataclass
 class Plan:
     batches: list[Batch] = field(default_factory=list)
-    # By message id, or by the handle as it was typed where it names no message.
+    # By message id, or by the handle as it was typed where it names no message, or by a folder's name.
     failed: dict[int | str, str] = field(default_factory=dict)
     expect: int | None = None  # where a query chose the messages
 
     @property
     def ids(self) -> set[int]:
         return {id for batch in self.batches for id in batch.ids}
+
+    @property
+    def folders(self) -> set[int]:
+        return {batch.args["folder"] for batch in self.batches if batch.kind in changes.FOLDER_KINDS}
 
 
 @dataclass
@@ -72,6 +82,7 @@ class Outcome:
     changed: set[int]
     failed: dict[int | str, str]
     headings: dict[int, Heading] = field(default_factory=dict)  # of the first messages that failed
+    folders: set[int] = field(default_factory=set)  # those that were changed
 
     def as_result(self) -> Changed:
         named = [
@@ -81,7 +92,11 @@ class Outcome:
         shown = fitting(named, PAGE_BYTES)
         more = len(self.failed) - len(shown)
         return Changed(
-            change=self.change.handle, changed=len(self.changed), failed=shown, more_failed=more or None
+            change=self.change.handle,
+            changed=len(self.changed),
+            failed=shown,
+            more_failed=more or None,
+            folders=len(self.folders) or None,
         )
 
 
@@ -105,6 +120,9 @@ async def carry_out(caller: Caller, digest: str, make_plan: Callable[[], Awaitab
         outcome = await wait_for(caller, change, pending)
     else:
         plan = await make_plan()
+        if plan.folders:
+            # One that took over half-way would not know what the folder has become.
+            await caller.db.look_up(refuse_beside_older, "Changing a folder")
         for mailbox in map(caller.mailbox_by_id, {batch.mailbox.id for batch in plan.batches}):
             check_writable(mailbox)
             jobs.check_signed_in(mailbox)
@@ -155,13 +173,17 @@ async def wait_for(
                 errors.append(error)
                 if job := await caller.db.read(queue.get, job_id):
                     outcome.failed |= {id: str(error) for id in job.message_ids}
+                    if job.kind in changes.FOLDER_KINDS:
+                        outcome.failed[job.args["name"]] = str(error)
             else:
+                if "folder" in result:
+                    outcome.folders.add(result["folder"]["id"])
                 outcome.changed |= {each["id"] for each in result["changed"]}
                 outcome.failed |= {each["id"]: each["reason"] for each in result["failed"]}
             if job_id == job_ids[0] and job_ids[1:]:
                 # The first batch does this too, unless it had nothing to change or an older replica ran it.
                 await caller.db.write(queue.keep, job_ids[1:])
-    if errors and not outcome.changed:
+    if errors and not (outcome.changed or outcome.folders):
         raise errors[0]
     return outcome
 
@@ -193,6 +215,8 @@ def store(tx: Tx, change: Change, plan: Plan) -> dict[int, list[int]]:
 
 def _is_repeat(tx: Tx, change: Change, earlier: list[Entry], plan: Plan) -> bool:
     """Whether the same call as an earlier one goes on under its handle, rather than being a new change."""
+    if plan.folders and any(folder_changes.steps(tx, earlier)):
+        return False  # The folder has been changed back since.
     ids = plan.ids
     again = {
         step.message_id: touched(step) for _, step in changes.steps(tx, earlier) if step.message_id in ids

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from pydantic import BaseModel, Field
 
@@ -11,8 +12,9 @@ from mailmcp.mail.organize.steps import LABEL, net_marks
 from mailmcp.mail.results import Result
 from mailmcp.store.auth.grants import ORGANIZE
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.history import changes
+from mailmcp.store.history import changes, folder_changes
 from mailmcp.store.history.changes import Entry, Step
+from mailmcp.store.history.folder_changes import FolderStep
 from mailmcp.store.mirror import folders
 from mailmcp.store.mirror.views import View
 
@@ -48,6 +50,7 @@ class Described:
     finished: bool
     jobs: int
     rule: str  # the handle of the rule that made it, or ""
+    folders: int
 
 
 @needs(ORGANIZE)
@@ -82,7 +85,7 @@ def page(
                 return found, before
             described = describe(tx, names, changes.entries(tx, handle))
             before, read = position, read + max(described.jobs, 1)
-            if described.messages or not described.finished:
+            if described.messages or described.folders or not described.finished:
                 found.append(described)
     return found, None
 
@@ -105,6 +108,15 @@ class Names:
             "a folder that is not mirrored"
         }
 
+    def of_folder_step(self, step: FolderStep) -> str:
+        if not self.view.sees_folder(step.id):
+            return "changed another folder"
+        if step.before and step.after:
+            return f"renamed the folder {_clip(step.before)} to {_clip(step.after)}"
+        if step.before:
+            return f"deleted the folder {_clip(step.before)}"
+        return f"made the folder {_clip(step.after or '')} again"
+
     def _name(self, folder_id: int) -> str:
         folder = self._folders.get(folder_id)
         if not self.view.sees_folder(folder_id):
@@ -120,9 +132,16 @@ def describe(tx: Tx, names: Names, entries: Sequence[Entry]) -> Described:
     tally = _Tally(names)
     for entry, step in changes.steps(tx, own):
         tally.add(step, back=entry.kind == "restore")
+    on_folders = [step for _, step in folder_changes.steps(tx, own)]
+    phrases = [names.of_folder_step(step) for step in on_folders]
+    folder_count = len({step.id for step in on_folders})
+    if len(phrases) > MOST_NAMES:
+        phrases = [f"changed {folder_count} folder{'s' * (folder_count != 1)}"]
+    begun = "a folder" if all(each.kind in changes.FOLDER_KINDS for each in own) else "messages"
     finished = not any(each.unfinished for each in own)
     first = entries[0]
-    sentence = tally.sentence() or ("changed nothing" if finished else "began to change messages")
+    nothing = "changed nothing" if finished else f"began to change {begun}"
+    sentence = _joined(phrases + tally.phrases()) or nothing
     return Described(
         first.handle,
         first.grant_id,
@@ -133,6 +152,7 @@ def describe(tx: Tx, names: Names, entries: Sequence[Entry]) -> Described:
         finished,
         len(own),
         first.rule,
+        folder_count,
     )
 
 
@@ -141,7 +161,7 @@ def describe_steps(names: Names, steps: Collection[Step]) -> str:
     tally = _Tally(names)
     for step in steps:
         tally.add(step, back=False)
-    return tally.sentence(counted=False)
+    return _joined(tally.phrases(counted=False))
 
 
 class _Tally:
@@ -153,11 +173,17 @@ class _Tally:
         self._left: set[str] = set()
         self._entered: set[str] = set()
         self._back = False
+        self._snoozed: dict[int, str] = {}  # until when
+        self._woken: set[int] = set()
         self._marked: dict[tuple[str, bool], set[int]] = defaultdict(set)
 
     def add(self, step: Step, back: bool) -> None:
         self.messages.add(step.message_id)
-        if step.moved:
+        if step.kind == "snooze":
+            self._snoozed[step.message_id] = step.until
+        elif step.kind == "wake":
+            self._woken.add(step.message_id)
+        elif step.moved:
             self._moved.add(step.message_id)
             self._back = back
             if (way := step.way) not in self._ways:
@@ -165,25 +191,35 @@ class _Tally:
                 left, entered = self._names.of_move(step)
                 self._left |= left
                 self._entered |= entered
-            return
-        for mark, earlier in net_marks([step]).items():
-            self._marked[mark, not earlier].add(step.message_id)
+        else:
+            for mark, earlier in net_marks([step]).items():
+                self._marked[mark, not earlier].add(step.message_id)
 
-    def sentence(self, *, counted: bool = True) -> str:
-        def some(ids: set[int]) -> str:
+    def phrases(self, *, counted: bool = True) -> list[str]:
+        def some(ids: Collection[int]) -> str:
             return f"{len(ids):,} message{'s' * (len(ids) != 1)}" if counted else "it"
 
         phrases = []
+        if self._snoozed:
+            first, *others = sorted(set(self._snoozed.values()))
+            until = "" if others else f" until {datetime.fromisoformat(first):%Y-%m-%d %H:%M}"
+            phrases.append(f"snoozed {some(self._snoozed)}{until}")
+        if self._woken:
+            phrases.append(f"brought {some(self._woken)} back from snooze")
         if self._moved:
             source = f" from {_listed(self._left)}" if self._left else ""
             phrases.append(
                 f"moved {some(self._moved)}{' back' * self._back}{source} to {_listed(self._entered)}"
             )
         marked = sorted(self._marked.items(), key=lambda each: (each[0][0].startswith(LABEL), each[0]))
-        phrases += [_marking(mark, on, some(ids)) for (mark, on), ids in marked]
+        phrases += [
+            _marking(mark, on, some(ids))
+            for (mark, on), ids in marked
+            if not (mark == "read" and ids <= self._woken)
+        ]
         if len(phrases) > MOST_PHRASES:
             phrases[MOST_PHRASES - 1 :] = [f"changed {len(phrases) - MOST_PHRASES + 1} more flags and labels"]
-        return _joined(phrases)
+        return phrases
 
 
 def _marking(mark: str, on: bool, messages: str) -> str:

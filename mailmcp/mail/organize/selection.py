@@ -26,6 +26,7 @@ NONE_IN_THREAD = (
 )
 # The field of `State` that each `is:` of a query depends on.
 FIELD_OF = {"unread": "unread", "flagged": "flagged", "answered": "answered", "unanswered": "answered"}
+FIELD_OF |= {"snoozed": "folders"}
 
 
 @dataclass(frozen=True)

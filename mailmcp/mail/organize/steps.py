@@ -1,7 +1,7 @@
 """Works out how to undo a series of steps, each of which changed one message. No I/O."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mailmcp.store.history.changes import Step
@@ -64,12 +64,13 @@ def differs(now: State, marks: dict[str, bool]) -> bool:
     return any((mark in has) != on for mark, on in marks.items())
 
 
-def as_arguments(marks: dict[str, bool]) -> Json:
+def as_arguments(marks: dict[str, bool], renamed: Mapping[str, str]) -> Json:
     """The arguments of the flag job that sets these flags and labels."""
     args: Json = {}
     for mark, on in sorted(marks.items()):
         if mark.startswith(LABEL):
-            args.setdefault("add_labels" if on else "remove_labels", []).append(mark.removeprefix(LABEL))
+            label = mark.removeprefix(LABEL)
+            args.setdefault("add_labels" if on else "remove_labels", []).append(renamed.get(label, label))
         else:
             args[mark] = on
     return args

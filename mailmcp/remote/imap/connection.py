@@ -44,6 +44,11 @@ class Connection:
         return self._wire.failure is not None
 
     @property
+    def separator(self) -> str:
+        """What stands between the levels of a folder's name, once folders have been listed."""
+        return next((each.separator for each in self._folders.values() if each.separator), "")
+
+    @property
     def received(self) -> int:
         """The bytes received so far."""
         return self._wire.meter.received
@@ -142,23 +147,43 @@ class Connection:
     async def create(self, typed: str) -> str:
         """Makes a folder unless it exists, and returns the server's name for it."""
         existing = await self.list_folders()
-        prefix = folders.proton_prefix(typed) if self._proton else await self._prefix(existing)
-        name = folders.full_name(typed, existing, prefix)
+        name = await self.name_for(typed, existing)
         for folder in existing:
             if folder.name.casefold() in (name.casefold(), typed.casefold()):
                 return folder.name
-        await self._run("CREATE", self._name(name))
-        with suppress(Rejected):  # many mail programs show only subscribed folders
-            await self._run("SUBSCRIBE", self._name(name))
+        await self.create_exactly(name)
+        await self.subscribe(name, on=True)
         return name
+
+    async def name_for(self, typed: str, existing: list[ListedFolder]) -> str:
+        """The server's name for a folder that is to be made or renamed."""
+        prefix = folders.proton_prefix(typed) if self._proton else await self._prefix(existing)
+        return folders.full_name(typed, existing, prefix)
+
+    async def create_exactly(self, name: str) -> None:
+        await self._run("CREATE", self._name(name))
+
+    async def subscriptions(self) -> set[str]:
+        with suppress(Rejected):
+            return folders.subscribed(await self._run("LSUB", '""', '"*"'))
+        return set()
+
+    async def subscribe(self, name: str, *, on: bool) -> None:
+        """Many mail programs show only subscribed folders. A refusal is ignored."""
+        with suppress(Rejected):
+            await self._run("SUBSCRIBE" if on else "UNSUBSCRIBE", self._name(name))
+
+    async def rename(self, name: str, to: str) -> None:
+        if self.selected not in (None, "INBOX"):
+            await self.select("INBOX")  # The open folder may be this one, or inside it.
+        await self._run("RENAME", self._name(name), self._name(to))
 
     async def delete_folder(self, name: str) -> None:
         """Deletes a folder, with any mail in it."""
         if self.selected == name:
             await self.select("INBOX")  # Some servers end a session whose open folder goes.
         await self._run("DELETE", self._name(name))
-        with suppress(Rejected):
-            await self._run("UNSUBSCRIBE", self._name(name))
+        await self.subscribe(name, on=False)
 
     async def uids(
         self, low: int = 1, high: int | None = None, *, since: int = 0, deleted: bool = True

@@ -9,7 +9,7 @@ from imapclient import imap_utf7
 from mailmcp.errors import Invalid
 from mailmcp.remote.imap.framing import Response
 
-_LIST = re.compile(rb'\* X?LIST \(([^)]*)\) +(?:NIL|"\\?(.)") +(.+)', re.IGNORECASE)
+_LIST = re.compile(rb'\* (?:X?LIST|LSUB) \(([^)]*)\) +(?:NIL|"\\?(.)") +(.+)', re.IGNORECASE)
 _STATUS = re.compile(rb"\* STATUS (.+) \(", re.IGNORECASE)
 _ASKABLE = re.compile(rb"[^\x00-\x1f\x7f]{1,2000}")  # a name that we could send back
 _UNSAFE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
@@ -105,6 +105,18 @@ def listed(responses: Iterable[Response], *, guess_roles: bool = True) -> list[L
             name = decode_name(wire_name)
             folders[name] = ListedFolder(name, role, separator, wire_name)
     return _with_roles(list(folders.values()), guess_roles)
+
+
+def subscribed(responses: Iterable[Response]) -> set[str]:
+    """The names in a reply to LSUB."""
+    return {each.name for each in listed(responses, guess_roles=False)}
+
+
+def role_by_name(name: str) -> str:
+    """The role that a top-level folder of this name is taken to have where none is marked, or ""."""
+    return next(
+        (role for role, names in _NAMES.items() if name.casefold() in names.casefold().split(", ")), ""
+    )
 
 
 def is_proton(responses: Iterable[Response]) -> bool:

@@ -23,6 +23,8 @@ REPEAT_SECONDS = 3600
 UNDO = "undo "
 # That of a rule's run is this and the rule's handle.
 RULE = "rule "
+# The jobs that change a folder and no message.
+FOLDER_KINDS = ("rename_folder", "delete_folder", "restore_folder")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Entry:
         """The handle of the rule whose run this is, or ""."""
         return self.digest.removeprefix(RULE) if self.digest.startswith(RULE) else ""
 
+    @property
+    def ended(self) -> float:
+        # Older versions did not note when a job ended, and ran a change's jobs one at a time.
+        return max(self.at, self.ran_at or 0)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -64,6 +71,10 @@ class Step:
     moved: bool  # else flagged
     before: State
     after: State
+    at: float = 0
+    kind: str = ""  # of its job
+    until: str = ""  # of a snooze
+    earlier_until: str = ""  # where a snooze only changed the time
 
     @property
     def way(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -149,11 +160,15 @@ def newest(
 def steps(tx: Tx, of: Collection[Entry]) -> Iterator[tuple[Entry, Step]]:
     """What the rows' jobs did, in the order that they did it. Reads one job at a time."""
     done = [each for each in of if each.state == "done"]
-    # Older versions did not note when a job ended, and ran a change's jobs one at a time.
-    for entry in sorted(done, key=lambda each: (max(each.at, each.ran_at or 0), each.id)):
-        for each in tx.execute(_RESULT, {"job": entry.job_id}).scalar_one()["changed"]:
-            before, after = State(**each["before"]), State(**each["after"])
-            yield entry, Step(each["id"], entry.mailbox_id or 0, entry.kind != "flag", before, after)
+    for entry in sorted(done, key=lambda each: (each.ended, each.id)):
+        result, kind = tx.execute(_RESULT, {"job": entry.job_id}).scalar_one(), entry.kind or ""
+        for each in result["changed"]:
+            states = State(**each["before"]), State(**each["after"])
+            times = result.get("until", ""), each.get("earlier_until", "")
+            yield (
+                entry,
+                Step(each["id"], entry.mailbox_id or 0, kind != "flag", *states, entry.ended, kind, *times),
+            )
 
 
 def undone_by(tx: Tx, handle: str) -> list[list[Entry]]:
@@ -174,7 +189,11 @@ def undone_by(tx: Tx, handle: str) -> list[list[Entry]]:
 def _undos(tx: Tx, handle: str) -> list[list[Entry]]:
     query = select(_c.handle).where(_c.digest == UNDO + handle).group_by(_c.handle).order_by(func.min(_c.id))
     found = [entries(tx, each) for each in tx.scalars(query).all()]
-    return [own for own in found if any(steps(tx, own))]
+    return [own for own in found if any(map(_changed_a_folder, own)) or any(steps(tx, own))]
+
+
+def _changed_a_folder(entry: Entry) -> bool:
+    return entry.state == "done" and entry.kind in FOLDER_KINDS
 
 
 def prune(tx: Tx) -> None:

@@ -56,11 +56,16 @@ def redefine(tx: Tx, mailbox_id: int, folder_id: int, /, **values: object) -> No
 def remove(tx: Tx, mailbox_id: int, folder_id: int) -> None:
     """Removes a folder that has no placements left, and remembers its id in case it comes back."""
     name = tx.scalar(delete(folders).where(folders.c.id == folder_id).returning(folders.c.name))
+    reserve(tx, mailbox_id, name or "", folder_id)
+    announce(tx, mailbox_id, folder_id)
+
+
+def reserve(tx: Tx, mailbox_id: int, name: str, folder_id: int) -> None:
+    """Keeps an id for the next folder of this name."""
     row = upsert(tx, removed_folders).values(mailbox_id=mailbox_id, name=name, folder_id=folder_id)
     tx.execute(
         row.on_conflict_do_update(index_elements=["mailbox_id", "name"], set_={"folder_id": folder_id})
     )
-    announce(tx, mailbox_id, folder_id)
 
 
 def announce(tx: Tx, mailbox_id: int, folder_id: int) -> None:

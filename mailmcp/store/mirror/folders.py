@@ -72,6 +72,17 @@ def emptied(among: Collection[Folder]) -> set[int]:
     return {each.id for each in among if each.role in EMPTIED or each.name.casefold().startswith(inside)}
 
 
+def is_within(name: str, parent: str, separator: str) -> bool:
+    """Whether a folder is `parent` or inside it."""
+    return name == parent or bool(separator and name.startswith(parent + separator))
+
+
+def is_excluded(name: str, separator: str, names: list[str]) -> bool:
+    """Whether a folder is in `names` or inside one. Inside the inbox does not count: it may hold them all."""
+    inside = [each + separator for each in names if separator and each != "INBOX"]
+    return name in names or name.startswith(tuple(inside))
+
+
 def _server_spellings(typed: str) -> set[str]:
     """The names that servers give a folder made as `typed`: work/2026 may be inbox.work.2026."""
     levels = [level.strip() for level in typed.split("/") if level.strip()]

@@ -174,6 +174,19 @@ def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> Non
     events.log(tx, mailbox_id, entries)
 
 
+def rename_label(tx: Tx, mailbox_id: int, old: str, new: str) -> None:
+    """Renames a label on all of a mailbox's mail. Gmail does that without reporting any message as changed."""
+    own = select(messages.c.id).where(messages.c.mailbox_id == mailbox_id)
+    named = labels.alias()
+    labelled = select(named.c.message_id).where(named.c.label == old, named.c.message_id.in_(own))
+    theirs = _P.message_id.in_(labelled)
+    for text in tx.scalars(select(_P.labels).where(theirs).distinct()).all():
+        renamed = Marks.of((), {new if each == old else each for each in text.split("\n")}).labels
+        tx.execute(update(placements).where(theirs, _P.labels == text).values(labels=renamed))
+    tx.execute(delete(labels).where(labels.c.label == new, labels.c.message_id.in_(labelled)))
+    tx.execute(update(labels).where(labels.c.label == old, labels.c.message_id.in_(own)).values(label=new))
+
+
 def invalidate(tx: Tx, folder_id: int) -> None:
     """Makes a folder's UIDs negative after a new UIDVALIDITY: still shown, but never sent to the server."""
     lowest = tx.scalar(select(func.min(_P.uid)).where(_P.folder_id == folder_id)) or 0

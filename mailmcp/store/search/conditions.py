@@ -8,6 +8,7 @@ from mailmcp.errors import NotFound
 from mailmcp.query import tokens, tree
 from mailmcp.query.tree import And, Bound, Is, Label, Me, Node, Not, Or, Words
 from mailmcp.store.db.sql import Tx
+from mailmcp.store.history import snoozes
 from mailmcp.store.mirror import folders, views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
@@ -83,6 +84,8 @@ class Conditions:
                 return self.waiting.unanswered()
             case Is("awaiting"):
                 return self.waiting.awaiting()
+            case Is("snoozed"):
+                return snoozes.is_snoozed(self.view)
         assert isinstance(node, Is)
         return messages.c[_COLUMNS.get(node.state, node.state)] == true()
 

@@ -1,6 +1,6 @@
 """What a caller flagged or moved, kept so that it can be undone."""
 
-from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, Table, Text
 
 from mailmcp.store.tables.core import Id, mailbox_column, metadata
 from mailmcp.store.tables.mirror import message_column
@@ -39,4 +39,21 @@ trashed_drafts = Table(
     Column("id", Id, primary_key=True),
     mailbox_column(),
     Column("at", Double, nullable=False),
+)
+
+# A message is snoozed while its row has a `due` and it is in the row's folder and not in the inbox. So a move
+# by anyone calls a snooze off. A row that has ended stays, since an undo may take the mail back.
+snoozes = Table(
+    "snoozes",
+    metadata,
+    message_column(primary_key=True),
+    mailbox_column(),
+    Column("folder_id", Id, nullable=False),
+    Column("grant_id", Text, nullable=False),
+    Column("until", Double, nullable=False),
+    # When the worker next acts on it: `until`, sooner after an answer, later after a failure.
+    Column("due", Double),
+    # Mail that arrives after the event of this number can wake it.
+    Column("after_event", BigInteger, nullable=False),
+    Index(None, "mailbox_id", "due"),
 )

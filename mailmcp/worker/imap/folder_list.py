@@ -7,8 +7,9 @@ from mailmcp.remote import imap
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import checkpoints
+from mailmcp.store.mirror.folders import is_excluded
 from mailmcp.store.rules import folder_names
-from mailmcp.worker.imap import compare
+from mailmcp.worker.imap import compare, own_renames
 from mailmcp.worker.imap.fetch import Fetcher
 from mailmcp.worker.imap.folder_state import FolderState
 from mailmcp.worker.imap.session import Session
@@ -19,12 +20,6 @@ VIEWS = ("flagged", "important")
 Listed = dict[str, imap.ListedFolder]  # by name
 
 
-def is_excluded(name: str, separator: str, names: list[str]) -> bool:
-    """Whether a folder is in `names` or inside one. Inside the inbox does not count: it may hold them all."""
-    inside = [each + separator for each in names if separator and each != "INBOX"]
-    return name in names or name.startswith(tuple(inside))
-
-
 async def relist(session: Session, fetcher: Fetcher) -> None:
     """Lists the server's folders, and mirrors every difference."""
     leased, mailbox_id = session.leased, session.mailbox_id
@@ -32,6 +27,7 @@ async def relist(session: Session, fetcher: Fetcher) -> None:
     if not session.folders:
         stored = await leased.db.read(checkpoints.of, mailbox_id)
         session.set_folders([FolderState(**vars(position)) for position in stored])
+    listed = await own_renames.follow(session, listed)
     folders = {folder.name: folder for folder in session.folders.values()}
     listed = await _with_omitted(session, folders, listed)
     await _exclude_replaced(session, [name for name in listed if name not in folders], listed)
@@ -138,15 +134,11 @@ async def _former(session: Session, name: str, lost: list[FolderState]) -> Folde
 
 
 async def _exclude(session: Session, names: list[str]) -> None:
-    def widened(mailbox: mailboxes.Mailbox) -> mailboxes.Mailbox:
-        more = list(dict.fromkeys([*mailbox.config.exclude_folders, *names]))
-        return replace(mailbox, config=mailbox.config.model_copy(update={"exclude_folders": more}))
+    def save(tx: Tx) -> list[str]:
+        latest = mailboxes.get(tx, session.mailbox_id, lock=True)
+        assert latest
+        more = list(dict.fromkeys([*latest.config.exclude_folders, *names]))
+        mailboxes.edit(tx, latest.id, latest.config.model_copy(update={"exclude_folders": more}))
+        return more
 
-    def save(tx: Tx) -> None:
-        if latest := mailboxes.get(tx, session.mailbox_id, lock=True):
-            mailboxes.edit(tx, latest.id, widened(latest).config)
-
-    await session.leased.write(save)
-    # The edit restarts the worker, but this one may list the folders again before it ends.
-    session.leased.mailbox = widened(session.leased.mailbox)
-    session.config = session.leased.mailbox.config
+    session.set_excluded(await session.leased.write(save))

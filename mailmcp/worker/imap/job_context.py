@@ -63,6 +63,10 @@ class JobContext:
             await self._sync.catch_up_on([each for each in folders if each.mirrored])
         self._writing, self._numbering = None, {}
 
+    async def refill(self, folders: Iterable[FolderState]) -> None:
+        """Matches the mail of folders again, if the server gave it new UIDs when it renamed them."""
+        await self._sync.refill([each for each in folders if each.mirrored and each.complete])
+
     def refusal(self, folder: FolderState) -> str:
         """Why the server would not open a folder, which `catch_up` has then passed over, or ""."""
         return self._sync.refusal(folder)

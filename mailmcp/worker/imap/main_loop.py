@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from mailmcp.errors import MailError, SignInRefused, StorageUnavailable, Unavailable
+from mailmcp.errors import MailError, Refused, SignInRefused, StorageUnavailable, Unavailable
 from mailmcp.remote.imap import Rejected, Throttled
 from mailmcp.remote.imap.download import Downloader
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.rules import arrivals
 from mailmcp.store.worker.jobs import Job
 from mailmcp.worker import credentials, jobs, originals
-from mailmcp.worker.imap import flag, move, parsing, refused_login
+from mailmcp.worker.imap import flag, folder_jobs, move, parsing, refused_login, snooze
 from mailmcp.worker.imap.fetch import Downloaders
 from mailmcp.worker.imap.follow import InboxRefused
 from mailmcp.worker.imap.job_context import JobContext
@@ -37,7 +37,10 @@ STEADY_SECONDS = 30.0  # a connection that still worked after this long was a go
 
 
 async def _create_folder(context: JobContext, job: Job) -> str:
-    return await context.create(job.args["name"])
+    try:
+        return await context.create(job.args["name"])
+    except Rejected as error:
+        raise Refused(str(error)) from None  # Else the caller would hear that the server is unavailable.
 
 
 async def _refresh(context: JobContext, job: Job) -> None:
@@ -50,10 +53,15 @@ async def _refresh(context: JobContext, job: Job) -> None:
 
 HANDLERS: Handlers = {
     "create_folder": _create_folder,
+    "delete_folder": folder_jobs.delete,
     "flag": flag.flag,
     "move": move.move,
     "refresh": _refresh,
+    "rename_folder": folder_jobs.rename,
     "restore": move.restore,
+    "restore_folder": folder_jobs.restore,
+    "snooze": snooze.snooze,
+    "wake": snooze.wake,
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.remote.imap import Rejected
+from mailmcp.store.history import snoozes
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job, Json
 from mailmcp.worker.imap.job_context import JobContext, Placed, Renumbered
@@ -23,11 +24,18 @@ async def move(context: JobContext, job: Job) -> Json:
         raise NotFound("That folder no longer exists. Call list_folders.")
     if not layout.accepts(to):
         raise Invalid("That folder only shows the mail of the others. Call list_folders and choose another.")
-    wanted = {}
+    wanted, within = {}, job.args.get("within")
+    # Labels stay through a move. That of a snooze must not, or the mail would still come back.
+    leaving: set[int] = set()
+    if source is None and context.provider.labels_are_folders:
+        snoozed_in = await context.leased.db.read(snoozes.folder_ids, context.session.mailbox_id)
+        leaving = {id for id in snoozed_in if id != to and (within is None or id in within)}
     for id, state in record.before.items():
         before = [folder for folder in state.folders if folder in layout.roles]
         if source is None or source in before:
-            wanted[id] = layout.after_move(before, to, source, job.args.get("within"))
+            wanted[id] = [
+                each for each in layout.after_move(before, to, source, within) if each not in leaving
+            ]
         elif to not in before:
             record.failed[id] = "It is not in from_folder. Call read_message to see where it is."
     return await _carry_out(context, job, record, placed, wanted)
@@ -43,6 +51,7 @@ async def restore(context: JobContext, job: Job) -> Json:
             wanted[id] = places[id]
         else:
             record.failed[id] = "The folder that it came from no longer exists. Call move_messages instead."
+    await context.leased.write(snoozes.resume, context.session.mailbox_id, wanted)
     return await _carry_out(context, job, record, placed, wanted)
 
 

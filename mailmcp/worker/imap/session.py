@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 
 from mailmcp.errors import Refused
 from mailmcp.remote.imap import Connection, Status
@@ -48,6 +49,11 @@ class Session:
         self.folders = {folder.id: folder for folder in folders}
         self.mirrored = sorted((folder for folder in folders if folder.mirrored), key=lambda each: each.rank)
         self.provider.set_folders(self.folders)
+
+    def set_excluded(self, names: list[str]) -> None:
+        """Takes up stored exclusions. Storing them restarts the worker, but it may list folders before."""
+        self.config = self.config.model_copy(update={"exclude_folders": names})
+        self.leased.mailbox = replace(self.leased.mailbox, config=self.config)
 
     def with_role(self, role: str) -> FolderState | None:
         return next((folder for folder in self.folders.values() if folder.role == role), None)

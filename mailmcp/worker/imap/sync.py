@@ -21,9 +21,11 @@ from mailmcp.worker.imap.maintenance import Maintenance
 from mailmcp.worker.imap.poll import Poller
 from mailmcp.worker.imap.report import Reporter
 from mailmcp.worker.imap.session import Session
+from mailmcp.worker.snooze_timer import SnoozeTimer
 from mailmcp.worker.vectors import Vectors
 
 POLL_SECONDS = 10.0  # while mail comes and goes; see poll_schedule.py
+REFILL_SECONDS = 10.0  # how long a job waits for renumbered folders; the backfill does the rest
 
 Step = Callable[[], Awaitable[bool]]
 
@@ -41,6 +43,7 @@ class Sync:
         self._reporter = Reporter(session)
         self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
         self._vectors = Vectors(session.leased, self.wakeup)
+        self._snoozes = SnoozeTimer(session.leased)
 
         # The first step that has something to do is the one that runs. Then the list starts over.
         self._steps: list[Step] = [
@@ -49,6 +52,7 @@ class Sync:
             self._confirm_current,
             follower.sweep,
             follower.settle_moves,
+            self._snoozes.step,
             self._poll_if_due,
             self._report,
         ]
@@ -86,7 +90,8 @@ class Sync:
 
     def seconds_idle(self) -> float:
         """How long there is nothing to do, once `step` has found nothing."""
-        return min(self._poller.schedule.seconds_left(time.time()), self._budget.seconds_paused())
+        poll = self._poller.schedule.seconds_left(time.time())
+        return min(poll, self._budget.seconds_paused(), self._snoozes.seconds_left())
 
     # For the connection that waits in IDLE.
 
@@ -122,6 +127,15 @@ class Sync:
 
     async def catch_up_on(self, folders: list[FolderState]) -> None:
         await self._follower.catch_up_on(folders)
+
+    async def refill(self, folders: list[FolderState]) -> None:
+        deadline = time.monotonic() + REFILL_SECONDS
+        for folder in folders:
+            with self._follower.refusable(folder):
+                await self.session.open(folder)
+                while not folder.complete and time.monotonic() < deadline:
+                    await self._fetcher.backfill(folder)
+        await self.session.drain()
 
     async def take_in(self, folder: FolderState) -> None:
         """Mirrors what a job has just put in a folder."""
