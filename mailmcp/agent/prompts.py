@@ -36,9 +36,9 @@ PROMPTS = {
         "Sort unread mail by what it needs from you, and propose what to archive.",
         {"mailbox": _MAILBOX},
         "Triage the inbox of {mailbox}. Call search_messages for `in:inbox is:unread` with limit 100: rows "
-        "marked bulk are lists, newsletters and notifications. Read the others in one call of read_messages. "
-        "Tell me what needs my answer, what I should know, and what can be archived. Ask before you move "
-        "anything, and then move it in one call.",
+        "marked bulk are lists, newsletters and notifications. Read the others in one call of read_messages, "
+        "with chars 600. Tell me what needs my answer, what I should know, and what can be archived. Ask "
+        "before you move anything, and then move it in one call.",
     ),
     "catch_up": Prompt(
         "Catch up on a thread",

@@ -131,6 +131,8 @@ async def _why_nothing(caller: Caller, view: View, node: Node) -> str | None:
     if not any(wanted and isinstance(leaf, tree.Words) for leaf, wanted in tree.leaves(node)):
         return None
     missed = await caller.db.read(misses.explain, view, node)
+    if missed.in_files:
+        return 'Only attachments have a match. Call search_messages with sort "relevance".'
     if missed.set_aside:
         return "Junk, trash or drafts have a match. Add in:anywhere to the query."
     cause = "Each word is in some mail, but no mail meets the whole query."

@@ -16,6 +16,9 @@ _BRACKETS = re.compile(r'[(){}"“”„«»]')
 # In a sentence, "in: Houston" and "the list: apples" are no conditions.
 _PROSE_COLON = re.compile(r"(?<![\w:-])(in|label|list|content|folder|filename): +(?=\w)", re.I)
 _STRAY = re.compile(r'[(){}"“”„«»]|OR|AND|NOT|[^\w\s(){}"]+')
+_GROUPED = re.compile(r"\W*([1-9][0-9]{0,2}(?:[,.'’][0-9]{3}){1,3})([.,][0-9]{1,2})?\W*")
+_UNGROUPED = re.compile(r"\W*([1-9][0-9]{3,11})([.,][0-9]{1,2})?\W*")
+_YEAR = re.compile(r"(?:19|20)..")
 _NAME = re.compile(r"[\w-]+:")
 
 
@@ -99,7 +102,19 @@ def _words(leaf: Words) -> list[Word]:
     *first, last = bare = tuple(term.rpartition("_")[2] for term in leaf.terms)
     words = [*(Word((term,)) for term in first), Word((last,), leaf.prefix)]
     is_figure = first and any(map(str.isdecimal, bare)) and not tokenizer.UNSPACED.search(leaf.shown)
-    return [*words, Word(bare, leaf.prefix)] if is_figure else words
+    words += [Word(bare, leaf.prefix)] if is_figure else []
+    return words + _other_spellings(leaf.typed)
+
+
+def _other_spellings(typed: str) -> list[Word]:
+    """An amount without the separators of its thousands, or with them. Mail has 4,250.00 and 4250.00."""
+    if found := _GROUPED.fullmatch(typed):
+        whole = [re.sub(r"\D", "", found[1])]
+    elif (found := _UNGROUPED.fullmatch(typed)) and (found[2] or not _YEAR.fullmatch(found[1])):
+        whole = f"{int(found[1]):,}".split(",")
+    else:
+        return []
+    return [Word(tuple(whole))]
 
 
 def _repaired(query: str, zone: tzinfo) -> Node:

@@ -181,16 +181,17 @@ class Scorer:
 
     def score(self, id: int, terms: str, outline: Outline) -> float:
         """The score of a message, given the start of its terms."""
-        length = outline.own_words + ZONE_WEIGHTS["quoted"] * outline.quoted_words
-        brevity = _brevity(length)
+        # The history under a reply does not make what its sender wrote count less.
+        brevity = _brevity(outline.own_words)
+        whole = _brevity(outline.own_words + ZONE_WEIGHTS["quoted"] * outline.quoted_words)
         # A long text makes a word in it count less, and leaves the subject and the sender as they are.
         scale = {zone: weight * max(brevity, 1) for zone, weight in ZONE_WEIGHTS.items()}
-        scale["own"], scale["quoted"] = ZONE_WEIGHTS["own"] * brevity, ZONE_WEIGHTS["quoted"] * brevity
+        scale["own"], scale["quoted"] = ZONE_WEIGHTS["own"] * brevity, ZONE_WEIGHTS["quoted"] * whole
         hits = self._hits(terms, outline)
 
         counts = [0.0] * len(self.words)
         for place, at, worth, zone in hits:
-            early = OPENING / (OPENING + place) if zone == "own" else 0
+            early = OPENING / (OPENING + _own_before(place, outline)) if zone == "own" else 0
             counts[at] += worth * scale[zone] * (1 + early)
         closeness = [0.0] * len(self.words)
         for (place, at, _, _), (next_place, next_at, _, zone) in pairwise(hits):
@@ -203,7 +204,7 @@ class Scorer:
         total = 0.0
         for at, (word, holders) in enumerate(zip(self.words, self.holders, strict=True)):
             if not counts[at] and id in holders.anywhere:
-                counts[at] = brevity * (1 if word.terms[1:] else ELSEWHERE)
+                counts[at] = whole * (1 if word.terms[1:] else ELSEWHERE)
             fit = _saturated(counts[at]) + CLOSENESS * _saturated(closeness[at])
             total += self.weights[at] * max(fit, in_file if id in holders.in_file else 0)
         return total
@@ -224,6 +225,16 @@ class Scorer:
             for place, word in likely
             if word in forms
         ]
+
+
+def _own_before(place: int, outline: Outline) -> int:
+    """How many of the sender's own words come before a place. A reply may start below what it quotes."""
+    own = 0
+    for zone, size in outline.zones:
+        own += min(size, place) if zone == "own" else 0
+        if (place := place - size) <= 0:
+            break
+    return own
 
 
 def _brevity(length: float) -> float:

@@ -11,6 +11,7 @@ Finder = Callable[[str], int | None]
 
 LENGTH = 120
 _LEAD = 30  # bytes shown before the match
+_NEARBY = 1_000  # characters
 _BLANK = re.compile(r"\s", re.ASCII)
 _IMAGE = re.compile(r"\[image: [^\]\n]{0,300}\]")
 _GREETING = re.compile(
@@ -37,8 +38,17 @@ def snippet(text: str, finders: Sequence[Finder]) -> str | None:
     folded = tokenizer.fold(text) if finders else ""
     for find in finders:
         if (at := find(folded)) is not None:
-            return _around(text, at if text.isascii() else _unfolded(text, folded, at))
+            return _matched(text, at if text.isascii() else _unfolded(text, folded, at))
     return None
+
+
+def _matched(text: str, at: int) -> str:
+    """The text around a match, without the pictures beside it or a greeting before it."""
+    before = _IMAGE.sub("", text[max(0, at - _NEARBY) : at])
+    if at <= _NEARBY:
+        before = before.lstrip()
+        before = before[_greeting_end(before, "") :].lstrip()
+    return _around(before + _IMAGE.sub("", text[at : at + 2 * _NEARBY]), len(before))
 
 
 def found_in(text: str, finders: Sequence[Finder]) -> list[bool]:

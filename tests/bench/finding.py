@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def _table(name):
 QUESTIONS = _table("questions.tsv")
 # A mail is on a topic if it went through the list whose id or tag the pattern finds.
 TOPICS = _table("topics.tsv")
-TUNING_TOPICS = 40  # the first ones, which were in view when the weights were chosen
+TUNING_TOPICS = 66  # the first ones, which were in view when the ranking was designed
 
 
 async def run(bench):
@@ -42,7 +43,8 @@ async def run(bench):
             installation.environment["MAILMCP_MEANING_MODEL"] = model
             async with Replica(installation) as replica:
                 await replica.synced(corpus.inbox.size)
-                while model and _vectors(installation) < corpus.inbox.size:
+                while model and (made := _vectors(installation)) < corpus.inbox.size:
+                    print(f"{made:,} of {corpus.inbox.size:,} vectors", end="\r", file=sys.stderr)
                     expect(replica.age() < 3600, "the vectors were not made within an hour")
                     await asyncio.sleep(1)
                 replica.connection = await replica.connect()  # the server closes an idle one
@@ -63,7 +65,11 @@ class Ham:
         answers = await _answers(replica, self.index, [question for _, question in QUESTIONS], 5)
         bm25, ours = (_share_found(own, [self.names.index(name) for name, _ in QUESTIONS]) for own in answers)
         report.note("questions in other words, top five", [f"{bm25:.1f}%"], ours, "%")
-        for name, topics in [("first", TOPICS[:TUNING_TOPICS]), ("other", TOPICS[TUNING_TOPICS:])]:
+        for name, topics in [
+            ("first", TOPICS[:40]),
+            ("next", TOPICS[40:TUNING_TOPICS]),
+            ("last", TOPICS[TUNING_TOPICS:]),
+        ]:
             answers = await _answers(replica, self.index, [question for _, question in topics], 10)
             bm25, ours = (self._share_on_topic(own, topics) for own in answers)
             row = f"the {name} {len(topics)} broad questions, on the topic in the top ten"

@@ -45,6 +45,7 @@ async def test_words_inside_attachments_are_found_and_the_row_names_the_file(wor
     assert len(await agent.search('"keys are upstairs"', sort="relevance")) == 1
     assert not await agent.search('content:"upstairs the"') + await agent.search("content:paid")
 
+    assert "Only attachments have a match" in (await agent.search_messages(query="4,250.00"))["hint"]
     for query, more in {
         "euros": True,
         "contract euros": True,

@@ -38,6 +38,7 @@ async def best(caller, query, **arguments):
         ("from:ann is:unread — budget or plan* -draft ?", "budget plan", "from:ann is:unread -draft"),
         ('"the plan" cost', "cost plan", '"the plan" OR content:"the plan"'),
         ("Wer hat die Rechnung geschickt?", "rechnung geschickt", ""),
+        ("the 2026 plan", "2026 plan", ""),
         ("who is it", "who is it", ""),
         ("has:attachment ???", "", "has:attachment"),
     ],
@@ -78,6 +79,7 @@ async def test_the_mail_that_is_meant_comes_first(installation):
         "Russian": "Документы готовы",
         "Chinese": "请查收附件中的合同",
         "figure": "The total is 4,250.00 for you.",
+        "ungrouped": "We paid 17300 for it.",
         "digits": "You have 250 items in 4 boxes, 00 lost.",
     }
     await stored.add(mail(subject, body, 100 - age) for age, (subject, body) in enumerate(old.items()))
@@ -100,6 +102,8 @@ async def test_the_mail_that_is_meant_comes_first(installation):
         "документов": "Russian",
         "合同在哪里": "Chinese",
         "4,250.00": "figure",
+        "was it $4250?": "figure",
+        "17,300.00": "ungrouped",
         "boil*": "said",
     }
     assert {query: (await best(caller, query))[0] for query in expected} == expected

@@ -76,6 +76,19 @@ def test_a_snippet_shows_the_match_as_it_was_written(filler, match, query):
     assert len(found) <= snippets.LENGTH + 2
 
 
+@pytest.mark.parametrize(
+    ("query", "shown"),
+    [
+        ("billed", "You billed us twice. Cora"),
+        ("smith", "Dear Mr. Smith, You billed us twice. Cora"),
+        ("logo", "[image: logo] Dear Mr. Smith, You billed us twice. Cora"),
+    ],
+)
+def test_a_snippet_has_the_greeting_or_a_picture_only_where_that_matched(query, shown):
+    text = "[image: logo]\n\nDear Mr. Smith,\n\nYou billed us twice.\n[image: wave]\nCora"
+    assert snippets.snippet(text, snippets.sought(parse(query))) == shown
+
+
 def test_words_that_are_ruled_out_or_in_headers_make_no_snippet():
     assert snippets.snippet("plan budget", snippets.sought(parse("-plan subject:budget"))) is None
 

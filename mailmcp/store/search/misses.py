@@ -21,6 +21,7 @@ MAX_CHECKED = 12  # words of one query
 class Misses:
     unmatched: list[str]  # the words, as typed, that no message in the view has
     set_aside: bool  # junk, trash or drafts have a match
+    in_files: bool  # attachments have one
 
 
 def explain(tx: Tx, view: View, query: Node) -> Misses:
@@ -34,7 +35,7 @@ def explain(tx: Tx, view: View, query: Node) -> Misses:
     ]
     parts = query.parts if isinstance(query, And) else (query,)
     set_aside = asked and not unmatched and newest_first.ids(tx, view, And((*parts, anywhere)), 1)
-    return Misses(unmatched, bool(set_aside))
+    return Misses(unmatched, bool(set_aside), more_in_files(tx, view, query))
 
 
 def more_in_files(tx: Tx, view: View, query: Node) -> bool:
