@@ -81,7 +81,9 @@ async def _newest(
     sought = Sought(snippets.sought(node), lambda _: in_files)
     before = cursors.read(cursor, newest_first.NEWEST)
     unread = [] if cursor else await _sought_files_unread(caller, view, node)
-    page = await caller.db.read(newest_first.page, view, node, limit + 1, before, texts=bool(sought.in_text))
+    page = await caller.db.read_eagerly(
+        newest_first.page, view, node, limit + 1, before, texts=bool(sought.in_text)
+    )
     rows = await _rows(caller, page.messages[:limit], sought)
     reasons = [] if cursor else await _about_files(caller, view, node, found=bool(rows)) + unread
     return Messages(
@@ -147,7 +149,9 @@ async def _about_files(caller: Caller, view: View, node: Node, *, found: bool) -
     """What an exact search may be missing inside attachments."""
     words = tree.wanted_words(node)
     reasons = []
-    if not all(word.in_file for word in words) and await caller.db.read(misses.more_in_files, view, node):
+    if not all(word.in_file for word in words) and await caller.db.read_eagerly(
+        misses.more_in_files, view, node
+    ):
         reasons.append(
             'More messages have these words inside attachments. Search with content: or sort "relevance".'
         )

@@ -22,7 +22,12 @@ class Subject:
         self._numbers = itertools.cycle(self.sample)
 
     async def search(self, connection, word=""):
-        reply = await self.server.search(connection, word)
+        return self._check_listed(await self.server.search(connection, word), word)
+
+    async def list_inbox(self, connection):
+        return self._check_listed(await self.server.list_inbox(connection), "")
+
+    def _check_listed(self, reply, word):
         found, right = self.server.listed(reply.result), self.inbox.newest(word)
         expect(found == right, f"{self.server.name} listed {found} for {word!r}, not {right}")
         return reply.seconds

@@ -29,7 +29,7 @@ class Peer:
 
     name = "peer"
 
-    def __init__(self, program, folder, account):
+    def __init__(self, program, folder, account, imap_port):
         self._program, self._home = program, Path(tempfile.mkdtemp(dir=folder))
         self._connections = []
         settings = {
@@ -38,7 +38,7 @@ class Peer:
             "EMAIL_ADDRESS": account.address,
             "PASSWORD": account.password,
             "IMAP_HOST": "127.0.0.1",
-            "IMAP_PORT": account.server.port,
+            "IMAP_PORT": imap_port,
             "IMAP_SSL": "true",
             # Both of these make it faster than it is by default. Without the first it lists 10,000 at most.
             "METADATA_SNAPSHOT_ROWS": 100_000,
@@ -72,6 +72,9 @@ class Peer:
 
     def search(self, connection, word):
         return connection.call("list_emails_metadata", account_name="bench", page_size=20, body=word or None)
+
+    def list_inbox(self, connection):
+        return connection.call("list_emails_metadata", account_name="bench", page_size=20, mailbox="INBOX")
 
     def listed(self, result):
         return [number_of(message["date"]) for message in result["emails"]]

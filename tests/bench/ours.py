@@ -130,6 +130,9 @@ class Replica:
     def search(self, connection, word):
         return connection.call("search_messages", query=word)
 
+    def list_inbox(self, connection):
+        return self.search(connection, "in:inbox")
+
     def listed(self, result):
         return [number_of(message["date"]) for message in result["messages"]]
 

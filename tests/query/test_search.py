@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 import pytest
-from sqlalchemy import event, update
+from sqlalchemy import update
 
 from mailmcp.mime.message.content import Content
 from mailmcp.query import parser, tokens
@@ -294,10 +294,11 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
 
     def plans(tx, query):
         run = []
-        event.listen(tx, "before_cursor_execute", lambda *call: run.append(call[2:4]))
+        tx.connection.set_trace_callback(lambda sql: sql.startswith("--") or run.append(sql))
         assert newest_first.page(tx, view, parser.parse(query), 21, texts=True).messages
+        tx.connection.set_trace_callback(None)
         assert len(run) == 3
-        return "\n".join(row[-1] for sql, values in run[1:] for row in _explained(tx, sql, values))
+        return "\n".join(row[-1] for sql in run[1:] for row in _explained(tx, sql))
 
     for query in ["", "words", '"some words"', "in:inbox", "is:unread", "words is:unanswered"]:
         plan = await world.db.read(plans, query)
@@ -306,8 +307,8 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
         assert "TEMP B-TREE" not in plan and "SCAN placed" not in plan and "(folder_id=?)" not in plan, plan
 
 
-def _explained(tx, sql, values):
-    return tx.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).all()
+def _explained(tx, sql):
+    return tx.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}").all()
 
 
 @pytest.mark.both_databases

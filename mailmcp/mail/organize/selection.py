@@ -52,7 +52,7 @@ class Selection:
         view = caller.within(self.mailbox)
         if self.query:
             return await self._by_query(caller, view, self.query)
-        return await caller.db.read(_by_handle, view, self.messages or (), choose)
+        return await caller.db.read_eagerly(_by_handle, view, self.messages or (), choose)
 
     async def _by_query(self, caller: Caller, view: View, query: str) -> Selected:
         if self.expect is None:

@@ -9,6 +9,7 @@ from sqlalchemy import Row, and_, bindparam, delete, insert, select, update
 from mailmcp import handles
 from mailmcp.errors import Conflict
 from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.history import audit, events
@@ -21,7 +22,7 @@ State = Literal["syncing", "ready", "unreachable", "needs_sign_in"]
 # The worker of an older release does not say when it has checked.
 _BEHIND = and_(mailboxes.c.current_until < NOW, ~OLDER.exists()).label("behind")
 _ALL = select(mailboxes, _BEHIND).order_by(mailboxes.c.id)
-_OF_PERSON = _ALL.where(mailboxes.c.person_id == bindparam("person"))
+_OF_PERSON = Prepared(_ALL.where(mailboxes.c.person_id == bindparam("person")))
 # Every request reads its mailboxes. Keyed by the stored text, a parsed one cannot be stale.
 _parsed_config = lru_cache(256)(MailboxConfig.model_validate_json)
 
@@ -55,7 +56,7 @@ def _mailbox(row: Row[*tuple[Any, ...]]) -> Mailbox:
 
 
 def of(tx: Tx, person_id: int) -> list[Mailbox]:
-    return [_mailbox(row) for row in tx.execute(_OF_PERSON, {"person": person_id})]
+    return [_mailbox(row) for row in _OF_PERSON.all(tx, person=person_id)]
 
 
 def every(tx: Tx) -> list[Mailbox]:

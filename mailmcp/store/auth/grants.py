@@ -2,13 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Row, and_, bindparam, func, or_, select, update
+from sqlalchemy import and_, bindparam, func, or_, select, update
 
 from mailmcp.errors import Conflict
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import NOW, Tx, in_batches, upsert
 from mailmcp.store.history import audit
 from mailmcp.store.tables import auth
@@ -84,7 +85,7 @@ _ZONE = select(persons.c.zone).where(persons.c.id == grants.c.person_id).scalar_
 COLUMNS = [_ZONE if name == "zone" else grants.c[name] for name in Grant.__dataclass_fields__]
 _ANY = select(*COLUMNS).where(grants.c.id == bindparam("id"))
 _LIVE = select(*COLUMNS).where(IS_LIVE)
-_BY_ID = _LIVE.where(grants.c.id == bindparam("id"))
+_BY_ID = Prepared(_LIVE.where(grants.c.id == bindparam("id")))
 _REVISIONS = select(grants.c.id, grants.c.revision).where(
     IS_LIVE, grants.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -93,7 +94,7 @@ _BY_HOLDER = _LIVE.order_by(grants.c.created).where(
 )
 
 
-def from_row(row: Row[*tuple[Any, ...]]) -> Grant:
+def from_row(row: Sequence[Any]) -> Grant:
     """The grant in a row that starts with `COLUMNS`."""
     id, name, scopes, mailbox_ids, folders, *rest = row[: len(COLUMNS)]
     return Grant(
@@ -108,13 +109,13 @@ def from_row(row: Row[*tuple[Any, ...]]) -> Grant:
 
 def live(tx: Tx, grant_id: str) -> Grant | None:
     """Return the grant, or None once it is revoked or has expired. A paused one is live."""
-    row = tx.execute(_BY_ID, {"id": grant_id}).first()
+    row = _BY_ID.first(tx, id=grant_id)
     return None if row is None else from_row(row)
 
 
 def lock(tx: Tx, grant_id: str) -> Grant | None:
     """Return the live grant, and make others who change it or its sign-ins wait for the commit."""
-    row = tx.execute(_BY_ID.with_for_update(key_share=True), {"id": grant_id}).first()
+    row = tx.execute(_LIVE.where(grants.c.id == grant_id).with_for_update(key_share=True)).first()
     return None if row is None else from_row(row)
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, and_, bindparam, delete, func, insert, sel
 
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import IS_LIVE, Grant
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.tables import auth
@@ -56,7 +57,7 @@ _SIGN_INS = (
     .where(IS_LIVE)
     .order_by(_CREATED)
 )
-_FOR_TOKEN = (
+_FOR_TOKEN = Prepared(
     select(*grants.COLUMNS, auth.grants.c.sign_in_ended, table.c.grant_id, _CONSENTED, _ADDED)
     .outerjoin(table, and_(_has_id(bindparam("sign_in", "")), table.c.grant_id == auth.grants.c.id))
     .where(auth.grants.c.id == bindparam("id"), IS_LIVE)
@@ -100,7 +101,7 @@ def grant_for_token(
     tx: Tx, grant_id: str, sign_in_id: str, scopes: Collection[str], issued: float
 ) -> Grant | None:
     """Return the grant with the scopes that an access token has today, or None if the token has ended."""
-    row = tx.execute(_FOR_TOKEN, {"id": grant_id, "sign_in": sign_in_id}).first()
+    row = _FOR_TOKEN.first(tx, id=grant_id, sign_in=sign_in_id)
     if row is None:
         return None
     ended, found, consented, added = row[-4:]

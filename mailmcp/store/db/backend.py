@@ -34,6 +34,10 @@ class Backend(ABC):
     def read(self, step: Step[T], seconds: float | None) -> Awaitable[T]:
         """Run a read, and raise `OutOfTime` after `seconds`. At most `READERS` run at once."""
 
+    def read_at_once(self, step: Step[T], seconds: float) -> T:
+        """Run a read on the event loop. Raise `OutOfTime` after `seconds`, or if that cannot be done."""
+        raise OutOfTime
+
     @abstractmethod
     async def look_up(self, step: Step[T]) -> T:
         """Run a read that is always short, without waiting for longer ones."""

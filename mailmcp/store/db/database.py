@@ -28,6 +28,7 @@ from mailmcp.store.db.sqlite.backend import SQLite
 P = ParamSpec("P")
 T = TypeVar("T")
 
+EAGER_SECONDS = 0.003
 QUICK_SECONDS = 0.5
 READ_SECONDS = 30.0
 
@@ -66,6 +67,18 @@ class Database:
             with contextlib.suppress(OutOfTime):
                 return await self._read(self._quick, step, QUICK_SECONDS)
             return await self._read_slowly(self._caller, step)
+
+    async def read_eagerly(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a read that is nearly always short, and spends its time in SQL.
+
+        On SQLite it first gets EAGER_SECONDS on the event loop, since a change of threads would double its
+        cost. If that is not enough, it starts again as a `read`.
+        """
+        with self._explained(), contextlib.suppress(OutOfTime):
+            return self.backend.read_at_once(lambda tx: function(tx, *args, **kwargs), EAGER_SECONDS)
+        return await self.read(function, *args, **kwargs)
 
     async def look_up(
         self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs

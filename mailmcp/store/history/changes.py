@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, delete, exists, func, insert, select
 
 from mailmcp import handles
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.mirror.placements import State
 from mailmcp.store.tables.changes import changes
@@ -84,7 +85,7 @@ class Step:
 
 _c = changes.c
 _undoing = changes.alias()
-_EARLIER = (
+_EARLIER = Prepared(
     select(_c.handle)
     .where(_c.digest == bindparam("digest"), _c.grant_id == bindparam("grant"))
     .where(_c.at > bindparam("since"), ~exists().where(_undoing.c.digest == UNDO + _c.handle))
@@ -103,8 +104,10 @@ _RESULT = select(jobs.c.result).where(jobs.c.id == bindparam("job"))
 def begin(tx: Tx, grant_id: str, digest: str) -> Change:
     """The change for a call: the earlier one if the call is a repeat, else a new one. Stores nothing."""
     since = time.time() - REPEAT_SECONDS
-    earlier = tx.scalar(_EARLIER, {"digest": digest, "grant": grant_id, "since": since})
-    return Change(earlier or handles.mint("chg"), grant_id, digest, repeated=bool(earlier))
+    earlier = _EARLIER.first(tx, digest=digest, grant=grant_id, since=since)
+    return Change(
+        earlier.handle if earlier else handles.mint("chg"), grant_id, digest, repeated=bool(earlier)
+    )
 
 
 def note(tx: Tx, change: Change, job_id: int | None, trashed: int = 0) -> None:

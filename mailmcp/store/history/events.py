@@ -7,6 +7,7 @@ from typing import Literal
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.tables.core import events, mailboxes
@@ -19,7 +20,7 @@ _LATEST = select(mailboxes.c.id, mailboxes.c.last_change)
 _OF_PEOPLE = _LATEST.add_columns(mailboxes.c.person_id).where(
     mailboxes.c.person_id.in_(bindparam("people", expanding=True))
 )
-_ADVANCE = (
+_ADVANCE = Prepared(
     update(mailboxes)
     .where(mailboxes.c.id == bindparam("mailbox"))
     .values(last_change=mailboxes.c.last_change + bindparam("count"))
@@ -42,7 +43,7 @@ def log(tx: Tx, mailbox_id: int, entries: Sequence[Event]) -> None:
     """Numbers and stores events, and wakes those who wait for them."""
     if not entries:
         return
-    last = tx.execute(_ADVANCE, {"mailbox": mailbox_id, "count": len(entries)}).scalar_one()
+    [(last,)] = _ADVANCE.all(tx, mailbox=mailbox_id, count=len(entries))
     shared = {"mailbox_id": mailbox_id, "at": time.time()}
     rows = [
         {**vars(entry), **shared, "number": number, "folder_ids": list(entry.folder_ids)}

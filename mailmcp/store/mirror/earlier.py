@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, select
 
 from mailmcp.mime.message.content import Content
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.mirror.messages import Message
@@ -20,26 +21,25 @@ _NEAREST = (
     .order_by(_m.id.desc())
     .limit(bindparam("limit"))
 )
-_PLACES = (
+_PLACES = Prepared(
     select(placements.c.message_id, placements.c.folder_id, folders.c.role)
     .join_from(placements, folders)
     .where(placements.c.message_id.in_(_NEAREST))
 )
-_CONTENTS = select(contents).where(contents.c.message_id.in_(bindparam("ids", expanding=True)))
+_CONTENTS = Prepared(select(contents).where(contents.c.message_id.in_(bindparam("ids", expanding=True))))
 
 
 def ids(tx: Tx, view: View, message: Message, limit: int) -> list[int]:
     """The visible ones that are dated no later than it, newest first, without unsent drafts."""
     below = min((message.date + 1) << _DATE_SHIFT, 2**63 - 1)
-    rows = tx.execute(_PLACES, {"thread": message.thread, "below": below, "own": message.id, "limit": limit})
-    places = rows.all()
+    places = _PLACES.all(tx, thread=message.thread, below=below, own=message.id, limit=limit)
     seen = view.seen_among((row.message_id, row.folder_id) for row in places)
     return sorted(seen - {row.message_id for row in places if row.role == "drafts"}, reverse=True)
 
 
 def contents_of(tx: Tx, message_ids: Sequence[int]) -> dict[int, Content]:
     """For ids that were read through a view."""
-    return {row.message_id: unpack(row.packed) for row in tx.execute(_CONTENTS, {"ids": message_ids})}
+    return {row.message_id: unpack(row.packed) for row in _CONTENTS.all(tx, ids=message_ids)}
 
 
 def precedes(other_id: int, other: Content, message: Message) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.tables.mirror import folders
 
@@ -27,7 +28,7 @@ class Folder:
     on_server: int
 
 
-_OF = (
+_OF = Prepared(
     select(*[folders.c[name] for name in Folder.__dataclass_fields__])
     .where(folders.c.mailbox_id.in_(bindparam("mailboxes", expanding=True)))
     .order_by(folders.c.id)
@@ -36,7 +37,7 @@ _OF = (
 
 def of(tx: Tx, mailbox_ids: Collection[int]) -> list[Folder]:
     """Every folder of these mailboxes, the excluded ones too."""
-    return [Folder(*row) for row in tx.execute(_OF, {"mailboxes": list(mailbox_ids)})]
+    return [Folder(*row) for row in _OF.all(tx, mailboxes=list(mailbox_ids))]
 
 
 def named(among: Sequence[Folder], typed: str) -> list[Folder]:

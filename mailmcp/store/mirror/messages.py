@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BindParameter, Row, Select, bindparam, select
+from sqlalchemy import BindParameter, bindparam, select
 
 from mailmcp import handles
 from mailmcp.mime.message.content import Content
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import tallies
 from mailmcp.store.mirror.contents import unpack
@@ -36,39 +37,41 @@ _m = messages.c
 _MESSAGES = select(
     _m.id, _m.handle, _m.mailbox_id, _m.thread, _m.date, _m.unread, _m.flagged, _m.version, contents.c.packed
 ).join_from(messages, contents)
-_BY_HANDLE = _MESSAGES.where(_m.handle == bindparam("handle"))
+_BY_HANDLE = Prepared(_MESSAGES.where(_m.handle == bindparam("handle")))
+_BY_HANDLES = Prepared(_MESSAGES.where(_m.handle.in_(bindparam("handles", expanding=True))))
+_BY_ATTACHMENT = Prepared(_MESSAGES.join(attachments).where(attachments.c.handle == bindparam("handle")))
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
-_BY_IDS = _MESSAGES.where(_m.id.in_(_IDS)).order_by(_m.id.desc())
+_BY_IDS = Prepared(_MESSAGES.where(_m.id.in_(_IDS)).order_by(_m.id.desc()))
 _MERGED_INTO = select(merged_threads.c.thread).where(merged_threads.c.old == bindparam("old"))
-_MEMBERS = (
+_MEMBERS = Prepared(
     select(_m.id, _m.mailbox_id, placements.c.folder_id, folders.c.role)
     .select_from(messages.join(placements).join(folders))
     .where(_m.thread == bindparam("thread"))
     .order_by(_m.id.desc())
 )
-_PLACES = (
+_PLACES = Prepared(
     select(placements.c.message_id, folders.c.id, folders.c.name, placements.c.labels)
     .join_from(placements, folders)
     .where(placements.c.message_id.in_(_IDS))
     .order_by(folders.c.id)
 )
-_PARTS = select(attachments).where(attachments.c.message_id.in_(_IDS))
+_PARTS = Prepared(select(attachments).where(attachments.c.message_id.in_(_IDS)))
 
 
 def get(tx: Tx, view: View, handle: str) -> Message | None:
-    found = _load(tx, view, _BY_HANDLE, handle=handles.tidy(handle))
+    found = _load(tx, view, _BY_HANDLE.all(tx, handle=handles.tidy(handle)))
     return found[0] if found else None
 
 
 def by_handles(tx: Tx, view: View, wanted: Sequence[str]) -> dict[str, Message]:
-    found = _load(tx, view, _MESSAGES.where(_m.handle.in_([handles.tidy(each) for each in wanted])))
+    found = _load(tx, view, _BY_HANDLES.all(tx, handles=[handles.tidy(each) for each in wanted]))
     return {message.handle: message for message in found}
 
 
 def with_attachment(tx: Tx, view: View, handle: str) -> tuple[Message, str] | None:
     """The message that holds an attachment, and the attachment's part."""
     handle = handles.tidy(handle)
-    found = _load(tx, view, _MESSAGES.join(attachments).where(attachments.c.handle == handle))
+    found = _load(tx, view, _BY_ATTACHMENT.all(tx, handle=handle))
     parts = [
         (message, part) for message in found for part, own in message.attachments.items() if own == handle
     ]
@@ -100,7 +103,7 @@ def thread_ids(tx: Tx, view: View, thread: str) -> list[int]:
 
 
 def by_ids(tx: Tx, view: View, ids: Sequence[int]) -> list[Message]:
-    return _load(tx, view, _BY_IDS, ids=ids)
+    return _load(tx, view, _BY_IDS.all(tx, ids=ids))
 
 
 def counts(tx: Tx, view: View) -> dict[int, int]:
@@ -112,20 +115,20 @@ def counts(tx: Tx, view: View) -> dict[int, int]:
     return found
 
 
-def _members(tx: Tx, view: View, thread: str) -> list[Row[*tuple[Any, ...]]]:
+def _members(tx: Tx, view: View, thread: str) -> list[Any]:
     allowed = view.mailbox_ids
-    rows = [row for row in tx.execute(_MEMBERS, {"thread": thread}) if row.mailbox_id in allowed]
+    rows = [row for row in _MEMBERS.all(tx, thread=thread) if row.mailbox_id in allowed]
     seen = view.seen_among((row.id, row.folder_id) for row in rows)
     return [row for row in rows if row.id in seen and view.sees_folder(row.folder_id)]
 
 
-def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Message]:
+def _load(tx: Tx, view: View, found: Sequence[Any]) -> list[Message]:
     allowed = view.mailbox_ids
-    rows = [row for row in tx.execute(query, parameters) if row.mailbox_id in allowed]
+    rows = [row for row in found if row.mailbox_id in allowed]
     loaded = {row.id: Message(*row[:-1], unpack(row.packed), [], {}, []) for row in rows}  # type: ignore[call-arg]
     if not loaded:
         return []
-    places = tx.execute(_PLACES, {"ids": list(loaded)}).all()
+    places = _PLACES.all(tx, ids=list(loaded))
     # On Gmail a label is a folder too, and the names of folders outside the view stay unknown.
     unseen = {
         (message_id, name) for message_id, folder_id, name, _ in places if not view.sees_folder(folder_id)
@@ -138,7 +141,7 @@ def _load(tx: Tx, view: View, query: Select[*tuple[Any, ...]], **parameters: Any
             if label not in message.labels and (message_id, label) not in unseen:
                 message.labels.append(label)
     if with_files := [message.id for message in loaded.values() if message.content.attachments]:
-        for row in tx.execute(_PARTS, {"ids": with_files}):
+        for row in _PARTS.all(tx, ids=with_files):
             loaded[row.message_id].attachments[row.part] = row.handle
     seen = view.seen_among((message_id, folder_id) for message_id, folder_id, _, _ in places)
     return [message for message in loaded.values() if message.id in seen]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.history import events
 from mailmcp.store.history.events import Event, Kind
@@ -68,8 +69,10 @@ Edits = dict[int, tuple[State, State]]  # by message: before and after
 
 _P = placements.c
 _ALL = select(_P.folder_id, _P.uid, _P.message_id, _P.flags, _P.labels)
-_OF_MESSAGES = _ALL.where(_P.message_id.in_(bindparam("ids", expanding=True)))
-_OF_UIDS = _ALL.where(_P.folder_id == bindparam("folder"), _P.uid.in_(bindparam("uids", expanding=True)))
+_OF_MESSAGES = Prepared(_ALL.where(_P.message_id.in_(bindparam("ids", expanding=True))))
+_OF_UIDS = Prepared(
+    _ALL.where(_P.folder_id == bindparam("folder"), _P.uid.in_(bindparam("uids", expanding=True)))
+)
 _DELETE = delete(placements).where(_P.folder_id == bindparam("folder"), _P.uid == bindparam("old_uid"))
 _COUNT = (
     update(folders)
@@ -79,25 +82,23 @@ _COUNT = (
     )
 )
 _SUMMARISE = update(messages).where(messages.c.id == bindparam("message"))
-_HANDLES = select(messages.c.id, messages.c.handle, messages.c.thread).where(
-    messages.c.id.in_(bindparam("ids", expanding=True))
+_HANDLES = Prepared(
+    select(messages.c.id, messages.c.handle, messages.c.thread).where(
+        messages.c.id.in_(bindparam("ids", expanding=True))
+    )
 )
 
 
 def of_messages(tx: Tx, message_ids: Iterable[int]) -> dict[int, list[Placement]]:
     found: dict[int, list[Placement]] = {id: [] for id in message_ids}
     for batch in in_batches(found):
-        for folder_id, uid, message_id, flags, names in tx.execute(_OF_MESSAGES, {"ids": batch}):
+        for folder_id, uid, message_id, flags, names in _OF_MESSAGES.all(tx, ids=batch):
             found[message_id].append(Placement(folder_id, uid, message_id, Marks(flags, names)))
     return found
 
 
 def of_uids(tx: Tx, folder_id: int, uids: Iterable[int]) -> dict[int, Placement]:
-    rows = (
-        row
-        for batch in in_batches(uids)
-        for row in tx.execute(_OF_UIDS, {"folder": folder_id, "uids": batch})
-    )
+    rows = (row for batch in in_batches(uids) for row in _OF_UIDS.all(tx, folder=folder_id, uids=batch))
     return {row[1]: Placement(row[0], row[1], row[2], Marks(row[3], row[4])) for row in rows}
 
 
@@ -169,7 +170,7 @@ def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> Non
     entries = [
         Event(kinds[id], handle, thread, folder_ids=sorted({*edits[id][0].folders, *edits[id][1].folders}))
         for batch in in_batches(sorted(kinds))
-        for id, handle, thread in sorted(tx.execute(_HANDLES, {"ids": batch}))
+        for id, handle, thread in sorted(_HANDLES.all(tx, ids=batch))
     ]
     events.log(tx, mailbox_id, entries)
 

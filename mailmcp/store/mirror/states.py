@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.mirror.placements import State, of_messages
 from mailmcp.store.mirror.views import View
@@ -22,7 +23,7 @@ class Heading:
     date: int
 
 
-_PLACED = (
+_PLACED = Prepared(
     select(messages.c.handle, messages.c.id, messages.c.mailbox_id, placements.c.folder_id)
     .join_from(messages, placements)
     .where(messages.c.handle.in_(bindparam("handles", expanding=True)))
@@ -35,9 +36,7 @@ _HEADINGS = select(*[messages.c[name] for name in Heading.__dataclass_fields__])
 def locate(tx: Tx, view: View, message_handles: Collection[str]) -> dict[str, tuple[int, int]]:
     """The id and the mailbox of each message that the view includes, by handle."""
     allowed = view.mailbox_ids
-    rows = [
-        row for row in tx.execute(_PLACED, {"handles": list(message_handles)}) if row.mailbox_id in allowed
-    ]
+    rows = [row for row in _PLACED.all(tx, handles=list(message_handles)) if row.mailbox_id in allowed]
     seen = view.seen_among((row.id, row.folder_id) for row in rows)
     return {row.handle: (row.id, row.mailbox_id) for row in rows if row.id in seen}
 

@@ -1,7 +1,7 @@
 """The part of the mirror that one grant can see. Every read of messages goes through one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +29,11 @@ class View:
     @property
     def mailbox_ids(self) -> list[int]:
         return [mailbox.id for mailbox in self.mailboxes]
+
+    @property
+    def extent(self) -> Hashable:
+        """A value that is equal only for views that see the same mail."""
+        return tuple({**vars(self), "mailboxes": tuple(self.mailbox_ids)}.values())
 
     def only(self, mailbox: Mailbox) -> "View":
         return replace(self, mailboxes=[mailbox])

@@ -18,6 +18,10 @@ from mailmcp.store.search.waiting import Waiting
 from mailmcp.store.tables.mirror import labels, messages
 
 _COLUMNS = {"attachment": "has_attachments", "bulk": "automatic"}
+_FLAGS = (Is("unread"), Is("flagged"))
+_MOST_BUILT = 64
+
+_built: dict[object, Condition] = {}
 
 
 class Conditions:
@@ -38,6 +42,19 @@ class Conditions:
     def in_reach(self) -> Condition:
         """Whether the view includes the message, in a folder that this query searches."""
         return and_(views.visible(self.view), kept_in(self.searched, self.folders))
+
+    def all_of(self, parts: list[Node]) -> Condition:
+        """Whether a message is in reach and meets these parts."""
+        # Folders and flags are asked for all day, and the key holds all that their conditions are made of.
+        key = (tuple(parts), self.view.extent, tuple(self.folders), tuple(self.searched))
+        if (built := _built.get(key)) is not None:
+            return built
+        condition = and_(*map(self.of, parts), self.in_reach())
+        if all(isinstance(part, tree.InFolder) or part in _FLAGS for part in parts):
+            if len(_built) >= _MOST_BUILT:
+                _built.clear()
+            _built[key] = condition
+        return condition
 
     def named(self, leaf: tree.InFolder | Label) -> list[Folder]:
         """The folders that `in:` or `label:` names."""

@@ -1,11 +1,11 @@
 """What a row of search results shows of a message, read in one statement for a whole page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Boolean, Text, bindparam, case, cast, func, or_, select
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import views
 from mailmcp.store.mirror.folders import Folder
@@ -15,8 +15,7 @@ from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import attachments, contents, labels, messages, placements
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     folders: list[str]
     labels: list[str]
     attachments: dict[str, str]  # part to handle
@@ -51,15 +50,17 @@ _MINE = or_(
     ),
 )
 _PACKED = select(contents.c.packed).where(contents.c.message_id == messages.c.id).scalar_subquery()
-_DETAILS = select(
-    _lines(placements, cast(placements.c.folder_id, Text)),
-    _lines(labels, labels.c.label),
-    _lines(attachments, attachments.c.part + " " + attachments.c.handle),
-    *(messages.c[name] for name in Found.__dataclass_fields__ if name in messages.c),
-    _MINE,
-    select(documents.c.opening).where(documents.c.message_id == messages.c.id).scalar_subquery(),
-    case((or_(bindparam("texts", type_=Boolean), messages.c.has_attachments, _MINE), _PACKED)),
-).where(messages.c.id.in_(bindparam("ids", expanding=True)))
+_DETAILS = Prepared(
+    select(
+        _lines(placements, cast(placements.c.folder_id, Text)),
+        _lines(labels, labels.c.label),
+        _lines(attachments, attachments.c.part + " " + attachments.c.handle),
+        *(messages.c[name] for name in Found._fields if name in messages.c),
+        _MINE,
+        select(documents.c.opening).where(documents.c.message_id == messages.c.id).scalar_subquery(),
+        case((or_(bindparam("texts", type_=Boolean), messages.c.has_attachments, _MINE), _PACKED)),
+    ).where(messages.c.id.in_(bindparam("ids", expanding=True)))
+)
 
 
 def of(tx: Tx, view: View, visible: list[Folder], ids: Sequence[int], *, texts: bool) -> list[Found]:
@@ -71,9 +72,7 @@ def of(tx: Tx, view: View, visible: list[Folder], ids: Sequence[int], *, texts: 
     sent = [folder.id for folder in visible if folder.role == "sent"]
     hidden = views.hidden_labels(tx, view)
     found = {}
-    for placed, labelled, files, *row in tx.execute(
-        _DETAILS, {"ids": ids, "me": me, "sent": sent, "texts": texts}
-    ):
+    for placed, labelled, files, *row in _DETAILS.all(tx, ids=ids, me=me, sent=sent, texts=texts):
         seen = sorted({names[id] for id in (placed or "").split() if id in names})
         handles = dict(line.split(" ") for line in files.split("\n")) if files else {}
         one = Found(seen, sorted(set((labelled or "").split("\n")) - hidden - {""}), handles, *row)

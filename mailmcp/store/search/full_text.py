@@ -26,6 +26,7 @@ from sqlalchemy.dialects.postgresql import TSQUERY
 
 from mailmcp.query import tokens
 from mailmcp.query.tree import And, Node, Or, Words, leaves
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx, is_sqlite
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search.reach import any_row
@@ -36,13 +37,15 @@ from mailmcp.store.tables.mirror import messages
 START_BYTES = 24_000  # room for `tokens.RANKED_WORDS` in any script
 
 _OWN: BindParameter[Any] = bindparam("mailboxes", expanding=True)
-_OTHERS_AND_OLDER = select(
-    any_row(mailboxes.c.id, mailboxes.c.id.not_in(_OWN)),
-    any_row(
-        documents.c.message_id,
-        documents.c.outline.is_(None),
-        any_row(messages.c.id, messages.c.id == documents.c.message_id, messages.c.mailbox_id.in_(_OWN)),
-    ),
+_OTHERS_AND_OLDER = Prepared(
+    select(
+        any_row(mailboxes.c.id, mailboxes.c.id.not_in(_OWN)),
+        any_row(
+            documents.c.message_id,
+            documents.c.outline.is_(None),
+            any_row(messages.c.id, messages.c.id == documents.c.message_id, messages.c.mailbox_id.in_(_OWN)),
+        ),
+    )
 )
 
 
@@ -51,7 +54,7 @@ def only_mailboxes(tx: Tx, view: View) -> tuple[Node, ...] | None:
 
     That is nothing if there are none. None if it cannot be done, as an older release indexed some mail.
     """
-    others, older = tx.execute(_OTHERS_AND_OLDER, {"mailboxes": view.mailbox_ids}).one()
+    others, older = _OTHERS_AND_OLDER.first(tx, mailboxes=view.mailbox_ids)
     if not others:
         return ()
     own = tuple(Words((tokens.mailbox(id),)) for id in view.mailbox_ids)
@@ -77,6 +80,7 @@ def matches(tx: Tx, node: Node) -> Select[Any]:
     return found.where(in_order)
 
 
+@cache
 def by_parameter(sqlite: bool) -> Select[Any]:
     """`matches` for a query without phrases, whose `expression` is given as the parameter `terms`."""
     return _with_terms(sqlite, bindparam("terms", type_=Text), documents.alias())
@@ -84,7 +88,7 @@ def by_parameter(sqlite: bool) -> Select[Any]:
 
 def any_holds_terms(tx: Tx, node: Node) -> bool:
     """Whether any message at all has these terms, in whatever order."""
-    return tx.scalar(_first(is_sqlite(tx)), {"terms": expression(tx, node)}) is not None
+    return _first(is_sqlite(tx)).first(tx, terms=expression(tx, node)) is not None
 
 
 def expression(tx: Tx, node: Node) -> str:
@@ -143,8 +147,8 @@ def _with_terms(sqlite: bool, sought: ColumnElement[str], stored: Any) -> Select
 
 
 @cache
-def _first(sqlite: bool) -> Select[Any]:
-    return select(by_parameter(sqlite).subquery().c.id).limit(1)
+def _first(sqlite: bool) -> Prepared:
+    return Prepared(select(by_parameter(sqlite).subquery().c.id).limit(1))
 
 
 def _expression(node: Node, quoted: str, star: str, both: str, either: str) -> str:

@@ -6,12 +6,14 @@ neither database's planner can do without knowing how common a word is.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     Select,
-    and_,
+    bindparam,
     literal_column,
     select,
     tuple_,
@@ -25,7 +27,7 @@ from mailmcp.store.mirror.views import View
 from mailmcp.store.search import details, full_text, waiting
 from mailmcp.store.search.conditions import Conditions
 from mailmcp.store.search.details import Found
-from mailmcp.store.search.reach import any_row, first_id
+from mailmcp.store.search.reach import Condition, any_row, first_id
 from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import messages, placements
 
@@ -101,21 +103,11 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
     bounds = [part for part in others if isinstance(part, Bound)]
     start = max([0, *(first_id(bound.value) for bound in bounds if bound.kind == "after")])
     before = min([before, *(first_id(bound.value) for bound in bounds if bound.kind == "before")])
-    passes = and_(*map(conditions.of, others), conditions.in_reach())
+    passes = conditions.all_of(others)
 
-    def scan(source: Select[Any] | None) -> list[int]:
-        """The ids of `source`, or else of all messages, that pass."""
-        key: ColumnElement[Any] = messages.c.id
-        if source is None:
-            found = select(key).where(passes)
-        else:
-            if not is_sqlite(tx):
-                # Sorted here, the matches are checked only until the page is full.
-                source = source.order_by(source.selected_columns.id.desc())
-            key = source.subquery().c.id
-            # Given a join, both planners may read all messages in order, hoping to meet the matches early.
-            found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
-        return list(tx.scalars(found.where(key >= start, key < before).order_by(key.desc()).limit(limit)))
+    def scan(source: Select[Any] | None, **values: str) -> list[int]:
+        found = _scan(is_sqlite(tx), source, passes)
+        return list(tx.scalars(found, {"start": start, "before": before, "limit": limit, **values}).all())
 
     states = [state for state in waiting.STATES if Is(state) in others]
     if words is None and states and not _is_narrow(conditions, others):
@@ -136,7 +128,27 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
                 return found
             if len(found) * WINDOWS[-1] < limit * window:
                 break
-    return scan(full_text.matches(tx, words))
+    if full_text.has_phrase(words):
+        return scan(full_text.matches(tx, words))
+    return scan(full_text.by_parameter(is_sqlite(tx)), terms=full_text.expression(tx, words))
+
+
+# Building a statement takes longer than running it. The usual queries pass the same objects each time.
+@lru_cache(64)
+def _scan(sqlite: bool, source: Select[Any] | None, passes: Condition) -> Select[Any]:
+    """The newest ids of `source`, or else of all messages, that pass."""
+    key: ColumnElement[Any] = messages.c.id
+    if source is None:
+        found = select(key).where(passes)
+    else:
+        if not sqlite:
+            # Sorted here, the matches are checked only until the page is full.
+            source = source.order_by(source.selected_columns.id.desc())
+        key = source.subquery().c.id
+        # Given a join, both planners may read all messages in order, hoping to meet the matches early.
+        found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
+    within = key >= bindparam("start", type_=BigInteger), key < bindparam("before", type_=BigInteger)
+    return found.where(*within).order_by(key.desc()).limit(bindparam("limit"))
 
 
 def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
@@ -162,13 +174,22 @@ def _narrowest(conditions: Conditions, parts: list[Node]) -> Select[Any] | None:
     unread = sum(folder.unread for folder in conditions.folders)
     for flag, few in [("flagged", True), ("unread", unread <= sum(folder.messages for folder in among))]:
         if few and Is(flag) in parts:
-            # SQLite uses a partial index only for a condition spelled like its own, without "= 1".
-            return select(messages.alias().c.id).where(literal_column(flag))
+            return _with_flag(flag)
     if among == conditions.folders:
         return None
-    folder_ids = [folder.id for folder in among]
-    if len(folder_ids) > 1 and not is_sqlite(conditions.tx):
+    if len(among) > 1 and not is_sqlite(conditions.tx):
         return None  # PostgreSQL would sort all their messages first
+    return _in_folders(*(folder.id for folder in among))
+
+
+@cache
+def _with_flag(flag: str) -> Select[Any]:
+    # SQLite uses a partial index only for a condition spelled like its own, without "= 1".
+    return select(messages.alias().c.id).where(literal_column(flag))
+
+
+@lru_cache(64)
+def _in_folders(*folder_ids: int) -> Select[Any]:
     # With DISTINCT, SQLite would read the whole folder before the first row.
     one, twin = placements.alias(), placements.alias()
     repeated = any_row(

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from sqlalchemy import and_, bindparam, delete, exists, insert, or_, select, update
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.tables.changes import changes
@@ -61,16 +62,16 @@ _NEXT = (
     .order_by(jobs.c.run_at == LAST_IN_LINE, jobs.c.id)
     .limit(1)
 )
-_CLAIM = (
+_CLAIM = Prepared(
     update(jobs)
     .where(jobs.c.id == _NEXT.scalar_subquery(), jobs.c.state == "waiting")
     .values(state="running", attempts=jobs.c.attempts + 1)
     .returning(*_COLUMNS)
 )
 _ADD = insert(jobs).values(state="waiting", deadline=NOW + bindparam("within")).returning(jobs.c.id)
-_LANES = select(jobs.c.mailbox_id, jobs.c.lane).where(*_DUE).distinct()
-_GET = select(*_COLUMNS).where(_THIS)
-_PROGRESS = select(jobs.c.state, jobs.c.attempts).where(_THIS)
+_LANES = Prepared(select(jobs.c.mailbox_id, jobs.c.lane).where(*_DUE).distinct())
+_GET = Prepared(select(*_COLUMNS).where(_THIS))
+_PROGRESS = Prepared(select(jobs.c.state, jobs.c.attempts).where(_THIS))
 _UPDATE = update(jobs).where(_THIS)
 _FINISH = _UPDATE.values(run_at=NOW)
 _other = changes.alias()
@@ -83,11 +84,13 @@ _own = jobs.alias()
 _OWN_MAILBOX = select(_own.c.mailbox_id).where(_own.c.id == bindparam("job")).scalar_subquery()
 # Whatever changes several jobs locks them in this order first, so that no two transactions deadlock.
 _LOCKED = select(jobs.c.id).order_by(jobs.c.id).with_for_update()
-_BATCHES = _LOCKED.where(
-    jobs.c.id.in_(_OF_SAME_CHANGE),
-    jobs.c.mailbox_id == _OWN_MAILBOX,
-    UNFINISHED,
-    jobs.c.deadline < OUT_OF_REACH,
+_BATCHES = Prepared(
+    _LOCKED.where(
+        jobs.c.id.in_(_OF_SAME_CHANGE),
+        jobs.c.mailbox_id == _OWN_MAILBOX,
+        UNFINISHED,
+        jobs.c.deadline < OUT_OF_REACH,
+    )
 )
 
 
@@ -108,24 +111,24 @@ def add(
 
 
 def get(tx: Tx, job_id: int) -> Job | None:
-    row = tx.execute(_GET, {"job": job_id}).first()
+    row = _GET.first(tx, job=job_id)
     return None if row is None else Job(*row)
 
 
 def progress(tx: Tx, job_id: int) -> tuple[str, int]:
     """A job's state and attempts, without its arguments and result, which can be large."""
-    row = tx.execute(_PROGRESS, {"job": job_id}).first()
+    row = _PROGRESS.first(tx, job=job_id)
     return ("withdrawn", 0) if row is None else (row.state, row.attempts)
 
 
 def due_lanes(tx: Tx, mailbox_ids: Collection[int]) -> list[tuple[int, Lane]]:
     """The lanes of these mailboxes that have a job to run now."""
-    return [(row.mailbox_id, row.lane) for row in tx.execute(_LANES) if row.mailbox_id in mailbox_ids]
+    return [(row.mailbox_id, row.lane) for row in _LANES.all(tx) if row.mailbox_id in mailbox_ids]
 
 
 def claim(tx: Tx, mailbox_id: int, lane: Lane) -> Job | None:
     """Marks the lane's next due job as running, and returns it."""
-    row = tx.execute(_CLAIM, {"mailbox": mailbox_id, "in_lane": lane}).first()
+    row = _CLAIM.first(tx, mailbox=mailbox_id, in_lane=lane)
     return None if row is None else Job(*row)
 
 
@@ -140,7 +143,7 @@ def finish(tx: Tx, job: Job, state: Literal["done", "failed"], result: Any) -> N
 
 def start(tx: Tx, job: Job, args: Json) -> None:
     """Stores what a job will change. It and the other jobs of its change are then finished however late."""
-    if others := set(tx.scalars(_BATCHES, {"job": job.id})) - {job.id}:
+    if others := {row.id for row in _BATCHES.all(tx, job=job.id)} - {job.id}:
         keep(tx, others)
     deadline = None if job.deadline is None else OUT_OF_REACH
     tx.execute(_UPDATE, {"job": job.id, "args": args, "deadline": deadline})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, func, select, update
 
+from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.signals import signal
 from mailmcp.store.db.sql import NOW, Tx
 from mailmcp.store.tables.core import leases, mailboxes
@@ -15,11 +16,12 @@ SECONDS = replicas.SECONDS
 # A write to the provider starts only with this much of the lease left.
 MARGIN_SECONDS = 2
 
-_LEFT = select(leases.c.expires - NOW).where(
+_SECONDS = select((leases.c.expires - NOW).label("seconds")).where(
     leases.c.mailbox_id == bindparam("mailbox"), leases.c.epoch == bindparam("epoch")
 )
+_LEFT = Prepared(_SECONDS)
 # The lock makes a takeover wait for the transaction, but not a renewal.
-_FENCE = _LEFT.with_for_update(read=True, key_share=True)
+_FENCE = Prepared(_SECONDS.with_for_update(read=True, key_share=True))
 _MINE = leases.c.holder == bindparam("me")
 _EXTEND = update(leases).where(_MINE).values(expires=NOW + SECONDS)
 _HELD = select(mailboxes.c.id, leases.c.epoch, mailboxes.c.revision).join(leases).where(_MINE)
@@ -73,9 +75,8 @@ def suspend(tx: Tx, mailbox_id: int) -> None:
 
 def seconds_left(tx: Tx, lease: Lease, *, fence: bool = False) -> float | None:
     """How long the lease still lasts, or None once it has gone to another replica."""
-    query = _FENCE if fence else _LEFT
-    left: float | None = tx.scalar(query, {"mailbox": lease.mailbox_id, "epoch": lease.epoch})
-    return left
+    row = (_FENCE if fence else _LEFT).first(tx, mailbox=lease.mailbox_id, epoch=lease.epoch)
+    return None if row is None else float(row.seconds)
 
 
 def holders(tx: Tx) -> dict[int, str]:

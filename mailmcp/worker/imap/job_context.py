@@ -136,7 +136,7 @@ class JobContext:
 
     async def placed(self, message_ids: Iterable[int]) -> Placed:
         """Where the mirror has these messages. Another mailbox's are nowhere."""
-        found = await self.leased.db.read(placements.of_messages, message_ids)
+        found = await self.leased.db.read_eagerly(placements.of_messages, list(message_ids))
         return {id: [p for p in own if p.folder_id in self.session.folders] for id, own in found.items()}
 
     async def locate(self, message_ids: Collection[int]) -> Placed:

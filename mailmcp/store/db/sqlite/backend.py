@@ -24,6 +24,7 @@ BUSY_SECONDS = 20
 POLL_SECONDS = 0.03
 # Between the transactions of long work. A process that waits for the write lock looks again every 100 ms.
 PAUSE_SECONDS = 0.12
+STEPS_BETWEEN_CHECKS = 200  # of SQLite's virtual machine, in a read on the event loop
 LEAST_FREE_BYTES = 2**20
 OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "NOTADB", "CORRUPT")
 
@@ -66,13 +67,24 @@ class SQLite(Backend):
         try:
             result = await loop.run_in_executor(self._threads, step, tx)
         except Exception as error:
-            tx.close()  # The traceback may hold a statement open.
-            if _error_name(error) == "INTERRUPT":
-                raise OutOfTime from None
+            _discard(tx, error)
             raise
         finally:
             if timer:
                 timer.cancel()
+        self._idle.append(tx)
+        return result
+
+    def read_at_once(self, step: Step[T], seconds: float) -> T:
+        tx = self._idle.pop() if self._idle else self._reader.connect()
+        driver, deadline = _driver(tx), time.monotonic() + seconds
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_BETWEEN_CHECKS)
+        try:
+            result = step(tx)
+        except Exception as error:
+            _discard(tx, error)
+            raise
+        driver.set_progress_handler(None, 0)
         self._idle.append(tx)
         return result
 
@@ -183,6 +195,13 @@ class SQLite(Backend):
 def _run(engine: Engine, step: Step[T]) -> T:
     with engine.connect() as tx:
         return step(tx)
+
+
+def _discard(tx: Tx, error: Exception) -> None:
+    """Close the connection of a read that failed, and raise `OutOfTime` if it was interrupted."""
+    tx.close()  # The traceback may hold a statement open.
+    if _error_name(error) == "INTERRUPT":
+        raise OutOfTime from None
 
 
 def _driver(tx: Tx) -> Any:
