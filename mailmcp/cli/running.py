@@ -2,18 +2,25 @@
 
 import asyncio
 import ctypes
+import gc
 import logging
 import platform
 import resource
 import signal
 import socket
 import traceback
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from mailmcp.app import Replica
+from pydantic import BaseModel
+
 from mailmcp.cli.terminal import printable
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings
+from mailmcp.store.installation import Installation
+
+if TYPE_CHECKING:
+    from mailmcp.app import Replica
 
 M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 
@@ -28,6 +35,20 @@ class _Lines(logging.Formatter):
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__
+
+
+def new_replica(installation: Installation) -> "Replica":
+    """Import the MCP SDK and the rest of the server, which is half of the start, and make a replica."""
+    gc.disable()  # as in `main`
+    # The SDK defines hundreds of models, for clients and for each protocol version. A server builds few.
+    BaseModel.model_config["defer_build"] = True
+    import_module("mcp")
+    del BaseModel.model_config["defer_build"]
+    from mailmcp.app import Replica
+
+    gc.freeze()
+    gc.enable()
+    return Replica(installation)
 
 
 def start_logging() -> None:
@@ -55,7 +76,7 @@ def served_at(settings: Settings, listener: socket.socket) -> Settings:
     return settings.model_copy(update={"public_url": settings.public_url or f"http://{host}:{port}"})
 
 
-async def serve_until_signalled(replica: Replica, listener: socket.socket, lame_duck: int = 0) -> None:
+async def serve_until_signalled(replica: "Replica", listener: socket.socket, lame_duck: int = 0) -> None:
     loop = asyncio.get_running_loop()
 
     def interrupt() -> None:
@@ -70,7 +91,8 @@ async def serve_until_signalled(replica: Replica, listener: socket.socket, lame_
 
 
 def tune_process() -> None:
-    """Raise the limit on open files, and tune malloc. Call it before the first thread starts."""
+    """Raise the limit on open files, and tune memory. Call it before the first thread starts."""
+    gc.set_threshold(10_000)  # A batch of mail is many objects and no garbage.
     # Each listen stream is an open file, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)

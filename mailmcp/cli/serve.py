@@ -6,6 +6,7 @@ import multiprocessing.connection
 import signal
 import socket
 import time
+from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Annotated
 
@@ -13,7 +14,6 @@ import typer
 import uvloop
 
 from mailmcp.admin import first_password
-from mailmcp.app import Replica
 from mailmcp.cli import running
 from mailmcp.cli.terminal import warn
 from mailmcp.errors import MailError
@@ -21,6 +21,7 @@ from mailmcp.settings import Settings, load_settings
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.installation import Installation, open_installation
+from mailmcp.worker.imap import parsing
 
 # Time for a proxy's health check to see a 503, before the port closes.
 LAME_DUCK_SECONDS = 2
@@ -38,7 +39,7 @@ def command(
     # A server with a public URL stands behind a proxy.
     lame_duck = LAME_DUCK_SECONDS if given.public_url else 0
     if workers == 1:
-        uvloop.run(_serve(settings, listener, lame_duck, greet=True))
+        uvloop.run(_serve(settings, listener, lame_duck, alone=True))
     else:
         asyncio.run(_set_up(settings))
         _keep_processes(workers, settings, listener, lame_duck)
@@ -61,25 +62,27 @@ async def _greet(installation: Installation) -> None:
         warn(f"To connect an agent, open {url}/agents/connect or run: mailmcp connect claude-code")
 
 
-async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, greet: bool = False) -> None:
+async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, alone: bool = False) -> None:
     running.tune_process()
     running.start_logging()
     async with open_installation(settings) as installation:
-        if greet:
+        if alone and await installation.db.read(mailboxes.every):
+            parsing.start_parser()  # on another core, while this one imports
+        replica = running.new_replica(installation)
+        if alone:
             await _greet(installation)
-        replica = Replica(installation)
         if parent := multiprocessing.parent_process():
-            _drain_when_orphaned(replica, parent.sentinel)
+            _drain_when_orphaned(replica.drain, parent.sentinel)
         await running.serve_until_signalled(replica, listener, lame_duck)
 
 
-def _drain_when_orphaned(replica: Replica, parent_sentinel: int) -> None:
+def _drain_when_orphaned(drain: Callable[[], None], parent_sentinel: int) -> None:
     """Stop when the parent process dies, or this one would keep the port from the next server."""
     loop = asyncio.get_running_loop()
 
     def orphaned() -> None:
         loop.remove_reader(parent_sentinel)
-        replica.drain()
+        drain()
 
     loop.add_reader(parent_sentinel, orphaned)
 

@@ -1,5 +1,6 @@
 """The parser process: reads a pickled call, runs it, and answers in MessagePack, which is only ever data."""
 
+import gc
 import logging
 import os
 import pickle
@@ -20,6 +21,7 @@ LENGTH_BYTES = 8
 
 def main(memory: int, niceness: int) -> None:
     os.nice(niceness)
+    gc.set_threshold(20_000)  # Parsing makes many objects, and few cycles.
     for kind, most in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CORE, 0)):
         with suppress(ValueError):  # a lower limit is in force already, or this is macOS
             resource.setrlimit(kind, (most, most))

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import fcntl
 import math
 import os
 import pickle
@@ -32,6 +33,7 @@ AT_ONCE = 2  # for one person. One more may run for others, and one in the backg
 WAIT_SECONDS = 60
 SPARE_SECONDS = 20  # how long a second idle process is kept
 MAX_ANSWER = 200 * 2**20
+PIPE_BYTES = 2**20
 
 _PASSED_ON = {error.__name__: error for error in (Invalid, NotFound)}
 
@@ -156,6 +158,9 @@ class _Process:
         )
         assert self._popen.stdin and self._popen.stdout
         self._calls, self._answers = self._popen.stdin, self._popen.stdout
+        # Through a small pipe, the process would wait for our thread's turn at every 64 KB of an answer.
+        with suppress(AttributeError, OSError):  # Only Linux can, and only within a quota.
+            fcntl.fcntl(self._answers, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
     def send(self, call: object) -> bool:
         """Sends a call, and returns whether the process lived to start on it."""

@@ -71,10 +71,13 @@ _SCRIPTS = [
 def detect(words: Collection[str]) -> tuple[str, ...]:
     """The languages besides English that a text with these different words may be in."""
     english = len(_ENGLISH_SIGNS.intersection(words))
+    enough = min(5, max(3, english))
+    if len(words) > SHORT_TEXT and len(_ALL_SIGNS.intersection(words)) < enough:
+        return ()
     counts = _signs_in(words)
     if len(words) <= SHORT_TEXT and english <= max(counts.values(), default=0):
         return (ANY,)
-    return tuple(name for name, count in counts.most_common(3) if count >= min(5, max(3, english)))
+    return tuple(name for name, count in counts.most_common(3) if count >= enough)
 
 
 def function_words(question: Collection[str]) -> frozenset[str]:

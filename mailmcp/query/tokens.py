@@ -11,7 +11,7 @@ import hashlib
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Literal, NamedTuple
 
 from mailmcp.mime.message.content import Content
@@ -206,8 +206,10 @@ def _ranked_zones(zones: list[tuple[Zone, list[str]]]) -> list[tuple[Zone, int]]
 def _stem_terms(field: str, words: Collection[str], spoken: Sequence[str]) -> list[str]:
     stemmed = [word for word in set(words) if len(word) > 2 and not word.isdecimal()]
     english = zip(stemmed, languages.english_stems(stemmed), strict=True)
-    found = {english_stem(field, stem) for word, stem in english if stem != word}
-    return sorted(found | {other_stem(field, stem) for _, _, stem in languages.other_stems(stemmed, spoken)})
+    marker = english_stem(field, "")
+    found = {marker + stem for word, stem in english if stem != word}
+    foreign = stemmed if spoken else list(filterfalse(str.isascii, stemmed))
+    return sorted(found | {other_stem(field, stem) for _, _, stem in languages.other_stems(foreign, spoken)})
 
 
 def _fitted(found: list[str], room: int) -> str:

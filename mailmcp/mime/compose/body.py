@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mailmcp.mime.compose import markdown, plain_text
+from mailmcp.mime.compose import plain_text
 from mailmcp.mime.compose.direction import has_right_to_left
 
 Format = Literal["markdown", "text"]
@@ -12,6 +12,8 @@ def text_and_html(
     body: str, format: Format, signature: str, quoted: str, quoted_html: str
 ) -> tuple[str, str | None]:
     """Return both parts. Plain text gets HTML only to carry a direction or a quoted mail's own HTML."""
+    from mailmcp.mime.compose import markdown  # Slow to import, and a replica may never write.
+
     body = body.replace("\r\n", "\n").replace("\r", "\n").rstrip()
     text, html = markdown.render(body) if format == "markdown" else (body, plain_text.to_html(body))
     signature = f"-- \n{signature}" if signature else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from mailmcp.mime.html.declarations import Colour, Declaration, Values, cascade, colour_of
@@ -42,6 +43,8 @@ def appearance_of(
 
     Where mail programs would disagree, the one that hides the text counts.
     """
+    if not declared:
+        return _appearance(tag, attributes, {}, parent), {}
     readings = [(_appearance(tag, attributes, styles, parent), styles) for styles in cascade(declared)]
     return max(readings, key=lambda reading: (reading[0].removed, reading[0].hidden))
 
@@ -198,6 +201,7 @@ def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
     return colour_of(value) or (None if "(" in value else inherited)
 
 
+@lru_cache(maxsize=1024)
 def _blends(text: Colour | None, background: Colour | None) -> bool:
     if text is None:
         return False

@@ -49,7 +49,7 @@ def _by_machine(headers: Headers, content: Content) -> bool:
     sender = content.sender.address if content.sender else ""
     submitted = headers.get("auto-submitted").lower()
     if (
-        any(map(_AUTO_REPLY_HEADER.match, headers.names()))
+        any(_AUTO_REPLY_HEADER.match(name) for name in headers.names() if "auto" in name)
         or _AUTO_REPLY_SUBJECT.match(content.subject)
         or submitted.startswith("auto-replied")
         or (headers.get("precedence") or headers.get("x-precedence")).lower() == "auto_reply"

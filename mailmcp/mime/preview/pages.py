@@ -1,16 +1,19 @@
-"""Draws a PDF or a picture anew, so that the owner's browser never opens the file itself."""
+"""Draws a PDF or a picture anew, so that the owner's browser never opens the file itself.
 
-import pypdfium2 as pdfium
+The libraries are imported late: a replica only names these functions, and a parser process runs them.
+"""
 
 from mailmcp.errors import Invalid
 from mailmcp.mime.documents.document import Picture
-from mailmcp.mime.documents.images import read_image
-from mailmcp.mime.documents.pdf import render_page
 
 _UNREADABLE = "This file cannot be shown here: it is damaged, too large or locked. Download it instead."
 
 
 def count_pages(data: bytes) -> int:
+    import pypdfium2 as pdfium
+
+    from mailmcp.mime.documents.images import read_image
+
     try:
         return len(pdfium.PdfDocument(data)) if _is_pdf(data) else read_image(data, 0).scans or 1
     except (pdfium.PdfiumError, OSError, ValueError):
@@ -19,6 +22,11 @@ def count_pages(data: bytes) -> int:
 
 def draw_page(data: bytes, number: int) -> Picture:
     """A page as a picture. The first is number 1."""
+    import pypdfium2 as pdfium
+
+    from mailmcp.mime.documents.images import read_image
+    from mailmcp.mime.documents.pdf import render_page
+
     try:
         if not _is_pdf(data):
             return read_image(data, number - 1).pictures[0]

@@ -27,7 +27,10 @@ _USEFUL_RUN = re.compile(f"[{_SELECTORS}]?(?:\u200d\u200c\u200d|\u200c\u200d|\u2
 _SMUGGLED = re.compile(
     f"(\U0001f3f4(?:{_FLAGS}))|[\U000e0020-\U000e007e]|\u202e|[{_SELECTORS}]{{4}}|[\u2061-\u2064]{{8}}"
 )
-_ASCII_CONTROLS = dict.fromkeys([*range(9), *range(14, 32), 127]) | dict.fromkeys([11, 12, 13], "\n")
+# Any character that `_SMUGGLED` needs. One class is ten times as quick to look for.
+_SMUGGLING = re.compile(f"[\U000e0020-\U000e007e\u202e{_SELECTORS}\u2061-\u2064]")
+_ASCII_CONTROLS = bytes([*range(9), *range(14, 32), 127])
+_ASCII_BREAKS = bytes.maketrans(b"\v\f\r", b"\n\n\n")
 
 
 def clean(text: str) -> str:
@@ -35,7 +38,7 @@ def clean(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n")
     if text.isascii():
-        return text.translate(_ASCII_CONTROLS)
+        return text.encode().translate(_ASCII_BREAKS, _ASCII_CONTROLS).decode()
     if not _SUSPECT.search(text):
         return text
     text = _DROPPED.sub(lambda found: found[1] or "", _BREAK.sub("\n", text))
@@ -49,7 +52,9 @@ def clean_line(text: str) -> str:
 
 def smuggles(text: str) -> bool:
     """Whether invisible characters spell or reverse text. The padding in a newsletter does neither."""
-    return not text.isascii() and any(not found[1] for found in _SMUGGLED.finditer(text))
+    if text.isascii() or not _SMUGGLING.search(text):
+        return False
+    return any(not found[1] for found in _SMUGGLED.finditer(text))
 
 
 def _needed_modifiers(run: re.Match[str]) -> str:

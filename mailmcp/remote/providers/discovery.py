@@ -4,12 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 from xml.etree import ElementTree
-
-import dns.asyncresolver
-import dns.exception
 
 from mailmcp.errors import Invalid, MailError, NotFound
 from mailmcp.remote import public
@@ -17,11 +14,13 @@ from mailmcp.remote.providers import presets
 from mailmcp.remote.providers.presets import Preset
 from mailmcp.remote.servers import Protocol, Server, host_name
 
+if TYPE_CHECKING:
+    from dns.asyncresolver import Resolver
+
 SECONDS = 5
 DIRECTORY = "https://autoconfig.thunderbird.net/v1.1/"
 
 Fetch = Callable[[str], Awaitable[public.Response]]
-Resolver = dns.asyncresolver.Resolver
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Found:
     doubtful: bool = False
 
 
-async def discover(address: str, resolver: Resolver | None = None, fetch: Fetch = public.fetch) -> Found:
+async def discover(address: str, resolver: "Resolver | None" = None, fetch: Fetch = public.fetch) -> Found:
     domain = host_name(address.rpartition("@")[2])
     if preset := presets.for_domain(domain):
         return _from_preset(preset, address, "a preset", short_user=preset.short_imap_user)
@@ -101,7 +100,7 @@ def _offers(root: ElementTree.Element, protocol: Protocol, address: str) -> Iter
                 yield Server.parse(f"{scheme}://{field(entry, 'hostname')}:{field(entry, 'port')}"), user
 
 
-async def _from_srv(domain: str, address: str, resolver: Resolver | None) -> Found | None:
+async def _from_srv(domain: str, address: str, resolver: "Resolver | None") -> Found | None:
     services = {"imaps": "imaps", "imap": "imap", "submissions": "smtps", "submission": "smtp"}
     imaps, imap, smtps, smtp = await asyncio.gather(
         *(_service(f"_{service}._tcp.{domain}", scheme, resolver) for service, scheme in services.items())
@@ -114,17 +113,21 @@ async def _from_srv(domain: str, address: str, resolver: Resolver | None) -> Fou
     return Found("the domain's SRV records", incoming, outgoing, address, address, preset, doubtful)
 
 
-async def _service(name: str, scheme: str, resolver: Resolver | None) -> Server | None:
+async def _service(name: str, scheme: str, resolver: "Resolver | None") -> Server | None:
     for record in sorted(await _records(name, "SRV", resolver), key=lambda r: (r.priority, -r.weight)):
         with suppress(Invalid):  # a target of "." says that the service is not offered
             return Server.parse(f"{scheme}://{_name(record.target)}:{record.port}")
     return None
 
 
-async def _records(name: str, kind: str, resolver: Resolver | None) -> list[Any]:
+async def _records(name: str, kind: str, resolver: "Resolver | None") -> list[Any]:
+    # Imported late: only adding a mailbox needs them, and they are a twentieth of a replica's start.
+    from dns.asyncresolver import Resolver
+    from dns.exception import DNSException
+
     try:
         return list(await (resolver or Resolver()).resolve(name, kind, lifetime=SECONDS))
-    except (dns.exception.DNSException, OSError):
+    except (DNSException, OSError):
         return []
 
 
