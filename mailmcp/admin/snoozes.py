@@ -1,4 +1,4 @@
-"""Snoozed mail, as the owner sees it, and bringing it back early. A snooze can outlast its change's 30 days."""
+"""Lists snoozed mail for the owner, and brings it back early. A snooze can outlast its change's 30 days."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

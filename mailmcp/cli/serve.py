@@ -66,7 +66,8 @@ async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, al
     running.tune_process()
     running.start_logging()
     async with open_installation(settings) as installation:
-        if alone and await installation.db.read(mailboxes.every):
+        connected = await installation.db.read(mailboxes.every)
+        if alone and connected:
             parsing.start_parser()  # on another core, while this one imports
         replica = running.new_replica(installation)
         if alone:

@@ -1,6 +1,5 @@
 """A prepared statement gives what SQLAlchemy gives."""
 
-import pytest
 from sqlalchemy import JSON, Boolean, Integer, Text, bindparam, func, literal, select, type_coerce, union_all
 
 from mailmcp.store.db.prepared import Prepared
@@ -11,7 +10,7 @@ AMONG = NUMBERS.in_(bindparam("among", expanding=True))
 
 async def test_rows_equal_those_of_sqlalchemy(world):
     listed = select(NUMBERS, AMONG.label("among")).where(AMONG).order_by(NUMBERS)
-    above = select(NUMBERS).where(NUMBERS > bindparam("above", 1, type_=Integer)).order_by(NUMBERS)
+    above = select(NUMBERS).where(bindparam("above", 1, type_=Integer) < NUMBERS).order_by(NUMBERS)
     decoded = select(
         type_coerce(func.json_array(1), JSON).label("json"), literal(1).cast(Boolean).label("true")
     )

@@ -147,7 +147,7 @@ def _plan(standing: Standing, ordered: list[Ready], caught: Caught) -> Iterator[
 
 def _flag_batch(mailbox: Mailbox, now: dict[int, State], marks: dict[str, bool]) -> Batch:
     ids = list(now)
-    args = {"messages": ids, **as_arguments(marks), **batches.expected(ids, now, ["folders"])}
+    args = {"messages": ids, **as_arguments(marks, {}), **batches.expected(ids, now, ["folders"])}
     return Batch(mailbox, ids, "flag", args)
 
 

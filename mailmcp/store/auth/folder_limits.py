@@ -27,7 +27,7 @@ class Limit:
 
 
 def can_follow(tx: Tx, mailbox_id: int, new: NewNames, undoing: Edits) -> bool:
-    """Whether every grant can go on seeing the same mail. `undoing` has the edits of a rename being undone."""
+    """Whether every grant can keep seeing the same mail. `undoing` has the edits of a rename to undo."""
     return all(limit.exact for _, limit in _limits(tx, mailbox_id, new, undoing, lock=False))
 
 

@@ -48,7 +48,8 @@ class _Compiled:
         self._binds = [(name, bind) for name, bind in binds if bind not in written_out]
         self._sql = lru_cache(64)(self._expanded)
         columns = statement.exported_columns
-        self._row: Callable[[Sequence[Any]], Any] = namedtuple("Row", columns.keys(), rename=True)._make
+        row_type: Any = namedtuple("Row", [name or "" for name in columns.keys()], rename=True)  # noqa: SIM118
+        self._row: Callable[[Sequence[Any]], Any] = row_type._make
         readers = (each.type.dialect_impl(_SQLITE).result_processor(_SQLITE, None) for each in columns)
         self._readers = [(at, reader) for at, reader in enumerate(readers) if reader]
 

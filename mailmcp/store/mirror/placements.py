@@ -176,7 +176,7 @@ def log(tx: Tx, mailbox_id: int, edits: Edits, kinds: Mapping[int, Kind]) -> Non
 
 
 def rename_label(tx: Tx, mailbox_id: int, old: str, new: str) -> None:
-    """Renames a label on all of a mailbox's mail. Gmail does that without reporting any message as changed."""
+    """Renames a label on all of a mailbox's mail. Gmail does that, and reports no message as changed."""
     own = select(messages.c.id).where(messages.c.mailbox_id == mailbox_id)
     named = labels.alias()
     labelled = select(named.c.message_id).where(named.c.label == old, named.c.message_id.in_(own))

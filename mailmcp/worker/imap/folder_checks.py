@@ -78,7 +78,7 @@ class Tree:
         )
         if to.casefold().startswith(discarded) or role_by_name(top) in EMPTIED:
             raise Refused(
-                f"{to} would count as trash or junk, which providers empty. To delete mail, call move_messages."
+                f"{to} would count as trash or junk, which providers empty. Use move_messages to delete."
             )
         if role := role_by_name(own):
             raise Refused(f"Mail programs would take {to} for the {role} folder. Choose another name.")

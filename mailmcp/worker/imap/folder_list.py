@@ -40,7 +40,7 @@ async def relist(session: Session, fetcher: Fetcher) -> None:
     lost = await _follow_renames(session, folders, listed)
     if renamed := {folder.id: name for name, folder in folders.items() if folder.name != name}:
         await leased.write(
-            folder_names.follow_rename, mailbox_id, renamed, labels=session.provider.shares_marks
+            folder_names.follow_rename, mailbox_id, renamed, labels=session.provider.labels_are_folders
         )
     for name, each in listed.items():
         mirrored = _is_mirrored(session, each)

@@ -10,7 +10,7 @@ from mailmcp.worker.imap.job_context import JobContext
 
 
 async def snooze(context: JobContext, job: Job) -> Json:
-    """Moves `messages` to `to` until `until`. `earlier` has those that are snoozed already, with their times."""
+    """Moves `messages` to `to` until `until`. `earlier` has the times of those already snoozed."""
     args, earlier = job.args, dict(job.args["earlier"])
     # Before the move, so that no mail ever lies in the folder with no time to return.
     await context.leased.write_durably(
