@@ -26,7 +26,7 @@ def read_sheets(data: bytes, needed: int) -> Document:
             break
         out.write(f"\n## {name}\n")
         try:
-            sheet = workbook.get_sheet_by_name(name)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
         except CalamineError as error:
             if "limit exceeded" in str(error):  # it holds every cell between the first and the last
                 return TOO_LARGE
