@@ -16,7 +16,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 
 from mailmcp.admin import alerts
 from mailmcp.agent import links
@@ -115,14 +115,7 @@ class Replica:
         gate = Gate(self.installation, sdk.handle_request, self.audit, self.limits)
         pages = Pages(self.installation, self.audit, self.limits)
         app = Starlette(
-            routes=[
-                Route("/mcp", gate),
-                Route("/mcp/", gate),
-                Route(links.ROUTE, links.Links(self.installation, self.audit, self.limits)),
-                Route("/healthz", self._health),
-                *self._metrics(gate),
-                *routes(self.installation, self.audit, self.limits),
-            ],
+            routes=self.routes(gate),
             middleware=[Middleware(KnownHosts, self.installation.settings)],
             exception_handlers=dict.fromkeys((404, 405, 500), pages.error_page),
         )
@@ -140,6 +133,16 @@ class Replica:
         )
         async with self.working(), sdk.run():
             await _Http(config, self).serve([listener])
+
+    def routes(self, gate: Gate) -> list[BaseRoute]:
+        return [
+            Route("/mcp", gate),
+            Route("/mcp/", gate),
+            Route(links.ROUTE, links.Links(self.installation, self.audit, self.limits)),
+            Route("/healthz", self._health),
+            *self._metrics(gate),
+            *routes(self.installation, self.audit, self.limits),
+        ]
 
     def _metrics(self, gate: Gate) -> list[Route]:
         if not self.installation.settings.metrics:

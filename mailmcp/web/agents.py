@@ -59,6 +59,8 @@ async def pause(page: PageRequest) -> Response:
 
 async def resume(page: PageRequest) -> Response:
     agent = await _agent(page)
+    if agent.grant.paused:
+        await page.require_password(f"let {agent.grant.name} call again")
     await agents.set_paused(page.owner, agent.grant.id, False)
     return _back(page, agent, "It can call again.")
 

@@ -136,7 +136,7 @@ async def _request(network: Network, page: PageRequest) -> tuple[dict[str, str],
 async def _check_password(page: PageRequest) -> None:
     if not (password := page.form.get("owner_password")):
         raise Invalid("Type your password to allow it.")
-    await owner.check_password(page.installation.db, password, forms.address(page.request), page.owner.id)
+    await page.check_password(password)
 
 
 def _answer(page: PageRequest, question: Question) -> Consent:

@@ -117,9 +117,7 @@ class PageRequest:
         status, problem = 200, ""
         if password := self.form.get("owner_password"):
             try:
-                await owner.check_password(
-                    self.installation.db, password, forms.address(self.request), self.owner.id, self._marks
-                )
+                await self.check_password(password)
             except (Invalid, Refused) as error:
                 status, problem = 429 if isinstance(error, Refused) else 403, str(error)
             else:
@@ -129,6 +127,11 @@ class PageRequest:
         # Sealed, since the form may hold a mailbox's password.
         pending = self.installation.vault.seal(json.dumps([self.csrf, fields], ensure_ascii=False))
         raise Interrupt(self.render("password", status, purpose=purpose, pending=pending, problem=problem))
+
+    async def check_password(self, password: str) -> None:
+        """Raises Invalid unless it is that of who is signed in, and Refused after too many wrong ones."""
+        db, address = self.installation.db, forms.address(self.request)
+        await owner.check_password(db, password, address, self.owner.id, self._marks)
 
     def restore_form(self) -> None:
         """Put back the fields of the form that `require_password` interrupted."""

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from jwt.algorithms import ECAlgorithm, RSAAlgorithm
 from starlette.applications import Starlette
 
+from mailmcp.admin import people
 from mailmcp.auth import outside, tokens
 from mailmcp.auth.audit import Audit
 from mailmcp.auth.errors import BadToken
@@ -68,6 +69,15 @@ async def test_a_mapped_subject_gets_what_both_the_owner_and_the_token_allow(pro
         assert grant.expires <= time.time() + 300
     assert provider.fetches == 1
     assert issued[0] not in repr(provider.web.requests)
+
+
+async def test_a_subject_maps_to_one_person(provider, ann, installation, cli):
+    bob = await people.add(installation, "Bob")
+    await asyncio.to_thread(cli, "token", "map", "bob", "--person", "Bob")
+    taken = await asyncio.to_thread(cli, "token", "map", "ann", "--person", "Bob", status=1)
+    assert "of another person" in taken.stderr
+    found = [await tokens.verify(installation, provider.token(sub=sub)) for sub in ("ann", "bob")]
+    assert [grant.person_id for grant in found] == [ann.person_id, bob.id]
 
 
 async def test_each_fault_of_a_token_is_refused(provider, ann, installation):

@@ -69,4 +69,5 @@ async def test_from_the_bare_url_to_an_approved_and_delivered_mail(
     [received] = smtp.received
     assert (received.recipients, received.message["subject"]) == (["ann@example.org"], "Re: Note 3")
     assert blocked == []
-    assert [cookie["name"] for cookie in await page.context.cookies()] == ["__Host-mailmcp"]
+    cookies = {each["name"]: each["secure"] and each["httpOnly"] for each in await page.context.cookies()}
+    assert cookies == {"__Host-mailmcp": True, "mailmcp-known": True}

@@ -1,7 +1,7 @@
 """Statements that nearly every call runs. SQLAlchemy takes ten times as long over one as SQLite does."""
 
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -48,8 +48,7 @@ class _Compiled:
         self._binds = [(name, bind) for name, bind in binds if bind not in written_out]
         self._sql = lru_cache(64)(self._expanded)
         columns = statement.exported_columns
-        row_type: Any = namedtuple("Row", [name or "" for name in columns.keys()], rename=True)  # noqa: SIM118
-        self._row: Callable[[Sequence[Any]], Any] = row_type._make
+        self._row = namedtuple("Row", map(str, columns.keys()), rename=True)._make  # type: ignore[attr-defined]
         readers = (each.type.dialect_impl(_SQLITE).result_processor(_SQLITE, None) for each in columns)
         self._readers = [(at, reader) for at, reader in enumerate(readers) if reader]
 
