@@ -9,6 +9,8 @@ def plain_schema(model: type[BaseModel], mode: Literal["validation", "serializat
     schema = model.model_json_schema(mode=mode)
     plain = _flatten(schema, schema.get("$defs", {}))
     plain.pop("description", None)
+    if mode == "validation" and "required" in schema:
+        plain["required"] = schema["required"]
     return {"properties": {}, **plain}
 
 

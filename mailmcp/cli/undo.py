@@ -36,6 +36,8 @@ async def command(
         print_changes(owner, [found])
         if preview:
             return None
+        if found.undone:
+            say("It was undone already, and nothing is put back twice.")
         undoing = changes.undo(owner, found.change)
     else:
         agents = await changes.agents_named(owner, agent)

@@ -61,10 +61,13 @@ def duration(text: str, *, m_is_month: bool = False) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def moment(text: str, zone: tzinfo, now: datetime | None = None, *, future: bool = False) -> datetime:
+def moment(
+    text: str, zone: tzinfo, now: datetime | None = None, *, future: bool = False, hour: int | None = None
+) -> datetime:
     """Read a point in time, in `zone` unless it carries an offset. A day alone means its start.
 
-    `monday`, `5 March` and `2h` look back. With `future` they look ahead, and a day needs its time.
+    `monday`, `5 March` and `2h` look back. With `future` they look ahead, and a day needs its time, unless
+    `hour` gives one.
     """
     typed = _tidy(text)
     now = (now or datetime.now(UTC)).astimezone(zone)
@@ -75,7 +78,7 @@ def moment(text: str, zone: tzinfo, now: datetime | None = None, *, future: bool
     if (offset := _relative(typed, future)) is not None:
         return (now.astimezone(UTC) + offset).astimezone(zone)
     try:
-        return _on_calendar(typed, now, future)
+        return _on_calendar(typed, now, future, hour)
     except (ValueError, OverflowError):
         raise Invalid(f"There is no such date or time as {typed!r}. Check its numbers.") from None
 
@@ -107,13 +110,15 @@ def _relative(typed: str, future: bool) -> timedelta | None:
     return None
 
 
-def _on_calendar(typed: str, now: datetime, future: bool) -> datetime:
+def _on_calendar(typed: str, now: datetime, future: bool, usual_hour: int | None) -> datetime:
     spelled = _in_figures(typed)
     clock = _CLOCK.search(spelled)
     if not clock:
         if hour := re.search(r"\bat (\d\d?)(?: o.?clock)?$", spelled):
             raise Invalid(f"{typed!r} could be morning or evening. Write {hour[1]}:00 or add am or pm.")
         day = _day(typed, now.date(), future)
+        if usual_hour is not None:
+            return _on_calendar(f"{typed} {usual_hour:02}:00", now, future, None)
         if future:
             raise Invalid(f"{typed!r} has no time of day. Add one, as in '{day} 09:00'.")
         return datetime.combine(day, time(), now.tzinfo)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mailmcp.admin import changes
+from mailmcp.admin import changes, rules
 from mailmcp.remote.imap import Connection
 from mailmcp.store.accounts import mailboxes
 from tests.agent.test_move_guards import connect_gmail
@@ -68,6 +68,20 @@ async def test_a_rename_keeps_handles_grants_and_exclusions_though_its_reply_is_
     (mailbox,) = await world.db.read(mailboxes.of, world.owner.id)
     assert mailbox.config.exclude_folders == ["Work/Private"]
     assert (await agent.list_changes())["changes"][1]["undone"]
+
+
+async def test_rules_follow_a_rename_and_keep_their_folder_from_being_deleted(world):
+    world.account.create_folder("Bills")
+    await world.connect()
+    agent = await world.agent()
+    await rules.add(world.owner, "", "invoice -in:Bills", "Bills")
+    await agent.rename_folder(name="Bills", to="Paid bills")
+    (rule,) = await rules.every(world.owner)
+    assert (rule.query, rule.move_to, rule.state) == ('invoice -in:"Paid bills"', "Paid bills", "active")
+    with pytest.raises(ToolError, match="A rule uses Paid bills"):
+        await agent.delete_folder(name="Paid bills")
+    world.account.append(letter("invoice"))
+    await agent.find('in:"Paid bills"')
 
 
 async def test_what_is_refused_changes_nothing(world):

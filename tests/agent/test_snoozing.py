@@ -56,10 +56,10 @@ async def with_mail(world, *names, **config):
 async def test_mail_returns_unread_after_a_restart_unless_the_owner_moved_it(world):
     account = world.account
     agent = await with_mail(world, "one", "two")
-    result = await agent.snooze_messages(query="in:inbox", expect=2, until="tomorrow 9:00")
-    assert (result["changed"], result["until"][10:16]) == (2, "T09:00")
+    result = await agent.snooze_messages(query="in:inbox", expect=2, until="Monday")
+    assert (result["changed"], result["until"][10:16]) == (2, "T08:00")
     assert subjects(account, "Snoozed") == await snoozed(agent) == ["one", "two"]
-    assert await sentences(agent) == [f"snoozed 2 messages until {result['until'][:10]} 09:00"]
+    assert await sentences(agent) == [f"snoozed 2 messages until {result['until'][:10]} 08:00"]
     with account.session() as imap:
         assert b"Snoozed" in b"".join(imap.lsub()[1])
 

@@ -23,6 +23,8 @@ def test_all_tools_together_cost_a_model_at_most_16_kb():
 @pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
 def test_schemas_keep_to_what_every_host_accepts(tool):
     assert len(tool.definition["description"]) > 40
+    required = [name for name, field in tool.arguments.model_fields.items() if field.is_required()]
+    assert tool.definition["inputSchema"].get("required", []) == required
     for schema in (tool.definition["inputSchema"], tool.definition["outputSchema"]):
         jsonschema.Draft202012Validator.check_schema(schema)
         assert schema["type"] == "object"

@@ -273,7 +273,7 @@ async def test_a_server_from_a_page_must_be_public_at_each_connection(
     assert smtp.reached["greeting"] == greeted
 
     # The command line may name any server.
-    assert (await setup.changed(strict, mailbox, Choices(imap=account.url))).public_hosts == []
+    assert (await setup.changed(first_owner(strict), mailbox, Choices(imap=account.url))).public_hosts == []
 
 
 async def test_a_server_that_only_dns_names_needs_agreement_and_is_guarded_too(

@@ -116,7 +116,7 @@ async def test_large_message_is_mirrored_without_its_attachment(mirror_of, accou
     message.set_content("See the file.")
     message.add_attachment(bytes(3_000_000), "application", "pdf", filename="report.pdf")
     account.fill([message.as_bytes()])
-    mirror = await mirror_of(account, faulty.server)
+    mirror = await mirror_of(account, faulty.server, index_attachments=False)
     content = await mirror.content("large")
     assert (content.text, content.warnings) == ("See the file.", [])
     assert [(each.name, round(each.size, -5)) for each in content.attachments] == [("report.pdf", 3_000_000)]

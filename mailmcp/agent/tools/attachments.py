@@ -1,7 +1,5 @@
 """The tools that read attached files, and move files in and out."""
 
-from pydantic import Field
-
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail import attachments
 from mailmcp.mail.files import moving
@@ -11,7 +9,7 @@ class ReadAttachment(Arguments):
     """Read an attached file: PDF, Office, OpenDocument, CSV, HTML, calendar or mail as text; images and
     scanned pages as images. If it cannot be read, `warnings` says why."""
 
-    attachment: str = Field(description="An att_ handle from read_message")
+    attachment: str
     cursor: str | None = None
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from mailmcp.agent.tool import Arguments, Tool
 from mailmcp.mail.drafts import invites
@@ -25,7 +25,7 @@ class AnswerInvite(Arguments):
     """Draft the calendar answer to the invitation in a message, addressed to its organizer. Then call
     send_draft."""
 
-    message: str = Field(description="A msg_ handle")
+    message: str
     answer: Annotated[Literal["accept", "tentative", "decline"], BeforeValidator(_as_answer)]
 
 

@@ -14,13 +14,12 @@ class Selection(Arguments):
         None,
         ge=0,
         le=selection.MOST_MATCHES,
-        description="Required with query: the count you saw. If more match, nothing changes",
+        description="Needed with query: the count you saw; more is refused",
     )
 
 
 class FlagMessages(Selection):
-    """Mark messages read or unread, flag or unflag them, or change their labels. Select by `messages`, or by
-    `query` with `expect`. Returns a `change` for undo_change."""
+    """Mark messages read or unread, flag or unflag them, or change their labels."""
 
     read: bool | None = None
     flagged: bool | None = None
@@ -29,12 +28,10 @@ class FlagMessages(Selection):
 
 
 class MoveMessages(Selection):
-    """Move messages to a folder: to archive, `to` is archive; to delete, trash. Select by `messages`, or
-    thousands at once by `query` with `expect`. Returns a `change` for undo_change."""
+    """Move messages to a folder: to archive, `to` is archive; to delete, trash. A `query` moves
+    thousands at once. Returns a `change` for undo_change."""
 
-    to: str = Field(
-        description="A folder's name, or inbox, archive, junk or trash; the last three are made if missing"
-    )
+    to: str = Field(description="A folder's name, or inbox, archive, junk or trash")
     from_folder: str | None = Field(None, description="Move only the copy in this folder")
 
 
@@ -42,14 +39,13 @@ class SnoozeMessages(Selection):
     """Move mail to a Snoozed folder. It returns to the inbox unread at `until`, or once someone replies. Find
     it with is:snoozed."""
 
-    until: str = Field(max_length=100, description="Such as monday 9:00, in 3 days, or ISO 8601")
+    until: str = Field(description="Like monday, friday 17:00 or in 3 days")
 
 
 class UndoChange(Arguments):
-    """Take back a `change` of the last 30 days. Each message returns to its own earlier state;
-    what changed since is left alone."""
+    """Take back a `change` of the last 30 days. What changed since is left alone."""
 
-    change: str = Field(description="A chg_ handle")
+    change: str
 
 
 class ListChanges(Arguments):

@@ -7,8 +7,8 @@ from mailmcp.mail import events, mailboxes, reading
 
 
 class ListMailboxes(Arguments):
-    """List the mail accounts you can use, with their addresses, send policy and sync state. Wherever a tool
-    takes `mailbox`, give its handle or address, or leave it out if there is only one."""
+    """List the mail accounts you can use, with their addresses, send policy and sync state. A `mailbox` is a
+    handle or an address; leave it out if there is only one."""
 
     cursor: str | None = None
 
@@ -23,9 +23,9 @@ class ListFolders(Arguments):
 class ReadMessage(Arguments):
     """Read one message as text, with its attachments, invitation and warnings. Does not mark it read."""
 
-    message: str = Field(description="A msg_ handle")
+    message: str
     full: bool = Field(False, description="Keep the quoted history")
-    cursor: str | None = Field(None, description="next_cursor of the page before")
+    cursor: str | None = None
 
 
 class ReadMessages(Arguments):
@@ -37,16 +37,16 @@ class ReadMessages(Arguments):
 
 
 class ReadThread(Arguments):
-    """Read a whole conversation across folders, own replies included, oldest first and without repeated
+    """Read a conversation across folders, own replies too, oldest first and without repeated
     quotes. A long one starts with its newest messages, and next_cursor goes back."""
 
-    thread: str = Field(description="A thr_ handle")
+    thread: str
     cursor: str | None = None
 
 
 class WaitForChanges(Arguments):
-    """Wait for new mail, flag changes, moves, draft states and bounces. Without a cursor it returns one at
-    once; with one, it returns what happened since, waiting if nothing did."""
+    """Wait for new mail, flag changes, moves, draft states and bounces. Without a cursor it returns one;
+    with one, what happened since, waiting if nothing did."""
 
     mailbox: str | None = None
     cursor: str | None = None

@@ -7,11 +7,11 @@ from mailmcp.mail.rules import making
 
 
 class CreateRule(Arguments):
-    """Move, flag or label all future inbox mail that matches `query`, once the owner approves. To block a
-    sender, move_to junk. Leaves existing mail alone."""
+    """Move, flag or label all future inbox mail that a search `query` matches, once the owner approves.
+    To block a sender, move_to junk. Leaves existing mail alone."""
 
     mailbox: str | None = None
-    query: str = Field(description="As in search_messages")
+    query: str
     move_to: str | None = Field(None, description="A folder, or archive, junk or trash")
     read: bool | None = None
     flagged: bool | None = None

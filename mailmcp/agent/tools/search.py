@@ -28,7 +28,7 @@ class Search(Arguments):
     mailbox: str | None = Field(None, description="Default: all")
     sort: Annotated[search.Sort, BeforeValidator(lambda typed: _any_case(typed) or "newest")] = "newest"
     limit: int = Field(20, ge=1, le=100)
-    cursor: str | None = Field(None, description="next_cursor of the same query")
+    cursor: str | None = None
 
 
 class Count(Arguments):

@@ -23,6 +23,7 @@ from mailmcp.store.worker.replicas import refuse_beside_older
 
 # The second is for a provider that keeps the first for itself. Where both exist, the second is used.
 FOLDER_NAMES = ("Snoozed", "Snoozed mail")
+MORNING = 8  # the hour at which mail returns, if only a day is given
 OWN_MAIL = "Drafts and the mail in Sent are not snoozed."
 
 
@@ -60,7 +61,7 @@ async def snooze_messages(
 
 
 def _moment(caller: Caller, typed: str) -> str:
-    at, now = dates.moment(typed, caller.zone, future=True).timestamp(), time.time()
+    at, now = dates.moment(typed, caller.zone, future=True, hour=MORNING).timestamp(), time.time()
     if not now < at < now + FURTHEST_SECONDS:
         raise Invalid(
             f"`until` reads as {typed.strip()!r}, which is not within the next year. Now it is "
