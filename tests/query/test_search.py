@@ -294,7 +294,10 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
 
     def plans(tx, query):
         run = []
-        tx.connection.set_trace_callback(lambda sql: sql.startswith("--") or run.append(sql))
+        # The full-text index runs statements of its own, which are comments or name the schema.
+        tx.connection.set_trace_callback(
+            lambda sql: sql.startswith("--") or "'main'." in sql or run.append(sql)
+        )
         assert newest_first.page(tx, view, parser.parse(query), 21, texts=True).messages
         tx.connection.set_trace_callback(None)
         assert len(run) == 3
