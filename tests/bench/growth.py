@@ -142,5 +142,8 @@ async def _report(database, subjects, listed, synced, busy, quiet):
     ranked = await medians(subjects, partial(ask, cycle(QUESTIONS)), [SAMPLE] * len(subjects))
     cells = [f"{duration(one)}; {duration(other)}" for one, other in zip(ranked, plain, strict=True)]
     report.at_most("a ranked question; a plain word", cells, ranked[-1] / plain[-1], 25, "×")
-    peak = max(subject.server.peak_bytes for subject in subjects)
-    report.at_most("peak memory, with these reads", [""] * len(subjects), peak / 1e6, 200, " MB")
+    for name, peaks in {
+        "peak memory after these reads, with helpers": [each.server.peak_bytes for each in subjects],
+        "the same, of the server alone": [each.server.own_peak_bytes() for each in subjects],
+    }.items():
+        report.at_most(name, map(megabytes, peaks), max(peaks) / 1e6, 200, " MB")

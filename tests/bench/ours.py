@@ -108,6 +108,10 @@ class Replica:
         stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self._pids()]
         return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
+    def own_peak_bytes(self):
+        """Without its helpers."""
+        return _status(self.process.pid)["VmHWM"]
+
     def _pids(self):
         pids = [self.process.pid]
         for pid in pids:

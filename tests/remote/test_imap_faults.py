@@ -41,6 +41,17 @@ async def test_netease_gets_a_compact_id_before_any_folder_is_opened(faulty, con
     assert faulty.sent("^(ID|EXAMINE) ")[0] == 'ID ("name" "mailmcp")'
 
 
+async def test_a_folder_that_is_open_for_writing_is_refreshed_unless_a_ping_just_did(faulty, connect):
+    connection = await connect()
+    await connection.select("INBOX", write=True)
+    faulty.commands.clear()
+    await connection.ping()
+    await connection.select("INBOX", write=True)
+    await connection.uids()
+    await connection.select("INBOX", write=True)
+    assert faulty.commands == ["NOOP", "UID SEARCH UID 1:*", "NOOP"]
+
+
 async def test_id_is_not_sent_unless_offered(faulty, connect):
     faulty.hide("ID")
     await connect()

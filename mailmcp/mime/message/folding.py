@@ -18,7 +18,7 @@ _MAX_RUNS = 20
 _TARGET = r"<(?:https?://|mailto:|tel:)[^\s<>]*+>"
 _NOTES = re.compile(rf"\]\([^\s()]*+\)|{_TARGET}|\[(?:image: |cid:)[^\[\]\n]{{0,200}}+\]")
 _ONLY_TARGET = re.compile(rf"[> ]*+({_TARGET})\W*+")
-_MINUS = re.compile(r"(?<![^\s|(])[-–](?=[$€£]?\d)")  # unlike a bullet or a hyphen, it changes the meaning
+_MINUS = re.compile(r"[-–](?=[$€£]?\d)(?<![^\s|(].)")  # unlike a bullet or a hyphen, it changes the meaning
 _LAYOUT = dict.fromkeys(map(ord, " \t<>[]()*_#|\\^-–—•·\"'‘’“”"))
 
 

@@ -35,6 +35,7 @@ class Connection:
         self.selected: str | None = None  # the open folder
         self._writable: Status | None = None  # its counters, if it was opened for writing
         self._wire = wire
+        self._last_verb = ""
         self._folders: dict[str, ListedFolder] = {}  # all that were ever listed
         self._listed = 0  # folders in the last listing
         self._proton = False
@@ -132,7 +133,8 @@ class Connection:
         for as long (RFC 3501 2.3.1.1), and a new SELECT can make the server read the whole folder.
         """
         if write and self._writable and self.selected == name:
-            await self._run("NOOP")  # to see what other sessions did meanwhile
+            if self._last_verb != "NOOP":  # Jobs begin with a ping, which does as well.
+                await self._run("NOOP")  # to see what other sessions did meanwhile
             return self._writable
         options = ["(CONDSTORE)"] if self.condstore else []
         self.selected = None
@@ -341,6 +343,7 @@ class Connection:
     async def _run(
         self, verb: str, *arguments: str, answers: tuple[bytes, ...] = (), confirm: Confirm | None = None
     ) -> list[Response]:
+        self._last_verb = verb
         for last_try in (False, False, True):
             reply = await self._wire.run(verb, *arguments, answers=answers, confirm=confirm)
             if reply.ok:
