@@ -123,7 +123,7 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
     if not full_text.is_ordered(tx, words) and limit <= 200:
         # The index would read every match of a common word, when the newest mail already fills the page.
         for window in WINDOWS:
-            found = scan(_recent(tx, words, before, window * limit))
+            found = scan(_recent(conditions, words, before, window * limit))
             if len(found) == limit:
                 return found
             if len(found) * WINDOWS[-1] < limit * window:
@@ -151,10 +151,13 @@ def _scan(sqlite: bool, source: Select[Any] | None, passes: Condition) -> Select
     return found.where(*within).order_by(key.desc()).limit(bindparam("limit"))
 
 
-def _recent(tx: Tx, words: Node, before: int, count: int) -> Select[Any]:
-    newest = select(documents.c.message_id, documents.c.terms).where(documents.c.message_id < before)
-    recent = newest.order_by(documents.c.message_id.desc()).limit(count).subquery()
-    return select(recent.c.message_id.label("id")).where(full_text.holds(tx, words, recent.c.terms))
+def _recent(conditions: Conditions, words: Node, before: int, count: int) -> Select[Any]:
+    """Those with the words, of the newest `count` messages in the view's own mailboxes."""
+    own = messages.alias().c
+    newest = select(own.id).where(own.mailbox_id.in_(conditions.view.mailbox_ids), own.id < before)
+    id = newest.order_by(own.id.desc()).limit(count).subquery().c.id
+    holds = full_text.holds(conditions.tx, words, documents.c.terms)
+    return select(id).where(any_row(documents.c.message_id, documents.c.message_id == id, holds))
 
 
 def _is_narrow(conditions: Conditions, parts: list[Node]) -> bool:
