@@ -310,6 +310,18 @@ async def test_a_page_takes_three_statements_and_reads_no_table_whole(world):
         assert "TEMP B-TREE" not in plan and "SCAN placed" not in plan and "(folder_id=?)" not in plan, plan
 
 
+async def test_only_statements_that_will_be_used_again_are_kept(world):
+    world.account.fill([letter(to=world.account.address)])
+    view = View([await world.connect()])
+
+    async def kept_after_a_round():
+        for query in ["", "words", "wor*", '"some words"', "in:inbox", "is:unanswered", "words larger:1"]:
+            assert (await world.db.read(newest_first.page, view, parser.parse(query), 21)).messages
+        return newest_first._usual_scan.cache_info().misses
+
+    assert await kept_after_a_round() == await kept_after_a_round()
+
+
 def _explained(tx, sql):
     return tx.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}").all()
 

@@ -24,6 +24,11 @@ _MOST_BUILT = 64
 _built: dict[object, Condition] = {}
 
 
+def are_usual(parts: list[Node]) -> bool:
+    """Whether these are only folders and flags, which are asked for all day, so that their SQL is kept."""
+    return all(isinstance(part, tree.InFolder) or part in _FLAGS for part in parts)
+
+
 class Conditions:
     def __init__(self, tx: Tx, view: View, query: Node) -> None:
         self.tx, self.view = tx, view
@@ -45,12 +50,12 @@ class Conditions:
 
     def all_of(self, parts: list[Node]) -> Condition:
         """Whether a message is in reach and meets these parts."""
-        # Folders and flags are asked for all day, and the key holds all that their conditions are made of.
+        # The key holds all that the conditions of the usual parts are made of.
         key = (tuple(parts), self.view.extent, tuple(self.folders), tuple(self.searched))
         if (built := _built.get(key)) is not None:
             return built
         condition = and_(*map(self.of, parts), self.in_reach())
-        if all(isinstance(part, tree.InFolder) or part in _FLAGS for part in parts):
+        if are_usual(parts):
             if len(_built) >= _MOST_BUILT:
                 _built.clear()
             _built[key] = condition

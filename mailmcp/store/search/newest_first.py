@@ -25,7 +25,7 @@ from mailmcp.store.db.sql import Tx, in_batches, is_sqlite
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import details, full_text, waiting
-from mailmcp.store.search.conditions import Conditions
+from mailmcp.store.search.conditions import Conditions, are_usual
 from mailmcp.store.search.details import Found
 from mailmcp.store.search.reach import Condition, any_row, first_id
 from mailmcp.store.tables.index import documents
@@ -105,8 +105,8 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
     before = min([before, *(first_id(bound.value) for bound in bounds if bound.kind == "before")])
     passes = conditions.all_of(others)
 
-    def scan(source: Select[Any] | None, **values: str) -> list[int]:
-        found = _scan(is_sqlite(tx), source, passes)
+    def scan(source: Select[Any] | None, *, usual: bool = False, **values: str) -> list[int]:
+        found = (_usual_scan if usual and are_usual(others) else _scan)(is_sqlite(tx), source, passes)
         return list(tx.scalars(found, {"start": start, "before": before, "limit": limit, **values}).all())
 
     states = [state for state in waiting.STATES if Is(state) in others]
@@ -119,7 +119,7 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
                 break
         return found[:limit]
     if words is None:
-        return scan(_narrowest(conditions, others))
+        return scan(_narrowest(conditions, others), usual=True)
     if not full_text.is_ordered(tx, words) and limit <= 200:
         # The index would read every match of a common word, when the newest mail already fills the page.
         for window in WINDOWS:
@@ -130,11 +130,9 @@ def _by_date(conditions: Conditions, limit: int, before: int) -> list[int]:
                 break
     if full_text.has_phrase(words):
         return scan(full_text.matches(tx, words))
-    return scan(full_text.by_parameter(is_sqlite(tx)), terms=full_text.expression(tx, words))
+    return scan(full_text.by_parameter(is_sqlite(tx)), usual=True, terms=full_text.expression(tx, words))
 
 
-# Building a statement takes longer than running it. The usual queries pass the same objects each time.
-@lru_cache(64)
 def _scan(sqlite: bool, source: Select[Any] | None, passes: Condition) -> Select[Any]:
     """The newest ids of `source`, or else of all messages, that pass."""
     key: ColumnElement[Any] = messages.c.id
@@ -149,6 +147,11 @@ def _scan(sqlite: bool, source: Select[Any] | None, passes: Condition) -> Select
         found = select(key).where(any_row(messages.c.id, messages.c.id == key, passes))
     within = key >= bindparam("start", type_=BigInteger), key < bindparam("before", type_=BigInteger)
     return found.where(*within).order_by(key.desc()).limit(bindparam("limit"))
+
+
+# Building a statement takes longer than running it. The usual queries pass the same objects each time.
+# Any other would never be found again, and can hold a megabyte.
+_usual_scan = lru_cache(64)(_scan)
 
 
 def _recent(conditions: Conditions, words: Node, before: int, count: int) -> Select[Any]:
