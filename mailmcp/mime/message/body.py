@@ -47,7 +47,6 @@ class Body:
         self.exceeded = set(tree.exceeded)
         self.encrypted = False
         self.smuggled = False
-        self.forwards = False
         self._omitted = omitted
         self._budget = MAX_SOURCE
         self._parts = 0
@@ -214,7 +213,6 @@ class Body:
             return
         # Of a large message the mirror may have kept nothing.
         if context.shown and (message.end > message.start or "from" in message.headers):
-            self.forwards = True
             self.texts.append(_introduction(message.headers))
             self.sources.append((self.texts[-1], False))
         self._read(message, replace(context, forwarded=True))

@@ -3,13 +3,21 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history.changes import FOLDER_KINDS, Entry
 from mailmcp.store.tables.core import jobs
 from mailmcp.store.worker import jobs as queue
 from mailmcp.store.worker.jobs import UNFINISHED, Job, Json
+
+# Built once, since every poll asks.
+_UNFINISHED = (
+    select(jobs.c.id)
+    .where(jobs.c.mailbox_id == bindparam("mailbox"), jobs.c.state.in_(["waiting", "running"]))
+    .where(UNFINISHED, jobs.c.kind.in_(FOLDER_KINDS))
+    .order_by(jobs.c.id)
+)
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,7 @@ def steps(tx: Tx, of: Collection[Entry]) -> Iterator[tuple[Entry, FolderStep]]:
 
 def under_way(tx: Tx, mailbox_id: int) -> list[Job]:
     """The jobs on folders that may have written to the server, and have not ended."""
-    own = jobs.c.mailbox_id == mailbox_id, jobs.c.state.in_(["waiting", "running"]), UNFINISHED
-    ids = tx.scalars(select(jobs.c.id).where(*own, jobs.c.kind.in_(FOLDER_KINDS)).order_by(jobs.c.id)).all()
+    ids = tx.scalars(_UNFINISHED, {"mailbox": mailbox_id}).all()
     return [job for id in ids if (job := queue.get(tx, id)) and job.started]
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from sqlalchemy import delete, func, literal_column, select, update
+from sqlalchemy import bindparam, delete, func, literal_column, select, update
 
 from mailmcp.store.db.sql import Tx, upsert
 from mailmcp.store.search import index
@@ -13,6 +13,9 @@ HIDDEN_SECONDS = 30 * 86400
 
 # Not a parameter, or the partial index on this condition could not be used.
 _TEXTLESS = messages.c.version == literal_column("0")
+_COUNT_TEXTLESS = select(func.count()).where(
+    messages.c.mailbox_id == bindparam("mailbox"), _TEXTLESS, messages.c.hidden_since.is_(None)
+)
 
 
 def outdated(tx: Tx, mailbox_id: int, version: int, below: int, limit: int) -> dict[int, int]:
@@ -30,9 +33,7 @@ def packed(tx: Tx, message_ids: Collection[int]) -> dict[int, bytes]:
 
 def textless(tx: Tx, mailbox_id: int) -> int:
     """How many visible messages the server has not given the text of."""
-    c = messages.c
-    query = select(func.count()).where(c.mailbox_id == mailbox_id, _TEXTLESS, c.hidden_since.is_(None))
-    return tx.execute(query).scalar_one()
+    return tx.execute(_COUNT_TEXTLESS, {"mailbox": mailbox_id}).scalar_one()
 
 
 def expire(tx: Tx, message_ids: Collection[int]) -> None:
