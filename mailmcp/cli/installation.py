@@ -22,7 +22,7 @@ PersonName = Annotated[
     str | None, typer.Option("--person", help="Act as this person. The default is the first.", metavar="NAME")
 ]
 # The parameters by which a command names what it acts on: a handle, or a mailbox.
-SUBJECTS = ("draft", "drafts", "change", "rule", "which")
+SUBJECTS = ("draft", "drafts", "change", "messages", "rule", "which")
 
 
 def with_installation(command: Callable[Concatenate[Installation, P], Awaitable[None]]) -> Callable[P, None]:

@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from mailmcp import handles
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -37,7 +39,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(" ".join(str(cell).split()))) for cell in row))
+        cells = [printable(" ".join(str(cell).split())) for cell in row]
+        table.add_row(*map(Text, cells))
+        # It is there to be copied into the next command.
+        table.columns[0].no_wrap |= bool(handles.tidy(cells[0]))
     # In a pipe, a row stays on one line for grep.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 

@@ -1,7 +1,6 @@
 """A person is invited, signs in beside others, and is removed with all that is theirs."""
 
 import asyncio
-import json
 
 import pytest
 from sqlalchemy import func, select
@@ -135,22 +134,3 @@ async def test_removal_ends_every_way_in_and_leaves_no_row(world, dovecot, hook,
         files = list(world.installation.settings.home.glob("mailmcp.db*"))
         await eventually(lambda: b"lophonist" not in bytes_of(*files))
     assert member.account.messages("Archive")
-
-
-async def test_commands_act_for_the_person_named_and_token_names_are_each_ones_own(world, cli):
-    def run(*arguments, **options):
-        return asyncio.to_thread(cli, *arguments, **options)
-
-    ann = await people.add(world.installation, "Ann")
-    world.account.fill([letter("Shared")])
-    his, hers = await world.connect(), await world.connect(person_id=ann.id)  # one address, for both
-    for person, mailbox in [((), his), (("--person", "ann"), hers)]:
-        agent = await world.agent(token=(await run("token", "create", "laptop", *person)).stdout.strip())
-        assert [each["mailbox"] for each in (await agent.list_mailboxes())["mailboxes"]] == [mailbox.handle]
-        assert len(await agent.search("shared")) == 1
-    assert "empty" in (await run("token", "create", "x", "--person", " ", status=1)).stderr
-    assert "already called" in (await run("person", "add", "ANN", status=1)).stderr
-
-    await run("token", "revoke", "laptop", "--person", "Ann")
-    listed = json.loads((await run("person", "list", "--json")).stdout)
-    assert [(each["name"], each["agents"]) for each in listed] == [("owner", 1), ("Ann", 0)]

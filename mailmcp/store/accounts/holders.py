@@ -16,7 +16,7 @@ def of(tx: Tx, typed: str) -> set[int]:
     handle, whose = handles.tidy(typed), select(mailboxes.c.person_id)
     queries = [
         whose.where((mailboxes.c.handle == handle) | (mailboxes.c.address == typed.strip().lower())),
-        whose.join(jobs).join(changes).where(changes.c.handle == handle),
+        whose.select_from(mailboxes.join(jobs).join(changes)).where(changes.c.handle == handle),
         *(
             whose.join(table, table.c.mailbox_id == mailboxes.c.id).where(table.c.handle == handle)
             for table in metadata.tables.values()
