@@ -9,6 +9,7 @@ from sqlalchemy import select, text, update
 
 from mailmcp.store.db import consistency
 from mailmcp.store.mirror import maintenance
+from mailmcp.store.search.files import next_waiting
 from mailmcp.store.tables import mirror as tables
 from mailmcp.worker.imap import compare, fetch, sync
 from tests.servers.dovecot import letter
@@ -329,6 +330,8 @@ async def test_cut_off_date_can_move_both_ways(mirror_of, any_account):
 async def test_better_release_reindexes_and_keeps_handles(mirror_of, account, faulty, risen):
     account.fill([letter("a", "%PDF", content_type='application/pdf; name="a.pdf"')])
     mirror = await mirror_of(account, faulty.server)
+    # Until its file is read for search, a worker has that reason to fetch the message.
+    await mirror.until(lambda: mirror.db.read(next_waiting, mirror.id, set()), None)
     before, files = (await mirror.messages())["a"], await mirror.rows(select(tables.attachments))
     await mirror.stop()
     step = 1000 if risen == "reader" else 1
