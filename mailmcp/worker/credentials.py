@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TypeVar
 
+from mailmcp import tasks
 from mailmcp.errors import SignInRefused, Unavailable
 from mailmcp.remote import graph, imap, public, smtp
 from mailmcp.remote.providers import oauth
@@ -156,7 +157,7 @@ async def current(
         task.add_done_callback(lambda _: _refreshing.pop(key))
     try:
         # Once the provider has replaced the refresh token, the new one must be stored whoever still waits.
-        return await asyncio.shield(task)
+        return await tasks.result_of(task)
     except Unavailable:
         if left <= 0:
             raise

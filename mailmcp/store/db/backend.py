@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import URL
 
+from mailmcp import tasks
 from mailmcp.store.db.signals import Signals, Wakeup
 from mailmcp.store.db.sql import Tx
 
@@ -81,10 +82,5 @@ class Backend(ABC):
         """Let `work` finish if its caller is cancelled, so that no transaction is left half done."""
         task = asyncio.ensure_future(work)
         self._running.add(task)
-        task.add_done_callback(self._forget)
-        return asyncio.shield(task)
-
-    def _forget(self, task: asyncio.Future[Any]) -> None:
-        self._running.discard(task)
-        if not task.cancelled():
-            task.exception()
+        task.add_done_callback(self._running.discard)
+        return tasks.result_of(task)
