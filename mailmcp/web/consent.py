@@ -98,6 +98,10 @@ async def authorize(network: Network, page: PageRequest) -> Response:
         return await _deny(page, callback)
     try:
         if needs_password:
+            # The first of two clicks may have ended the session since this one was let in.
+            form_id = page.form.get("form_id", "")
+            if again := await consent.repeat(page.installation, callback, params, form_id):
+                return await _leave(page, callback, again)
             await _check_password(page)
         url = await consent.allow(page.installation, callback, params, _answer(page, question))
     except AlreadyConnected:

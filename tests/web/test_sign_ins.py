@@ -201,6 +201,17 @@ async def test_a_form_posted_twice_makes_one_agent_and_no_error(installation, br
     assert len(await installation.db.read(grants.agents)) == 1
 
 
+async def test_a_second_click_needs_no_password_if_the_first_signs_out_under_it(browser, host, monkeypatch):
+    async def session_is_gone(*_):
+        return False
+
+    page, other = await browser.open(host.url()), await browser.open(host.url())
+    await browser.submit(page, answer="allow")
+    monkeypatch.setattr("mailmcp.auth.owner.signed_in_just_now", session_is_gone)
+    assert answer_in(await browser.submit(page, answer="allow"))["code"]
+    assert "Type your password" in words(await browser.submit(other, answer="allow"))
+
+
 async def test_a_form_without_a_session_gives_no_code_unless_it_was_allowed(reach, browser, host):
     page = await browser.open(host.url())
     form_id = html(page).css_first("[name=form_id]").attributes["value"]
