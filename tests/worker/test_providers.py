@@ -202,5 +202,7 @@ async def test_couriers_new_uidvalidity_for_an_empty_folder_means_nothing(mirror
         assert await mirror.where() == {"a": [name]}
     account.append(letter("b"), "Junk")
     await mirror.equals_server()
-    assert (await mirror.news())[-1] == ("arrived", "b")
+    faulty.commands.clear()
+    await eventually(lambda: len(faulty.sent('^STATUS "Junk"')) >= 3)
+    assert await mirror.news() == [("moved", "a")] * 3 + [("arrived", "b")]
     assert (await mirror.in_state("ready")).synced

@@ -127,8 +127,8 @@ class Fetcher:
                 maintenance.expire(tx, dropped)
             return dropped
 
-        while await self.session.leased.write(some):
-            pass
+        while dropped := await self.session.leased.write(some):
+            self.forget_gained(dropped)  # Dropping has logged their move.
 
     async def _take(
         self, folder: FolderState, uids: list[int], *, news: bool = False, lower_floor: bool = False
