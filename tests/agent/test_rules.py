@@ -387,3 +387,16 @@ async def test_each_message_is_moved_once_by_two_replicas_of_which_one_is_killed
             assert sum(run.messages for run in (await changes.newest(owner)).changes) == len(wanted)
             await changes.undo_since(owner, await changes.agents_named(owner, agent.name), 0)
             assert where(account) == dict.fromkeys(wanted, ("INBOX", set()))
+
+
+@pytest.mark.both_databases
+async def test_mail_that_a_worker_without_rules_mirrored_is_caught_by_the_next(world, owner, monkeypatch):
+    mailbox, agent = await world.connect(), await world.agent()
+    await approved(owner, agent, query=f"from:{NEWS}", move_to="archive")
+    with monkeypatch.context() as older:
+        older.setattr("mailmcp.store.rules.arrivals.offer", lambda *_: None)
+        world.account.append(news("missed"))
+        await settled(world, mailbox)
+        assert subjects(world.account, "INBOX") == ["missed"]
+    await world.restart()
+    await eventually(lambda: subjects(world.account, "Archive") == ["missed"])

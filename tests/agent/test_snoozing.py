@@ -70,7 +70,11 @@ async def test_mail_returns_unread_after_a_restart_unless_the_owner_moved_it(wor
     await has_said(agent, "brought 1 message back from snooze")
     assert where(account) == {"one": "INBOX", "two": "Archive"}
     assert [*account.flags().values(), *account.flags("Archive").values()] == [set(), {"\\Seen"}]
-    assert await snoozed(agent) == []
+
+    async def none_is_snoozed():  # once a poll has seen the owner's move
+        return await snoozed(agent) == []
+
+    await eventually(none_is_snoozed)
 
     undone = await agent.undo_change(change=(await agent.list_changes())["changes"][0]["change"])
     assert (undone["changed"], "has come" in undone["failed"][0]["reason"]) == (0, True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from functools import partial
 
 import pytest
@@ -65,3 +66,26 @@ async def test_a_mailbox_that_is_nobodys_or_several_peoples_gets_a_clear_answer(
     assert "Several people" in (await run("mailbox", "show", address, status=1)).stderr
     assert "Say whose" in (await run("mailbox", "show", address, "--person", "owner", status=1)).stderr
     assert address in (await run("mailbox", "show", address, "--person", "bob")).stdout
+
+
+async def test_the_lists_and_switches_work_for_a_second_person(household, run):
+    first, ann = household
+    hers = ann.handles
+
+    async def says(*arguments):
+        done = await run(*arguments, "--person", "Ann")
+        assert first.secret not in done.stdout
+        return done.stdout + done.stderr
+
+    assert hers["snoozed"] in await says("snoozed", "list")
+    assert "older changes" in await says("changes", "list", "--limit", 1)
+    shown = json.loads(await says("changes", "show", hers["change"], "--json"))
+    assert [each["subject"] for each in shown["mail"]] == [ann.secret]
+
+    added = await says("rule", "add", "from:news@example.org", "--read", "--mailbox", hers["address"])
+    assert "number 1" in await says("rule", "order", re.search(r"rul_\w+", added)[0], 1)
+
+    await says("token", "pause", ann.secret)
+    assert json.loads(await says("token", "show", ann.secret, "--json"))["paused"]
+    await says("token", "resume", ann.secret)
+    assert await ann.agent.search(ann.secret)

@@ -1,0 +1,50 @@
+"""A person's name, time zone and password, from the page and from the command line."""
+
+import asyncio
+import json
+
+from tests.people.household import new_browser, sign_in
+from tests.web.browsing import words
+
+NEW = "a quite different one"
+
+
+async def test_the_page_changes_only_ones_own_time_zone_and_password(world, household):
+    first, ann = household
+    browser, page = ann.browser, await ann.browser.open("/account")
+    refused = await browser.submit(page, "form[action='/account']", zone="Atlantis")
+    assert refused.status_code == 400 and "Atlantis" in words(refused)
+    assert "Saved" in words(
+        await browser.follow(await browser.submit(page, "form[action='/account']", zone="tokyo"))
+    )
+    assert (await ann.agent.find("in:archive"))["date"].endswith("+09:00")
+    assert not (await first.agent.find("in:archive"))["date"].endswith("+09:00")
+
+    form = "form[action='/account/password']"
+    assert (await browser.submit(page, form, password=NEW, again="another one again")).status_code == 400
+    async with new_browser(world) as other:
+        await sign_in(other, "Ann")
+        changed = await browser.confirm(await browser.submit(page, form, password=NEW, again=NEW))
+        assert "password is changed" in words(await browser.follow(changed))
+        assert (await other.open("/account")).status_code == 303
+        assert (await sign_in(other, "Ann")).status_code != 303
+        assert (await sign_in(other, "Ann", NEW)).status_code == 303
+    assert (await first.browser.open("/account")).status_code == 200
+
+
+async def test_the_command_renames_and_lists_people(world, cli):
+    def run(*arguments, **options):
+        return asyncio.to_thread(cli, "person", *arguments, **options)
+
+    await run("add", "Ann")
+    await run("invite", "Ann")
+    assert "Nothing to change" in (await run("set", "Ann", status=1)).stderr
+    assert "already called" in (await run("set", "Ann", "--name", "OWNER", status=1)).stderr
+    await run("set", "Ann", "--name", "Anna", "--timezone", "Atlantis", status=1)
+    await run("set", "ann", "--name", " Anna  Lee", "--timezone", "tokyo")
+    listed = json.loads((await run("list", "--json")).stdout)
+    assert [(each["name"], each["timezone"]) for each in listed] == [
+        ("owner", "Europe/Kyiv"),
+        ("Anna Lee", "Asia/Tokyo"),
+    ]
+    assert "no password, link open until" in (await run("list")).stdout
