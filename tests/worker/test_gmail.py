@@ -154,6 +154,11 @@ async def test_backfill_waits_for_quota_while_new_mail_still_comes(mirror_of, gm
     mirror = await mirror_of(gmail, wait=False)
     assert not (await mirror.in_state("syncing", "quota")).synced
     downloaded = len(gmail.bodies_sent)
+
+    async def stored():  # A restart drops the batches that are still on their way to the store.
+        return len(await mirror.messages())
+
+    await mirror.until(stored, downloaded)
     await mirror.configure()
     gmail.deliver(letter("new"))
     await mirror.until(mirror.news, [("arrived", "new")])
