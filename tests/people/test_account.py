@@ -1,7 +1,4 @@
-"""A person's name, time zone and password, from the page and from the command line."""
-
-import asyncio
-import json
+"""The page on which a person changes their time zone and password."""
 
 from tests.people.household import new_browser, sign_in
 from tests.web.browsing import words
@@ -30,21 +27,3 @@ async def test_the_page_changes_only_ones_own_time_zone_and_password(world, hous
         assert (await sign_in(other, "Ann")).status_code != 303
         assert (await sign_in(other, "Ann", NEW)).status_code == 303
     assert (await first.browser.open("/account")).status_code == 200
-
-
-async def test_the_command_renames_and_lists_people(world, cli):
-    def run(*arguments, **options):
-        return asyncio.to_thread(cli, "person", *arguments, **options)
-
-    await run("add", "Ann")
-    await run("invite", "Ann")
-    assert "Nothing to change" in (await run("set", "Ann", status=1)).stderr
-    assert "already called" in (await run("set", "Ann", "--name", "OWNER", status=1)).stderr
-    await run("set", "Ann", "--name", "Anna", "--timezone", "Atlantis", status=1)
-    await run("set", "ann", "--name", " Anna  Lee", "--timezone", "tokyo")
-    listed = json.loads((await run("list", "--json")).stdout)
-    assert [(each["name"], each["timezone"]) for each in listed] == [
-        ("owner", "Europe/Kyiv"),
-        ("Anna Lee", "Asia/Tokyo"),
-    ]
-    assert "no password, link open until" in (await run("list")).stdout

@@ -1,4 +1,4 @@
-"""Whom a command acts for when several people share the server."""
+"""The command line when several people share the server."""
 
 import asyncio
 import json
@@ -89,3 +89,18 @@ async def test_the_lists_and_switches_work_for_a_second_person(household, run):
     assert json.loads(await says("token", "show", ann.secret, "--json"))["paused"]
     await says("token", "resume", ann.secret)
     assert await ann.agent.search(ann.secret)
+
+
+async def test_the_command_renames_and_lists_people(world, run):
+    await run("person", "add", "Ann")
+    await run("person", "invite", "Ann")
+    assert "Nothing to change" in (await run("person", "set", "Ann", status=1)).stderr
+    assert "already called" in (await run("person", "set", "Ann", "--name", "OWNER", status=1)).stderr
+    await run("person", "set", "Ann", "--name", "Anna", "--timezone", "Atlantis", status=1)
+    await run("person", "set", "ann", "--name", " Anna  Lee", "--timezone", "tokyo")
+    listed = json.loads((await run("person", "list", "--json")).stdout)
+    assert [(each["name"], each["timezone"]) for each in listed] == [
+        ("owner", "Europe/Kyiv"),
+        ("Anna Lee", "Asia/Tokyo"),
+    ]
+    assert "no password, link open until" in (await run("person", "list")).stdout

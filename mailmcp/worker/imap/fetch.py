@@ -110,6 +110,7 @@ class Fetcher:
         return bool(self._gained)
 
     def forget_gained(self, message_ids: Collection[int]) -> None:
+        """Call it for messages whose placements were dropped, since that has logged their move."""
         self._gained.difference_update(message_ids)
 
     async def log_gained(self) -> None:
@@ -128,7 +129,7 @@ class Fetcher:
             return dropped
 
         while dropped := await self.session.leased.write(some):
-            self.forget_gained(dropped)  # Dropping has logged their move.
+            self.forget_gained(dropped)
 
     async def _take(
         self, folder: FolderState, uids: list[int], *, news: bool = False, lower_floor: bool = False

@@ -122,7 +122,7 @@ class Follower:
         if dropped and folder.role == "drafts":
             await session.leased.write(drafts.recheck_copies, session.mailbox_id)
         self._pending(folder).gone.difference_update(ordered)
-        self._fetcher.forget_gained(dropped)  # Dropping has logged their move.
+        self._fetcher.forget_gained(dropped)
 
     @contextmanager
     def refusable(self, folder: FolderState) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A caller who goes away in the middle of a write."""
+"""A waiter who is cancelled while its task runs."""
 
 import asyncio
 import gc
