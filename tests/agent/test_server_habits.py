@@ -144,9 +144,10 @@ def stamped(subject, *stamps, sender="News <news@shop.example>"):
         (["mx1.in.home.example", "mx2.in.home.example"] * 4 + ["other.example"], None, {"own"}),
         ([None] * 8 + ["forged.example"], None, set()),
         (["forged.example"] * 9, "imap.gmail.com", {"gmail"}),
-        (["mx1.in.home.example"] * 3, None, {"own", "gmail", "forged", "neighbour"}),
+        (["mx1.in.home.example"] * 3, None, set()),
+        (["forged.example"] * 9, "outlook.office365.com", {"nameless"}),
     ],
-    ids=["learnt", "the provider writes none", "preset", "too little mail to tell"],
+    ids=["learnt", "the provider writes none", "preset", "too little mail to tell", "Microsoft"],
 )
 async def test_the_name_in_authentication_results_needs_no_flag(
     world, monkeypatch, earlier, preset, believed
@@ -159,7 +160,7 @@ async def test_the_name_in_authentication_results_needs_no_flag(
         world.account.append(stamped("earlier", *stamps, sender=f"a@sender{number}.example"))
     await world.connect()
     names = {"own": "mx3.in.home.example", "gmail": "mx.google.com", "forged": "forged.example"}
-    names["neighbour"] = "web.home.example"
+    names |= {"neighbour": "web.home.example", "nameless": "spf=pass"}
     for subject, name in names.items():
         world.account.append(stamped(subject, f"{name}; dkim=pass"))
     world.account.append(stamped("failed", "renamed.example; dmarc=fail", "mx1.in.home.example; dmarc=pass"))

@@ -86,8 +86,10 @@ def test_only_the_receiving_server_is_believed_about_dmarc(results, authserv, fa
 @pytest.mark.parametrize(
     ("results", "authserv", "one_click"),
     [
-        (["mx.home.org; dkim=fail; dkim=pass header.d=shop.com"], "", True),
-        (["mx.home.org; dkim=none", "mx.home.org; dkim=pass"], "", False),
+        (["mx.home.org; dkim=fail; dkim=pass header.d=shop.com"], "mx.home.org", True),
+        (["mx.home.org; dkim=none", "mx.home.org; dkim=pass"], "mx.home.org", False),
+        (["spf=pass", "dkim=pass"], "(none)", False),
+        (["forged.net; dkim=pass"], "", False),
         (["forged.net; dkim=pass"], "mx.home.org", False),
         ([], "", False),
     ],
@@ -170,4 +172,5 @@ def test_list_headers_do_not_excuse_a_disguised_host():
 )
 def test_a_service_that_proves_itself_may_name_the_person_it_writes_for(sender, dmarc, misleading):
     raw = part("Hello", from_=sender, authentication_results=f"mx.example.com; dmarc={dmarc}")
-    assert codes(read_message(raw)) == ["misleading_name"] * misleading
+    assert codes(read_message(raw, usual="example.com")) == ["misleading_name"] * misleading
+    assert codes(read_message(raw)) == ["misleading_name"]

@@ -44,10 +44,14 @@ Message-ID: {}
 --b--""".replace("\n", "\r\n")
 
 
-def newsletter(subject, *links, dkim="pass"):
+PROVIDER = "mx.example.com"
+
+
+def newsletter(subject, *links, dkim="pass", stamp=PROVIDER, **headers):
     return letter(
         subject,
-        authentication_results=f"mx.example.com; dkim={dkim} header.d=example.org",
+        **headers,
+        authentication_results=f"{stamp}; dkim={dkim} header.d=example.org",
         list_id=f"<{subject}.example.org>",
         list_unsubscribe=", ".join(f"<{link}>" for link in links),
         list_unsubscribe_post="List-Unsubscribe=One-Click",
@@ -178,7 +182,7 @@ async def test_did_it_arrive_is_one_call_and_a_bounce_is_also_a_change(world, ag
 
 async def test_get_me_off_this_list_is_one_call_and_one_request(world, lists):
     world.account.fill([newsletter("news", "mailto:leave@example.org", lists.url("/leave?u=1"))])
-    await world.connect()
+    await world.connect(authserv=PROVIDER)
     agent = await world.agent()
 
     first, repeated = await leave(agent, "news"), await leave(agent, "news")
@@ -223,6 +227,31 @@ async def test_without_dkim_a_list_is_left_by_mail_and_its_link_is_never_called(
     assert lists.requests == []
 
 
+async def test_a_pass_counts_only_once_the_providers_name_is_known(world, lists):
+    link = lists.url("/leave")
+    world.account.fill(
+        [
+            newsletter("forged", link, stamp="forged.example"),
+            newsletter("both", link, "mailto:leave@example.org"),
+            newsletter("early", link),
+        ]
+    )
+    await world.connect()
+    agent = await world.agent()
+
+    waiting = await leave(agent, "forged")
+    assert waiting["state"] == "draft" and "not called" in waiting["problem"]
+    assert (await leave(agent, "both"))["method"] == "mail" and lists.requests == []
+
+    for number in range(8):
+        world.account.append(newsletter(f"later{number}", link, sender=f"a@sender{number}.example"))
+    for number in range(8):
+        await agent.find(f"subject:later{number}")
+    with pytest.raises(ToolError, match="DKIM"):
+        await leave(agent, "forged")
+    assert (await leave(agent, "early"))["state"] == "sent" and len(lists.requests) == 1
+
+
 def test_only_a_command_or_a_code_is_mailed_to_a_list_unread():
     usual = ["unsubscribe", "SIGNOFF NEWS-L", "list-unsubscribe", "u-83f1c2", "https://example.org/unsub?u=1"]
     odd = ["approved", "yes", "我辞职了请尽快处理1", "https://example.org/sign-in?u=1", "I resign"]
@@ -231,7 +260,7 @@ def test_only_a_command_or_a_code_is_mailed_to_a_list_unread():
 
 async def test_a_one_click_link_that_is_not_public_or_is_refused_fails(world, lists, monkeypatch):
     world.account.fill([newsletter("gone", lists.url("/gone")), newsletter("local", lists.url("/leave"))])
-    await world.connect()
+    await world.connect(authserv=PROVIDER)
     agent = await world.agent()
 
     assert "HTTP 404" in (await leave(agent, "gone"))["problem"]
@@ -244,7 +273,7 @@ async def test_a_one_click_link_that_is_not_public_or_is_refused_fails(world, li
 
 async def test_unsubscribing_obeys_the_send_policy_and_the_owner_approves_several_at_once(world, lists, cli):
     world.account.fill([newsletter(name, lists.url(f"/leave?{name}")) for name in ("one", "two", "three")])
-    mailbox, agent = await world.connect(send="approve"), await world.agent()
+    mailbox, agent = await world.connect(send="approve", authserv=PROVIDER), await world.agent()
 
     held = [await leave(agent, name) for name in ("one", "two")]
 

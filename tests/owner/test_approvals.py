@@ -123,6 +123,7 @@ async def test_a_one_click_request_shows_the_address_that_it_calls(world, agent,
     https.pages["/leave"] = (200, {}, b"")
     world.account.append(newsletter("weekly", https.url("/leave")))
     asked = await agent.unsubscribe(message=(await agent.find("weekly"))["message"])
+    asked = await agent.send_draft(draft=asked["draft"], revision=asked["revision"])  # DKIM is not proved
     for url in (asked["approval_url"], "/approvals"):
         page = await browser.open(url)
         assert f"Calls {https.url('/leave')}" in words(page)

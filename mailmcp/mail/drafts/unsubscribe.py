@@ -15,13 +15,16 @@ from mailmcp.mime.compose.serialize import wire_address
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.safety.invisible_characters import clean, clean_line
+from mailmcp.mime.safety.warnings import is_named
 from mailmcp.outbox.edits import Fields
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth.grants import SEND
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.draft_content import DraftContent
 from mailmcp.store.outbox.drafts import Draft
+from mailmcp.worker.sync import authserv
 
 # The same call within this time is a repeat. Later, the list may have been joined again.
 REPEAT_SECONDS = 86400
@@ -36,6 +39,10 @@ UNUSUAL = (
     "The list asks for a mail that does not read like a request to unsubscribe, so it was not sent. "
     "Read it, then call send_draft or discard_draft."
 )
+UNPROVED = (
+    "mailmcp cannot tell yet whether this mail passed DKIM, so its link was not called. "
+    "If the owner knows the list, call send_draft, and otherwise discard_draft."
+)
 
 
 class Unsubscribed(DraftPage):
@@ -48,7 +55,8 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
     own = caller.mailbox_by_id(found.mailbox_id)
     check_writable(own)
     sender = replies.signed_by(replies.written_to(own.config.identities, found.content))["sender"]
-    content = DraftContent(sender=sender, unsubscribes=True, **_request(found.content))
+    signed = await _passed_dkim(caller, own, found.content)
+    content = DraftContent(sender=sender, unsubscribes=True, **_request(found.content, signed))
 
     def find_or_add(tx: Tx) -> tuple[Draft, bool]:
         mailboxes.get(tx, own.id, lock=True)
@@ -62,7 +70,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
 
     draft, is_new = await caller.db.write(find_or_add)
     # The sender of the message chose these words, and they would go out in the owner's name.
-    plain = content.one_click or (is_command(content.subject) and is_command(content.body))
+    plain = signed if content.one_click else is_command(content.subject) and is_command(content.body)
     if plain:
         try:
             draft = await sending.submit(caller, draft.handle, draft.revision)
@@ -74,7 +82,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
         **dict(await draft_page(caller, draft)), method="one_click" if content.one_click else "mail"
     )
     if not plain and draft.state == "draft":
-        result.problem = UNUSUAL
+        result.problem = UNPROVED if content.one_click else UNUSUAL
     return result
 
 
@@ -82,8 +90,17 @@ def is_command(text: str) -> bool:
     return bool(_COMMAND.fullmatch(text))
 
 
-def _request(content: Content) -> Fields:
-    for link in content.unsubscribe if content.one_click else []:
+async def _passed_dkim(caller: Caller, own: Mailbox, content: Content) -> bool | None:
+    """Whether the provider vouches for the one-click link. None while the provider's name is not known."""
+    if not content.one_click_unproved:
+        return content.one_click
+    name = own.config.authserv.lower() or (await authserv.learn(caller.db, own))[0]
+    return is_named(content.stamped_by, name) if name else None
+
+
+def _request(content: Content, signed: bool | None) -> Fields:
+    by_mail = any(link.startswith("mailto:") for link in content.unsubscribe)
+    for link in content.unsubscribe if signed or (signed is None and not by_mail) else []:
         with suppress(ValueError):
             if (parts := urlsplit(link)).scheme == "https" and parts.hostname:
                 name = content.list_id or (content.sender.address if content.sender else parts.hostname)

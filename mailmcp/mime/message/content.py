@@ -117,5 +117,6 @@ class Content:
     list_reply: bool = False  # a person's reply, which is `automatic` only for having a list's headers
     unsubscribe: list[str] = field(default_factory=list)  # https: and mailto: addresses
     one_click: bool = False  # RFC 8058, and the receiving server saw DKIM pass
+    one_click_unproved: bool = False  # so `stamped_by` says, but the receiving server's name was not known
     invite: Invite | None = None
     bounces: list[Bounce] = field(default_factory=list)

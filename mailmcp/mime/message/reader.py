@@ -59,7 +59,11 @@ def read_message(raw: bytes, omitted: Mapping[str, int] = {}, authserv: str = ""
         headers.charset = next(filter(None, (part.headers.charset for part in tree.root.walk())), "")
         content = _from_headers(headers)
         verdicts = read_verdicts(headers, authserv) if authserv else likely_verdicts(headers, usual)
-        return _with_body(content, tree, omitted, verdicts)
+        if _offers_one_click(headers, content):
+            claimed = verdicts if authserv or usual else read_verdicts(headers, "")
+            proved, said = ("pass" in each.get("dkim", ()) for each in (verdicts, claimed))
+            content = replace(content, one_click=proved, one_click_unproved=said and not proved)
+        return _with_body(content, tree, omitted, verdicts.get("dmarc", set()))
     except Exception as error:
         log.error("A message could not be read (%s). This is a fault in mailmcp.", type(error).__name__)
         return replace(
@@ -129,9 +133,7 @@ def _from_headers(headers: Headers) -> Content:
     )
 
 
-def _with_body(
-    content: Content, tree: parts.Tree, omitted: Mapping[str, int], verdicts: dict[str, set[str]]
-) -> Content:
+def _with_body(content: Content, tree: parts.Tree, omitted: Mapping[str, int], dmarc: set[str]) -> Content:
     headers, sender = tree.root.headers, content.sender
     body = Body(tree, omitted)
     invite = read_invite(body.calendars)
@@ -144,17 +146,19 @@ def _with_body(
         text=text,
         plain_only=not any(is_html for _, is_html in body.sources),
         attachments=incidental.marked(body.attachments, tree.root),
-        warnings=find_warnings(headers, sender, body, content.automatic, verdicts.get("dmarc", set())),
+        warnings=find_warnings(headers, sender, body, content.automatic, dmarc),
         automatic=content.automatic
         or bulk.by_habits(content, text)
         or tree.root.type == "multipart/report"
         or bool(invite and invite.method in ("REPLY", "CANCEL")),
-        one_click="list-unsubscribe=one-click" in headers.get("list-unsubscribe-post").lower()
-        and "pass" in verdicts.get("dkim", ())
-        and any(url.startswith("https:") for url in content.unsubscribe),
         invite=invite,
         bounces=_bounces(tree.root),
     )
+
+
+def _offers_one_click(headers: Headers, content: Content) -> bool:
+    has_link = any(url.startswith("https:") for url in content.unsubscribe)
+    return has_link and "list-unsubscribe=one-click" in headers.get("list-unsubscribe-post").lower()
 
 
 def _unsubscribe(headers: Headers) -> list[str]:

@@ -26,6 +26,7 @@ _TO_A_MACHINE = re.compile(
 _ON_BEHALF = {"google.com": re.compile(r"\([^()@]*Google[^()@]*\)$")}
 _UNSUBSCRIBE = re.compile(r"unsubscribe|opt.out|subscription", re.I)
 
+NAMELESS = "(none)"  # stands for the name in a header that has none, as Microsoft 365's
 _RESULT = re.compile(r"\s*+(dmarc|dkim)(?:/\d)?\s*+=\s*+(\w+)")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
@@ -93,8 +94,7 @@ def _host(shown: str) -> str:
 def _stamp(header: str) -> tuple[str, list[str]]:
     """The server's name in an Authentication-Results header, and the header's clauses."""
     clauses = _QUOTED.sub("", without_comments(header)).lower().split(";")
-    # Microsoft 365 leaves its name out.
-    return "" if "=" in clauses[0] else next(iter(clauses[0].split()), ""), clauses
+    return NAMELESS if "=" in clauses[0] else next(iter(clauses[0].split()), NAMELESS), clauses
 
 
 def stamped_by(headers: Headers) -> str | None:
@@ -102,12 +102,17 @@ def stamped_by(headers: Headers) -> str | None:
     return next((_stamp(header)[0][:255] for header in headers.all("authentication-results")), None)
 
 
-def likely_verdicts(headers: Headers, usual: str) -> dict[str, set[str]]:
-    """Like `read_verdicts`, where the receiving server's name is only known to be `usual` so far.
+def is_named(stamp: str | None, server: str) -> bool:
+    """Whether the name in a header is the server's, or one under its domain."""
+    return bool(stamp and server) and f".{stamp}".endswith(f".{server}")
 
-    The name may have changed, so the failures in another's top header count: no forger gains by those.
+
+def likely_verdicts(headers: Headers, usual: str) -> dict[str, set[str]]:
+    """Like `read_verdicts`, where the receiving server's name is `usual` so far, or is not known.
+
+    Of a top header under any other name, only the failures count: no forger gains by those.
     """
-    if not usual or f".{stamped_by(headers) or ''}".endswith(f".{usual}"):
+    if is_named(stamped_by(headers), usual):
         return read_verdicts(headers, usual)
     return {method: {"fail"} for method, found in read_verdicts(headers, "").items() if "fail" in found}
 
@@ -124,13 +129,13 @@ def read_verdicts(headers: Headers, authserv: str) -> dict[str, set[str]]:
         name, clauses = _stamp(header)
         if not authserv and not server:
             server = name.partition(".")[2] if name.endswith(".icloud.com") else name
-        if name == server or (server and name.endswith(f".{server}")):
+        if is_named(name, server):
             own: dict[str, set[str]] = {}
             for found in filter(None, map(_RESULT.match, clauses)):
                 own.setdefault(found[1], set()).add(found[2])
             verdicts = own | verdicts
         elif verdicts or not authserv:
             break
-        if not server:
+        if name == server == NAMELESS:  # Nothing tells the next such header from the sender's.
             break
     return verdicts

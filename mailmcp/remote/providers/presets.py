@@ -24,7 +24,7 @@ class Preset:
     passwords: bool = True  # false if it takes only OAuth
     short_imap_user: bool = False  # IMAP wants only the part before the @
     files_sent: bool = False  # SMTP puts the copy in Sent, so ours would be a second one
-    authserv: str = ""  # its name in Authentication-Results, or the domain of its names
+    authserv: str = ""  # its name in Authentication-Results, the domain of its names, or "(none)"
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from mailmcp.store.db.sql import Tx, is_sqlite, upsert
 from mailmcp.store.db.sqlite import scrubbing
 from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.search import index
-from mailmcp.store.tables.mirror import contents, messages, placements, traffic
+from mailmcp.store.tables.mirror import contents, folders, messages, placements, traffic
 
 HIDDEN_SECONDS = 30 * 86400
 
@@ -39,9 +39,10 @@ def packed(tx: Tx, message_ids: Collection[int]) -> dict[int, bytes]:
     return {row.message_id: row.packed for row in rows}
 
 
-def newest_contents(tx: Tx, folder_id: int, version: int, limit: int) -> list[Content]:
-    """The contents of a folder's latest messages, but for very long ones and those read before `version`."""
-    p = placements.c
+def newest_in_inbox(tx: Tx, mailbox_id: int, version: int, limit: int) -> list[Content]:
+    """The contents of the inbox's latest messages, but for very long ones and those read before `version`."""
+    p, f = placements.c, folders.c
+    folder_id = tx.scalars(select(f.id).where(f.mailbox_id == mailbox_id, f.role == "inbox")).first()
     ids = tx.scalars(select(p.message_id).where(p.folder_id == folder_id).order_by(p.uid.desc()).limit(limit))
     query = select(contents.c.packed).join(messages).where(messages.c.id.in_(ids.all()))
     query = query.where(messages.c.version >= version, func.length(contents.c.packed) < 50_000)

@@ -8,6 +8,8 @@ from itertools import takewhile
 
 from mailmcp.mime.message.content import Content
 from mailmcp.remote.providers import presets
+from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.db.database import Database
 from mailmcp.store.mirror import maintenance, parsed_message
 from mailmcp.store.mirror.answers import addresses_of
 from mailmcp.worker.credentials import server_of
@@ -30,15 +32,17 @@ class Authserv:
     async def usual(self) -> str:
         """The name, or "" where it is not known."""
         session = self._session
-        if time.monotonic() > self._good_until and (inbox := session.with_role("inbox")):
-            newest = await session.leased.db.read(
-                maintenance.newest_contents, inbox.id, parsed_message.READER_VERSION, SAMPLE
-            )
-            own = {address.rpartition("@")[2] for address in addresses_of([session.leased.mailbox])}
-            self._name = agreed(newest, own)
-            if self._name or len(newest) > SAMPLE // 2:
+        if time.monotonic() > self._good_until:
+            self._name, sampled = await learn(session.leased.db, session.leased.mailbox)
+            if self._name or sampled > SAMPLE // 2:
                 self._good_until = time.monotonic() + KEPT_SECONDS
         return self._name
+
+
+async def learn(db: Database, mailbox: Mailbox) -> tuple[str, int]:
+    """The name that the inbox's newest messages agree on, or "", and how many messages were looked at."""
+    newest = await db.read(maintenance.newest_in_inbox, mailbox.id, parsed_message.READER_VERSION, SAMPLE)
+    return agreed(newest, {address.rpartition("@")[2] for address in addresses_of([mailbox])}), len(newest)
 
 
 def agreed(mail: Iterable[Content], own_domains: set[str]) -> str:
