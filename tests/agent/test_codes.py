@@ -16,8 +16,8 @@ from mailmcp.store.auth.grants import CODES, FILES, SCOPES
 from mailmcp.store.db.migrations import SCRIPTS
 from mailmcp.store.tables.mirror import messages
 from tests import mails
+from tests.agent.rules.steps import approved
 from tests.agent.test_access import CALLS, URIS, filled
-from tests.agent.test_rules import approved
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
 from tests.world import ToolError

@@ -18,7 +18,7 @@ from mailmcp.store.rules import rules as stored
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.work import Forward, dump
 from tests import mails
-from tests.agent.test_rules import approved, settled, subjects, unfinished
+from tests.agent.rules.steps import approved, settled, subjects, unfinished
 from tests.cluster import Cluster
 from tests.proof import shell
 from tests.servers.dovecot import letter

@@ -5,7 +5,7 @@ import pytest
 from mailmcp.admin import rules, webhook
 from mailmcp.errors import Conflict
 from mailmcp.store.rules import rules as stored
-from tests.agent.test_rules import approved, settled, where
+from tests.agent.rules.steps import approved, settled, where
 from tests.proof import shell
 from tests.servers.dovecot import letter
 from tests.servers.https import WebServer
