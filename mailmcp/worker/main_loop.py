@@ -157,7 +157,7 @@ async def _work(
 
     async def handle(job: Job) -> Any:
         result = await handlers[type(job.work)](JobContext(sync), job)
-        await sync.report_reachable()
+        await sync.reporter.report_reachable()
         return result
 
     due.set()
@@ -173,7 +173,7 @@ async def _work(
             if not first_turn:  # There it may take as long as it needs.
                 session.imap.doubt()
             first_turn = False
-            await sync.report_if_slow()
+            await sync.reporter.report_if_slow()
             await session.drain()
             await jobs.run_due(leased, "imap", handle)
         if leased.stopping:

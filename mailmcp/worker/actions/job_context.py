@@ -32,6 +32,7 @@ class JobContext:
 
     def __init__(self, sync: Sync) -> None:
         self._sync = sync
+        self._follower = sync.follower
         self.session = sync.session
         self.leased = sync.session.leased
         self.imap = sync.session.imap
@@ -71,7 +72,7 @@ class JobContext:
         if folders is None:
             await self._sync.catch_up(all_flags=all_flags)
         else:
-            await self._sync.catch_up_on([each for each in folders if each.mirrored])
+            await self._follower.catch_up_on([each for each in folders if each.mirrored])
         self._writing, self._numbering = None, {}
 
     async def refill(self, folders: Iterable[FolderState]) -> None:
@@ -80,11 +81,11 @@ class JobContext:
 
     def is_arriving(self, folder: FolderState) -> bool:
         """Whether new mail in a folder is still to be downloaded."""
-        return self._sync.is_arriving(folder)
+        return self._follower.is_arriving(folder)
 
     def refusal(self, folder: FolderState) -> str:
         """Why the server would not open a folder, which `catch_up` has then passed over, or ""."""
-        return self._sync.refusal(folder)
+        return self._follower.refusal(folder)
 
     async def download_again(self, message_ids: Collection[int]) -> None:
         """Asks again for the text of messages that the server did not give."""
@@ -100,7 +101,7 @@ class JobContext:
         mirrored = {each.uid: each.marks for each in placed}
         if reported is None or not mirrored.keys() <= reported.keys():
             _, reported = await self.open_and_fetch(folder, mirrored, self.imap.flag_items)
-        return await self._sync.check(folder, mirrored, reported)
+        return await self._follower.check(folder, mirrored, reported)
 
     async def take_moved(
         self, source: FolderState, target: FolderState, placed: Collection[Placement], report: Copied
@@ -111,7 +112,7 @@ class JobContext:
         if not (report.left and target.mirrored and sorted(new.values()) == sorted(old)):
             return False
         self._writing = None
-        return await self._sync.take_moved(source, target, {uid: old[was] for uid, was in new.items()})
+        return await self._follower.take_moved(source, target, {uid: old[was] for uid, was in new.items()})
 
     async def find(self, folder: FolderState, message_id: str) -> list[int]:
         """Asks the server, not the mirror, for the UIDs that have this Message-ID."""
@@ -137,14 +138,15 @@ class JobContext:
             reported = await self.imap.remove(uids)
             placed = await self.leased.db.read(placements.of_uids, folder.id, uids)
             if reported:
-                await self._sync.drop_expunged(folder, placed)
+                await self._follower.drop_expunged(folder, placed)
             else:
                 await self.settle(folder, placed.values())
 
     async def sync(self, folder: FolderState) -> None:
         """Mirrors what is new in a folder."""
         self._writing = None
-        await self._sync.take_in(folder)
+        if folder.mirrored:
+            await self._follower.take_in(folder)
 
     async def open(self, folder: FolderState) -> Status:
         """Selects a folder for writing, and makes sure that the job's UIDs still mean what they did."""
@@ -175,7 +177,7 @@ class JobContext:
                     raise
                 await self._sync.drop_renumbered(folder)  # Courier renumbers a folder that is empty.
                 return
-            await self._sync.drop(folder, {each.uid for each in placed} - left.keys())
+            await self._follower.drop(folder, {each.uid for each in placed} - left.keys())
 
     async def placed(self, message_ids: Iterable[int]) -> Placed:
         """Where the mirror has these messages. Another mailbox's are nowhere."""

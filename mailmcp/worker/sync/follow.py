@@ -1,6 +1,6 @@
 """Follows what other mail programs do on the server.
 
-It alone keeps each folder's pending work. sync.py decides the order of its steps, each of which does a
+It alone keeps each folder's pending work. order.py decides the order of its steps, each of which does a
 little and returns whether there was anything to do.
 """
 
@@ -95,6 +95,7 @@ class Follower:
 
     async def take_in(self, folder: FolderState) -> None:
         """Mirrors all that is new in a folder."""
+        self._poller.schedule.note_change(folder, time.time())
         await self.inspect(folder)
         while self._pending(folder).arrivals:
             await self._download(folder)
@@ -111,6 +112,7 @@ class Follower:
         self, folder: FolderState, mirrored: Mapping[int, Marks], found: Mapping[int, Fetched]
     ) -> dict[int, Marks]:
         """Compares placements with what the open folder reported, and returns the marks of those left."""
+        self._poller.schedule.note_change(folder, time.time())
         current, findings = await compare.check(self._session, folder, mirrored, found)
         self._pending(folder).checked(findings)
         return current
@@ -119,6 +121,7 @@ class Follower:
         self, source: FolderState, target: FolderState, moved: Mapping[int, Placement]
     ) -> bool:
         """Mirrors a move that the server has reported in full, if `compare.take_moved` can."""
+        self._poller.schedule.note_change(target, time.time())
         with suppress(Rejected):
             if await compare.take_moved(self._session, target, moved):
                 self._pending(target).received(len(moved))

@@ -6,12 +6,10 @@ Each step does a little and returns whether there was anything to do, so that a 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
-from mailmcp.remote.imap import Fetched
 from mailmcp.remote.imap.download import Interrupted
-from mailmcp.store.mirror.placements import Marks, Placement
 from mailmcp.worker.actions.snooze_timer import SnoozeTimer
 from mailmcp.worker.session import Session
 from mailmcp.worker.sync import not_mail
@@ -41,10 +39,10 @@ class Sync:
         self._just_polled = True  # A new connection inspects every folder.
         self._fetcher = fetcher = Fetcher(session, downloaders, self._should_give_way)
         self._poller = Poller(session, self.list_folders, POLL_SECONDS)
-        self._follower = follower = Follower(session, fetcher, self._poller)
+        self.follower = follower = Follower(session, fetcher, self._poller)
         self._excluded = ExcludedScan(session, self.list_folders)
         self._budget = budget = Budget(session)
-        self._reporter = Reporter(session)
+        self.reporter = Reporter(session)
         self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
         self._vectors = Vectors(session.leased, self.wakeup)
         self._snoozes = SnoozeTimer(session, self.refill)
@@ -72,32 +70,26 @@ class Sync:
 
     async def start(self) -> None:
         """Lists the folders and, before anything else, mirrors the newest mail."""
-        await self.report_if_slow()
+        await self.reporter.report_if_slow()
         await self.list_folders()
-        await self.report_if_slow()
+        await self.reporter.report_if_slow()
         if (inbox := self.session.with_role("inbox")) and inbox.mirrored:
-            await self._follower.inspect(inbox)
+            await self.follower.inspect(inbox)
             if not inbox.complete:
                 await _run_first([self._backfill])
 
     async def step(self, *, background: bool = True) -> bool:
         """Does the most urgent piece of work. False if there is none."""
         self.wakeup.clear()
-        await self.report_if_slow()
+        await self.reporter.report_if_slow()
         if self._inbox_changed and (inbox := self.session.with_role("inbox")):
-            self._follower.note_change(inbox)
+            self.follower.note_change(inbox)
         self._inbox_changed = False
         if await _run_first(self._steps):
             return True
         if worked := background and await _run_first(self._background):
             self._budget.step_done()
         return worked
-
-    async def report_if_slow(self) -> None:
-        await self._reporter.report_if_slow()
-
-    async def report_reachable(self) -> None:
-        await self._reporter.report_reachable()
 
     def close(self) -> None:
         self._attachments.close()
@@ -129,7 +121,7 @@ class Sync:
 
         Without CONDSTORE, finding `all_flags` means comparing every message.
         """
-        follower = self._follower
+        follower = self.follower
         await self._poller.begin_everywhere()
         for folder in self.session.mirrored:
             if all_flags and not folder.modseq:
@@ -138,47 +130,14 @@ class Sync:
         while await _run_first([self._excluded.step, *steps]):
             pass
 
-    def is_arriving(self, folder: FolderState) -> bool:
-        return self._follower.is_arriving(folder)
-
-    def refusal(self, folder: FolderState) -> str:
-        return self._follower.refusal(folder)
-
-    async def catch_up_on(self, folders: list[FolderState]) -> None:
-        await self._follower.catch_up_on(folders)
-
     async def refill(self, folders: list[FolderState]) -> None:
         deadline = time.monotonic() + REFILL_SECONDS
         for folder in folders:
-            with self._follower.refusable(folder):
+            with self.follower.refusable(folder):
                 await self.session.open(folder)
                 while not folder.complete and time.monotonic() < deadline:
                     await self._fetcher.backfill(folder)
         await self.session.drain()
-
-    async def take_in(self, folder: FolderState) -> None:
-        """Mirrors what a job has just put in a folder."""
-        if folder.mirrored:
-            self._poller.schedule.note_change(folder, time.time())
-            await self._follower.take_in(folder)
-
-    async def take_moved(
-        self, source: FolderState, target: FolderState, moved: Mapping[int, Placement]
-    ) -> bool:
-        self._poller.schedule.note_change(target, time.time())
-        return await self._follower.take_moved(source, target, moved)
-
-    async def check(
-        self, folder: FolderState, mirrored: Mapping[int, Marks], found: Mapping[int, Fetched]
-    ) -> dict[int, Marks]:
-        self._poller.schedule.note_change(folder, time.time())
-        return await self._follower.check(folder, mirrored, found)
-
-    async def drop(self, folder: FolderState, uids: Collection[int]) -> None:
-        await self._follower.drop(folder, uids)
-
-    async def drop_expunged(self, folder: FolderState, uids: Collection[int]) -> None:
-        await self._follower.drop_expunged(folder, uids)
 
     async def drop_renumbered(self, folder: FolderState) -> None:
         await self._fetcher.clear(folder, below=0)
@@ -196,7 +155,7 @@ class Sync:
     async def _confirm_current(self) -> bool:
         if self._just_polled:
             self._just_polled = False
-            await self._reporter.confirm_current(self._poller.schedule.pause)
+            await self.reporter.confirm_current(self._poller.schedule.pause)
         return False
 
     async def _poll_if_due(self) -> bool:
@@ -210,20 +169,20 @@ class Sync:
         return True
 
     async def _report(self) -> bool:
-        refusals = {each.name: why for each in self.session.mirrored if (why := self._follower.refusal(each))}
+        refusals = {each.name: why for each in self.session.mirrored if (why := self.follower.refusal(each))}
         spent = await self._budget.is_spent()
-        await self._reporter.report(refusals, filling=bool(self._unfilled()), out_of_quota=spent)
+        await self.reporter.report(refusals, filling=bool(self._unfilled()), out_of_quota=spent)
         return False
 
     async def _backfill(self) -> bool:
         if not (unfilled := self._unfilled()) or not await self._budget.allows():
             return False
-        with self._follower.refusable(unfilled[0]):
+        with self.follower.refusable(unfilled[0]):
             await self._fetcher.backfill(unfilled[0])
         return True
 
     def _unfilled(self) -> list[FolderState]:
-        return [each for each in self.session.mirrored if not (each.complete or self._follower.refusal(each))]
+        return [each for each in self.session.mirrored if not (each.complete or self.follower.refusal(each))]
 
     def _should_give_way(self) -> bool:
         """Whether a long download should stop for more urgent work. A job's own download never does."""
