@@ -278,6 +278,10 @@ async def test_mail_leaves_our_folder_although_the_owner_has_a_copy_in_the_inbox
     await agent.snooze_messages(query="in:inbox", expect=1, until="Monday")
     account.copy(*account.flags("Snoozed"), "INBOX", "Snoozed")
     await agent.find("in:inbox")
+    assert await snoozed(agent) == ["one"]
     await time_passes(world.db)
     await has_said(agent, "brought 1 message back from snooze")
     assert (subjects(account, "Snoozed"), subjects(account, "INBOX")) == ([], ["one", "one"])
+
+    account.copy(min(account.flags()), "Snoozed")  # with no time to return
+    await in_inbox(world, "one", "one", "one")

@@ -20,7 +20,7 @@ from mailmcp.store.mirror.folders import of as folders_of
 from mailmcp.store.mirror.views import View
 from mailmcp.store.tables.changes import changes, snoozes, steps
 from mailmcp.store.tables.core import events, mailboxes
-from mailmcp.store.tables.mirror import folders, messages, placements
+from mailmcp.store.tables.mirror import folders, labels, messages, placements
 from mailmcp.store.worker import work
 from mailmcp.store.worker.jobs import Job
 
@@ -52,12 +52,22 @@ class Summary(NamedTuple):
 _c = snoozes.c
 _COLUMNS = [_c[name] for name in Snooze.__dataclass_fields__]
 _OPEN = _c.due.is_not(None)
-_placed = placements.alias()
+_placed, _named = placements.alias(), folders.alias()
 _PLACED = exists().where(_placed.c.message_id == _c.message_id)
 _INBOX = select(folders.c.id).where(folders.c.role == "inbox")
-_THERE = _PLACED.where(_placed.c.folder_id == _c.folder_id)
-# "Move to Inbox" at Gmail leaves the label on.
-_IN_FOLDER = and_(_THERE, ~_PLACED.where(_placed.c.folder_id.in_(_INBOX)))
+
+
+def _is_back(message_id: ColumnElement[int], folder_id: ColumnElement[int]) -> ColumnElement[bool]:
+    """Whether a message in our folder is in the inbox too, and needs no return.
+
+    "Move to Inbox" at Gmail leaves the label on. A real folder holds a copy of its own, which has to leave.
+    """
+    its = labels.c.message_id == message_id, _named.c.id == folder_id, labels.c.label == _named.c.name
+    in_inbox = _placed.c.message_id == message_id, _placed.c.folder_id.in_(_INBOX)
+    return and_(exists().where(*its), exists().where(*in_inbox))
+
+
+_IN_FOLDER = and_(_PLACED.where(_placed.c.folder_id == _c.folder_id), ~_is_back(_c.message_id, _c.folder_id))
 _SNOOZED = select(*_COLUMNS).where(_OPEN, _IN_FOLDER)
 _LAST_EVENT = select(mailboxes.c.last_change).where(mailboxes.c.id == bindparam("mailbox")).scalar_subquery()
 _OWN = _c.mailbox_id == bindparam("mailbox")
@@ -128,17 +138,17 @@ def note_restore(tx: Tx) -> None:
         key_values.put_first(tx, f"{_RESTORED}{id}", json.dumps(own))
 
 
-def strays(tx: Tx, mailbox_id: int, *, labels: bool) -> dict[int, int]:
+def strays(tx: Tx, mailbox_id: int, *, as_labels: bool) -> dict[int, int]:
     """A batch of the mail that lies in our folders with no time to return, with the folder of each.
 
-    Where folders are `labels`, mail keeps ours when the owner fetches it back, and may be archived with it.
+    Where folders are labels, mail keeps ours when the owner fetches it back, and may be archived with it.
     """
     if not (ours := folder_ids(tx, mailbox_id)):
         return {}
     own = placements.c
-    has_row = exists().where(_c.message_id == own.message_id, true() if labels else _OPEN)
-    in_inbox = exists().where(_placed.c.message_id == own.message_id, _placed.c.folder_id.in_(_INBOX))
-    found = select(own.message_id, own.folder_id).where(own.folder_id.in_(ours), ~has_row, ~in_inbox)
+    has_row = exists().where(_c.message_id == own.message_id, true() if as_labels else _OPEN)
+    is_back = _is_back(own.message_id, own.folder_id)
+    found = select(own.message_id, own.folder_id).where(own.folder_id.in_(ours), ~has_row, ~is_back)
     return dict(tx.execute(found.limit(BATCH)).all())
 
 
@@ -209,12 +219,11 @@ def make_due(tx: Tx, number: int, answer_id: int) -> None:
     tx.execute(waiting.values(due=time.time(), after_event=number))
 
 
-def take_due(tx: Tx, mailbox_id: int, retry_seconds: float, labels: bool) -> list[Snooze]:
+def take_due(tx: Tx, mailbox_id: int, retry_seconds: float) -> list[Snooze]:
     """A batch of the mail to bring back now, which is due again later unless a job ends its snooze."""
     now = time.time()
     due = _c.mailbox_id == mailbox_id, _c.due <= now
-    # In a real folder it is a copy of its own, which must leave whatever the inbox holds.
-    tx.execute(update(snoozes).where(*due, ~(_IN_FOLDER if labels else _THERE)).values(due=None))
+    tx.execute(update(snoozes).where(*due, ~_IN_FOLDER).values(due=None))
     found = [Snooze(*row) for row in tx.execute(select(*_COLUMNS).where(*due).limit(BATCH))]
     taken = update(snoozes).where(_c.message_id.in_([each.message_id for each in found]))
     tx.execute(taken.values(due=now + retry_seconds))

@@ -42,12 +42,12 @@ class SnoozeTimer:
             # After a new UIDVALIDITY, no job could find the mail.
             ours = await leased.db.read(snoozes.folder_ids, mailbox.id)
             await self._refill([each for each in session.mirrored if each.id in ours])
-            await leased.write(_queue_due, mailbox, session.provider.labels_are_folders)
+            await leased.write(_queue_due, mailbox)
             return True
         # Mail that a first sync or a backfill stores has no event.
         if (now := (found, [each.floor for each in session.folders.values()])) != self._no_strays_at:
             labels = session.provider.labels_are_folders
-            if strays := await leased.db.read_eagerly(snoozes.strays, mailbox.id, labels=labels):
+            if strays := await leased.db.read_eagerly(snoozes.strays, mailbox.id, as_labels=labels):
                 await leased.write(snoozes.adopt, mailbox.id, strays)
                 return True
             self._no_strays_at = now
@@ -83,10 +83,10 @@ def _answers(tx: Tx, mailbox: Mailbox, after: int, last: int) -> list[tuple[int,
     return [(number, id) for number, id in arrivals if id in written]
 
 
-def _queue_due(tx: Tx, mailbox: Mailbox, labels: bool) -> None:
+def _queue_due(tx: Tx, mailbox: Mailbox) -> None:
     """Queues the return of due mail, as a change of each agent that snoozed some."""
     by_grant = defaultdict(list)
-    for each in snoozes.take_due(tx, mailbox.id, RETRY_SECONDS, labels):
+    for each in snoozes.take_due(tx, mailbox.id, RETRY_SECONDS):
         by_grant[each.grant_id].append(each)
     for grant_id, own in by_grant.items():
         change = changes.save(tx, Change(grant_id, "wake"))
