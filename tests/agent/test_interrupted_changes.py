@@ -103,6 +103,35 @@ async def test_what_the_owner_does_during_an_interruption_stays(world, relay, mo
     assert subjects(account, "Archive") == ["mail 0", "mail 4"]
 
 
+@pytest.mark.parametrize("lost", [b"UID COPY", b"UID EXPUNGE"])
+async def test_a_move_by_copy_leaves_no_extra_copy_and_takes_none_of_the_owners(
+    world, faulty, relay, monkeypatch, lost
+):
+    faulty.hide("MOVE")
+    account, agent = world.account, await through(world, relay.port)
+    account.create_folder("Work")
+    call = agent.move_messages(**TRASH_ALL | {"to": "archive"})
+    change = await interrupted(world, relay, monkeypatch, lost, call)
+    if lost == b"UID COPY":
+        await eventually(lambda: subjects(account, "Archive") == MAILS)
+        for subject, to in {"mail 0": "Work", "mail 1": "Archive", "mail 2": "Trash"}.items():
+            account.move(uid_of(account, subject), to)
+        expected = [[], MAILS[1:], ["mail 0"], ["mail 2"]]
+    else:
+        await eventually(lambda: not account.flags())
+        account.copy(uid_of(account, "mail 0", "Archive"), "Work", "Archive")
+        expected = [[], MAILS, ["mail 0"], []]
+    relay.drop()
+
+    async def finished():
+        return not (await agent.list_changes())["changes"][0].get("unfinished")
+
+    await eventually(finished)
+    assert [subjects(account, name) for name in ("INBOX", "Archive", "Work", "Trash")] == expected
+    await agent.undo_change(change=change)
+    assert subjects(account, "Work") == ["mail 0"] and set(MAILS[3:]) <= set(subjects(account, "INBOX"))
+
+
 async def test_an_interrupted_flag_is_undone_without_the_owners_flags(world, relay, monkeypatch):
     agent = await through(world, relay.port)
     call = agent.flag_messages(query="mail", expect=6, read=True)

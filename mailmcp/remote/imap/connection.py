@@ -6,7 +6,7 @@ There is no CLOSE and no bare EXPUNGE here: both would erase other mail that is 
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -25,6 +25,8 @@ PATTERN_BYTES = 7000
 ALTERNATIVES = 25  # in one SEARCH
 SHORT_PAUSE = 5.0  # seconds of throttling that a command sits out; a longer pause is the caller's
 NOT_IN_KEYWORDS = frozenset(' (){%*"\\]')
+
+Doubling = Callable[[list[int]], Awaitable[None]]
 
 
 class Connection:
@@ -310,14 +312,17 @@ class Connection:
         for chunk in _sets(uids):
             await self._run("UID STORE", chunk, f"{'+' if add else '-'}X-GM-LABELS", f"({words})")
 
-    async def move(self, uids: Collection[int], to: str) -> Copied:
+    async def move(self, uids: Collection[int], to: str, doubling: Doubling | None = None) -> Copied:
+        """Without MOVE, `doubling` gets the UIDs that will be in both folders, and `[]` once none are."""
         lines = []
-        for chunk in _sets(uids):
+        for some in _chunks(uids):
             if "MOVE" in self.capabilities:
-                lines += await self._run("UID MOVE", chunk, self._name(to))
-            else:
-                lines += await self._run("UID COPY", chunk, self._name(to))
-                lines += await self._remove(chunk)
+                lines += await self._run("UID MOVE", uid_set(some), self._name(to))
+                continue
+            if doubling:
+                await doubling(some)
+            lines += await self._run("UID COPY", uid_set(some), self._name(to))
+            lines += await self._remove(uid_set(some), doubling)
         return Copied(responses.copied(lines, len(uids)), left=responses.expunges(lines) == len(uids))
 
     async def copy(self, uids: Collection[int], to: str) -> Copied:
@@ -387,8 +392,10 @@ class Connection:
             return nullcontext()
         return self.short_timeout(lambda: self.received == before, extra=2 * self._slowest_select)
 
-    async def _remove(self, chunk: str) -> list[Response]:
+    async def _remove(self, chunk: str, doubling: Doubling | None = None) -> list[Response]:
         lines = await self._run("UID STORE", chunk, "+FLAGS.SILENT", "(\\Deleted)")
+        if doubling:
+            await doubling([])
         if "UIDPLUS" in self.capabilities:
             lines += await self._run("UID EXPUNGE", chunk)
         return lines
@@ -459,6 +466,10 @@ def keyword(label: str) -> str:
     return encode_name(label)
 
 
-def _sets(uids: Collection[int]) -> list[str]:
+def _chunks(uids: Collection[int]) -> list[list[int]]:
     ordered = sorted(uids)
-    return [uid_set(ordered[at : at + UIDS_PER_COMMAND]) for at in range(0, len(ordered), UIDS_PER_COMMAND)]
+    return [ordered[at : at + UIDS_PER_COMMAND] for at in range(0, len(ordered), UIDS_PER_COMMAND)]
+
+
+def _sets(uids: Collection[int]) -> list[str]:
+    return [uid_set(some) for some in _chunks(uids)]

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple
 
-from sqlalchemy import and_, bindparam, delete, exists, insert, or_, select, update
+from sqlalchemy import Double, and_, bindparam, delete, exists, func, insert, or_, select, update
 from typing_extensions import TypeVar
 
 from mailmcp.store.db.prepared import Prepared
@@ -91,6 +91,7 @@ _UNDER_WAY = Prepared(
     )
 )
 _UPDATE = update(jobs).where(_THIS)
+_START = _UPDATE.values(started=func.coalesce(_c.started, bindparam("now", type_=Double)), deadline=None)
 _FINISH = _UPDATE.where(_c.state == "running").values(run_at=NOW, plan=None)
 # Whatever changes several jobs locks them in this order first, so that no two transactions deadlock.
 _LOCKED = select(_c.id).order_by(_c.id).with_for_update()
@@ -179,8 +180,7 @@ def start(tx: Tx, job: Job, plan: object) -> None:
     batches = _BATCHES.all(tx, change=job.change_id, mailbox=job.mailbox_id) if job.change_id else ()
     if others := {row.id for row in batches} - {job.id}:
         keep(tx, others)
-    started = job.started or time.time()
-    tx.execute(_UPDATE, {"job": job.id, "plan": dump(plan), "started": started, "deadline": None})
+    tx.execute(_START, {"job": job.id, "plan": dump(plan), "now": time.time()})
 
 
 def finish(tx: Tx, job: Job, state: Literal["done", "failed"], result: Any) -> bool:

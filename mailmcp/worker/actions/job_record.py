@@ -6,7 +6,7 @@ however often the job was interrupted.
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from mailmcp.errors import Refused
@@ -24,6 +24,8 @@ class Record:
     before: dict[int, State]  # of the messages that the job works on
     uids: dict[int, list[list[int]]]  # each one's folders and UIDs at that time
     failed: dict[int, str]
+    # Without MOVE, from before a COPY until its originals are marked deleted: their folder, UID and target.
+    copying: dict[int, list[int]] = field(default_factory=dict)
 
     @classmethod
     def first(cls, work: OnMessages, placed: Placed, is_done: Callable[[int, list[Placement]], bool]) -> Self:

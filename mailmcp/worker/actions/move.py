@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mailmcp.errors import Invalid, NotFound
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.changes import snoozes
 from mailmcp.store.changes.changes import Done
 from mailmcp.store.changes.steps import Moved
-from mailmcp.store.mirror.folders import ALL_MAIL, left_out
+from mailmcp.store.mirror.folders import ALL_MAIL, emptied, left_out
+from mailmcp.store.mirror.folders import of as folders_of
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job
 from mailmcp.store.worker.work import Move, OnMessages, Restore
@@ -120,7 +122,36 @@ async def _begin(
     involved = {folder for id, state in record.before.items() for folder in (*state.folders, *targets[id])}
     involved.update(context.provider.layout().side_effects())
     await context.catch_up(folder for id, folder in context.session.folders.items() if id in involved)
+    if record.copying:
+        await _take_back_copies(context, record)
+        await _note_copying(context, job, record, {}, 0, [])
     return record, await context.confirm(record.before)
+
+
+async def _note_copying(
+    context: JobContext, job: Job, record: Record, placed: dict[int, Placement], to: int, uids: list[int]
+) -> None:
+    record.copying = {placed[uid].message_id: [placed[uid].folder_id, uid, to] for uid in uids}
+    await context.leased.write(context.store_plan, job, record)
+
+
+async def _take_back_copies(context: JobContext, record: Record) -> None:
+    """Removes the copies of a move that was cut short, where someone has moved the original since."""
+    await context.catch_up()
+    known = context.session.folders
+    bins = emptied(await context.leased.db.read(folders_of, [context.session.mailbox_id]))
+    for id, own in (await context.confirm(record.copying)).items():
+        source, uid, to = record.copying[id]
+        new = [each for each in own if [each.folder_id, each.uid] not in record.uids[id] and each.uid > 0]
+        copy = min((each for each in new if each.folder_id == to), key=lambda each: each.uid, default=None)
+        # It may be the owner's copy after all, so it stays if the mail would be lost without it.
+        kept = [each for each in new if each != copy and (to in bins or each.folder_id not in bins)]
+        if copy and kept and len(own) > len(record.uids[id]) and source in known:
+            with record.failing_only([copy]):
+                await context.open(known[source])
+                # If it is only marked deleted, that may be our doing, and the further copy the owner's.
+                if not await context.imap.fetch([uid], "FLAGS"):
+                    await context.remove(known[to], [copy.uid])
 
 
 async def _carry_out(
@@ -139,7 +170,7 @@ async def _carry_out(
 
     missing: set[int] = set()
     if moves := [step for own, _ in plans.values() for step in own]:
-        await _transfer(context, record, moves, copy=False)
+        await _transfer(context, job, record, moves, copy=False)
         now = await context.placed({each.message_id for each, _ in moves})
         # If such a message has left its folder, the sync finds out where to. Dropping it would hide it.
         missing = {id for id, own in now.items() if routes[id].entering and not routes[id].has_arrived(own)}
@@ -154,7 +185,7 @@ async def _carry_out(
     unreadable = await _read_again(context, {to for id in missing for to in routes[id].entering})
     placed = placed | await context.placed(going) | await context.confirm(missing)
     if copies := [(placed[id][0], to) for id, (_, own) in plans.items() if placed[id] for to in own]:
-        await _transfer(context, record, copies, copy=True)
+        await _transfer(context, job, record, copies, copy=True)
         placed |= await context.placed({each.message_id for each, _ in copies})
     # What has left for a folder that cannot be read now is taken to be there, so that it can be undone.
     presumed = {id: wanted[id] for id in missing if not placed[id] and routes[id].entering & unreadable}
@@ -202,7 +233,7 @@ async def _remove_copied(
 
 
 async def _transfer(
-    context: JobContext, record: Record, steps: list[tuple[Placement, int]], *, copy: bool
+    context: JobContext, job: Job, record: Record, steps: list[tuple[Placement, int]], *, copy: bool
 ) -> None:
     """Moves or copies each placement to its folder, and mirrors what arrives there."""
     by_target = defaultdict(list)
@@ -218,10 +249,16 @@ async def _transfer(
             with record.failing_only(group):
                 await context.open(folder)
                 await context.session.before_writing()
-                sources = {each.uid: each.message_id for each in group}
-                report = await (context.imap.copy if copy else context.imap.move)(sources, target.name)
+                sources = {each.uid: each for each in group}
+                if copy:
+                    report = await context.imap.copy(sources, target.name)
+                else:
+                    note = partial(_note_copying, context, job, record, sources, to)
+                    report = await context.imap.move(sources, target.name, note)
                 context.session.copies |= {
-                    (to, *key): sources[old] for key, old in report.sources.items() if old in sources
+                    (to, *key): sources[old].message_id
+                    for key, old in report.sources.items()
+                    if old in sources
                 }
                 taken = await context.take_moved(folder, target, group, report)
             unseen |= not taken
