@@ -24,6 +24,11 @@ class FollowUp:
     def awaited(self) -> set[str]:
         return _spellings(awaited(self.draft))
 
+    @property
+    def topic(self) -> str:
+        """What the subject of a reply in the conversation holds."""
+        return subjects.topic(self.parent.content.subject) if self.parent else ""
+
     def last_word(self, written: float) -> int:
         """Return when I last wrote to them before the draft was `written`. Mail from then on is an answer."""
         if self.parent is None:
@@ -37,8 +42,8 @@ class FollowUp:
         ]
         return max([self.parent.time, *to_them])
 
-    def first_answer(self, from_awaited: Iterable[Mail], since: int) -> Mail | None:
-        """The earliest answer, in the thread or among other mail from those who are waited for."""
+    def answers_among(self, from_awaited: Iterable[Mail], since: int) -> list[Mail]:
+        """The answers, earliest first, in the thread or among other mail from those who are waited for."""
         recent = [
             mail
             for mail in (*self.thread, *from_awaited)
@@ -46,14 +51,14 @@ class FollowUp:
         ]
         bystanders = self._bystanders(since)
         found = [mail for mail in recent if mail.sender not in bystanders and self._answers(mail)]
-        return min(found, key=lambda mail: (mail.time, mail.id), default=None)
+        return sorted(found, key=lambda mail: (mail.time, mail.id))
 
-    def placed(self, unmirrored: Iterable[Mail]) -> list[Mail]:
-        """Of mail that has no thread, what is in the conversation or from those who are waited for."""
+    def placed(self, outside: Iterable[Mail]) -> list[Mail]:
+        """Of mail outside the thread, what is in the conversation or from those who are waited for."""
         ids = {mail.content.message_id for mail in self.thread} - {""}
         return [
             replace(mail, thread=self.thread[0].thread) if ids.intersection(mail.content.references) else mail
-            for mail in unmirrored
+            for mail in outside
             if mail.sender in self.awaited or ids.intersection(mail.content.references)
         ]
 

@@ -58,7 +58,7 @@ def approve_locked(tx: Tx, draft: Draft, code: str) -> Draft:
     """Do the work of `approve` on a draft that is already locked in this transaction."""
     if fits(draft, code) and draft.cleared and draft.state in ("scheduled", "queued", "sending", "sent"):
         return draft
-    if fits(draft, code) and draft.cancelled_by:
+    if fits(draft, code) and draft.state == "cancelled" and draft.cancelled_by:
         return draft  # The condition that the owner approves has taken effect.
     if draft.state != "awaiting_approval":
         raise _not_now(draft, "approve")

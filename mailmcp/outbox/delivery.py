@@ -63,7 +63,7 @@ async def _deliver(leased: LeasedMailbox, job: Job[OnDraft]) -> None:
         raise Later(wait)
     try:
         if draft.unless_replied_since is not None:
-            await unless_replied.catch_up(leased, draft)
+            await unless_replied.catch_up(leased, draft, job.attempts)
             if not await leased.write(_prepare, job):
                 return
         async with large_mail.job_turn(draft.size):
@@ -153,7 +153,7 @@ def _prepare(tx: Tx, job: Job[OnDraft]) -> tuple[Draft, float] | None:
         _end(tx, draft, "no_reply", drafts.INTERRUPTED)
         return None
     if (draft.state == "scheduled" or draft.send_at) and drafts.now(tx) > (draft.due or 0) + STALE_SECONDS:
-        if not unless_replied.cancel_if_answered(tx, draft):
+        if not unless_replied.cancel_if_answered(tx, draft, due=True):
             policy.hold(tx, drafts.save(tx, draft, cleared=""), STALE)
         return None
     if draft.state == "scheduled":
@@ -172,7 +172,7 @@ def _prepare(tx: Tx, job: Job[OnDraft]) -> tuple[Draft, float] | None:
 
 def _permit(tx: Tx, draft: Draft) -> Policy | None:
     """Check the condition, the grant and the policy as they are now. A mail that fails leaves the queue."""
-    if unless_replied.cancel_if_answered(tx, draft):
+    if unless_replied.cancel_if_answered(tx, draft, due=True):
         return None
     try:
         rules = Policy.of(tx, draft)

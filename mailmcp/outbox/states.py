@@ -102,6 +102,8 @@ def move(tx: Tx, draft: Draft, transition: Transition, problem: Problem = NO_PRO
     sources, state = NEXT[transition]
     if draft.state not in sources:
         raise Conflict(f"The mail is {draft.state} now, so that cannot be done. Look at it again.")
+    if state not in WAITING:
+        values.setdefault("cancelled_by", None)  # An answer that was only noted must not show.
     moved = drafts.save(tx, draft, state=state, problem=problem, updated=drafts.now(tx), **values)
     if (state, problem, moved.revision) != (draft.state, draft.problem, draft.revision):
         _log_event(tx, moved)

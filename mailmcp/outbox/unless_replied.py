@@ -2,15 +2,20 @@
 
 The mirror is asked at `send_draft`, when mail arrives, and in the transaction that commits `sending`. Just
 before that, it is brought level with the server, and the new mail of excluded folders is looked at.
+
+An answer counts in any mailbox of the owner's. One that the agent cannot read cancels the mail only when it
+would go. Otherwise the agent could ask, with drafts that never go, who has written to the owner about what.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from mailmcp.errors import Problem, Unavailable
+from mailmcp.errors import MailError, Problem, Unavailable
 from mailmcp.outbox import policy, states
-from mailmcp.outbox.answers import FollowUp
+from mailmcp.outbox.answers import FollowUp, awaited
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
@@ -27,10 +32,15 @@ from mailmcp.worker.main_loop import Handlers
 from mailmcp.worker.sync import excluded_scan
 
 CANCELLED = "An answer has come, so this mail was cancelled."
+WAITS = "It waits until it is known whether an answer has come."
 # These name no folder, since the grant may not know it.
 UNREACHABLE = "The IMAP server cannot be reached."
 UNREADABLE = "The server refuses to open a folder."
 UNFILLED = "The mail of that time is still being downloaded."
+MOVING = "Mail keeps arriving or being moved."
+LOOKS = 3
+# For how many tries, about 17 minutes, it waits on a mailbox that has no part in the conversation.
+PATIENT_TRIES = 10
 
 
 def since(tx: Tx, draft: Draft) -> int:
@@ -38,40 +48,73 @@ def since(tx: Tx, draft: Draft) -> int:
     return _follow_up(tx, draft).last_word(draft.created)
 
 
-def cancel_if_answered(tx: Tx, draft: Draft, unmirrored: Sequence[Mail] = ()) -> Draft | None:
-    """Cancel and return a locked draft, if it has the condition and an answer has come."""
+def cancel_if_answered(
+    tx: Tx, draft: Draft, unmirrored: Sequence[Mail] = (), *, due: bool = False
+) -> Draft | None:
+    """Cancel and return a locked draft, if it has the condition and an answer has come.
+
+    Until the mail is `due`, an answer that the agent cannot read is only noted.
+    """
     if (start := draft.unless_replied_since) is None:
         return None
-    follow_up = _follow_up(tx, draft)
-    theirs = answers.from_senders(tx, _mailbox_ids(draft), follow_up.awaited, start)
-    theirs += follow_up.placed(unmirrored)
-    if (answer := follow_up.first_answer(theirs, start)) is None:
+    follow_up, ids = _follow_up(tx, draft), [each.id for each in _mailboxes(tx, draft)]
+    theirs = answers.from_senders(tx, ids, follow_up.awaited, start)
+    # A thread ends with its mailbox, so a deputy's reply in another is found by its subject.
+    others = [id for id in ids if id != draft.content.source]
+    replies = answers.about(tx, others, follow_up.topic, start) if others and follow_up.parent else []
+    found = follow_up.answers_among(follow_up.placed([*theirs, *replies, *unmirrored]), start)
+    readable = _readable(tx, draft, found)
+    handle = next((each.handle for each in readable or found), draft.cancelled_by) or None
+    if not (readable or (due and (found or handle))):
+        if handle != draft.cancelled_by:  # The owner may have erased the answer by then.
+            drafts.save(tx, draft, cancelled_by=handle)
         return None
     policy.record(tx, audit.SERVER, "cancel_answered", draft)
-    return states.move(tx, draft, "cancel", _reason(tx, draft, answer), cancelled_by=answer.handle or None)
+    reason = Problem(CANCELLED, agent=f"Call read_message with {handle}." if readable else "")
+    return states.move(tx, draft, "cancel", reason, cancelled_by=handle)
 
 
-async def catch_up(leased: LeasedMailbox, draft: Draft) -> None:
-    """Mirror all mail that may answer the draft. Raises Unavailable if some of it cannot be read."""
-    for mailbox_id in _mailbox_ids(draft):
-        mailbox = await leased.db.read(mailboxes.get, mailbox_id)
+async def catch_up(leased: LeasedMailbox, draft: Draft, tries: int) -> None:
+    """Mirror all mail that may answer the draft. Raises Unavailable if it is to wait for some."""
+    for mailbox in await leased.db.read(_mailboxes, draft):
         obstacle = UNREACHABLE
         # Waiting on a server that is known to be down would hold up the mailbox's other mail.
-        if mailbox and mailbox.state != "unreachable":
-            try:
-                obstacle = await jobs.ask(
-                    leased.db, mailbox, CatchUp(draft.unless_replied_since or 0, draft.handle)
-                )
-            except Unavailable:
-                obstacle = UNREACHABLE
-        if obstacle:
-            raise Unavailable(f"It waits until it is known whether an answer has come. {obstacle}")
+        if mailbox.state != "unreachable":
+            with suppress(MailError):
+                work = CatchUp(draft.unless_replied_since or 0, draft.handle)
+                obstacle = await jobs.ask(leased.db, mailbox, work)
+        if obstacle and _has_a_part(mailbox, draft):
+            raise Unavailable(WAITS, obstacle)
+        if obstacle and tries <= PATIENT_TRIES:
+            raise Unavailable(WAITS)  # The grant may not know this mailbox.
 
 
 async def _catch_up(context: JobContext, job: Job[CatchUp]) -> str:
-    """Mirror what is new in every folder. Returns why mail since `since` may still be missing, or ""."""
-    for _ in range(2):  # An answer that the owner files meanwhile can slip between two folders' turns.
-        await context.catch_up()
+    """Look for the answer in every folder. Returns why it may have been missed, or "".
+
+    Folders are read one by one, so mail that is moved meanwhile can be missed in both of its folders. A look
+    therefore counts only if no folder has gained mail from its start to its end.
+    """
+    before = await _counters(context)
+    for _ in range(LOOKS):
+        if obstacle := await _look(context, job):
+            return obstacle
+        if (after := await _counters(context)) == before:
+            return ""
+        before = after
+    return MOVING
+
+
+async def _counters(context: JobContext) -> dict[str, int]:
+    """For each folder, a number that changes when it gains mail."""
+    await context.list_folders()
+    found = await context.imap.statuses([each.name for each in context.session.folders.values()])
+    return {name: status.next_uid or status.messages for name, status in found.items()}
+
+
+async def _look(context: JobContext, job: Job[CatchUp]) -> str:
+    """Mirror what is new, and read the excluded folders. Returns why mail may still be missing, or ""."""
+    await context.catch_up()
     start = max(job.work.since, context.session.config.since)
     for folder in context.session.mirrored:
         if context.refusal(folder):
@@ -96,7 +139,7 @@ async def _catch_up(context: JobContext, job: Job[CatchUp]) -> str:
 
 def _check(tx: Tx, handle: str, unmirrored: Sequence[Mail] = ()) -> None:
     if (draft := drafts.lock(tx, handle)) and draft.state in drafts.WAITING:
-        cancel_if_answered(tx, draft, unmirrored)
+        cancel_if_answered(tx, draft, unmirrored, due=bool(unmirrored))
 
 
 async def _check_arrivals(context: JobContext, job: Job) -> None:
@@ -112,17 +155,28 @@ def _follow_up(tx: Tx, draft: Draft) -> FollowUp:
     return FollowUp(draft.content, parent, answers.thread(tx, parent.thread) if parent else [], own)
 
 
-def _mailbox_ids(draft: Draft) -> list[int]:
-    """Where an answer may arrive: in the mailbox that sends, and in the one that has the conversation."""
-    return sorted({draft.mailbox_id, draft.content.source or draft.mailbox_id})
+def _mailboxes(tx: Tx, draft: Draft) -> list[Mailbox]:
+    """Where an answer may arrive, the likeliest last: the owner's mailboxes, but for a recipient's own."""
+    recipients = {each.address.lower() for each in awaited(draft.content)}
+    every = mailboxes.of(tx, mailboxes.person_id(tx, draft.mailbox_id))
+    found = [
+        each for each in every if _has_a_part(each, draft) or recipients.isdisjoint(addresses_of([each]))
+    ]
+    return sorted(found, key=lambda each: _has_a_part(each, draft))
 
 
-def _reason(tx: Tx, draft: Draft, answer: Mail) -> Problem:
-    """Return why the follow-up was cancelled. The answer is named only to an agent that can read it."""
-    grant = grants.live(tx, draft.grant_id)
-    if grant and grants.READ in grant.scopes and messages.by_ids(tx, views.of(tx, grant), [answer.id]):
-        return Problem(CANCELLED, agent=f"Call read_message with {answer.handle}.")
-    return Problem(CANCELLED)
+def _has_a_part(mailbox: Mailbox, draft: Draft) -> bool:
+    """Whether the mailbox sends the draft, or holds its conversation."""
+    return mailbox.id in (draft.mailbox_id, draft.content.source)
+
+
+def _readable(tx: Tx, draft: Draft, found: list[Mail]) -> list[Mail]:
+    """Those of the answers that the draft's agent can read."""
+    grant = grants.live(tx, draft.grant_id) if found else None
+    if not (grant and grants.READ in grant.scopes):
+        return []
+    ids = {each.id for each in messages.by_ids(tx, views.of(tx, grant), [each.id for each in found])}
+    return [each for each in found if each.id in ids]
 
 
 HANDLERS: Handlers = {CatchUp: _catch_up, CheckAnswers: _check_arrivals}

@@ -7,10 +7,11 @@ import pytest
 from mailmcp.admin import outbox
 from mailmcp.mime.message.content import Address
 from mailmcp.mime.message.reader import read_message
-from mailmcp.outbox import approval
+from mailmcp.outbox import approval, unless_replied
 from mailmcp.outbox.answers import FollowUp
 from mailmcp.store.mirror.answers import Mail
 from mailmcp.store.outbox.draft_content import DraftContent
+from mailmcp.worker.sync import excluded_scan
 from mailmcp.worker.sync.order import Sync
 from tests.agent.test_move_guards import connect_gmail
 from tests.outbox.steps import approve, configure, pass_time, send, write
@@ -77,8 +78,8 @@ def test_what_is_an_answer(raw, counts):
     )
     thread = [each for each in (parent, mail) if each.thread == "thr"]
     follow_up = FollowUp(draft, parent, thread, {"me@example.com"})
-    assert bool(follow_up.first_answer([mail] * (mail.sender == ann.address), 100)) == counts
-    assert follow_up.first_answer([mail], 201) is None
+    assert bool(follow_up.answers_among([mail] * (mail.sender == ann.address), 100)) == counts
+    assert follow_up.answers_among([mail], 201) == []
 
 
 async def problem(agent, draft):
@@ -220,3 +221,61 @@ async def test_an_answer_counts_in_an_excluded_folder(world, filed, state):
     ended = await agent.settled(draft["draft"], "cancelled", "sent")
     assert (ended["state"], len(world.smtp.received)) == (state, state == "sent")
     assert "Private" not in str(ended) and "msg_" not in ended.get("problem", "")
+
+
+async def test_an_answer_that_the_owner_moves_during_the_look_is_found(world, monkeypatch):
+    world.account.create_folder("Private")
+    world.account.append(answer(), "Private")
+    agent, draft = await asked(world, exclude_folders=["Private"])
+    scan = excluded_scan.arrived_since
+
+    async def moved_first(*arguments):
+        for uid in world.account.flags("Private"):
+            world.account.move(uid, "Archive", "Private")  # which has just been read
+        return await scan(*arguments)
+
+    monkeypatch.setattr(excluded_scan, "arrived_since", moved_first)
+    await send(agent, draft, unless_replied=True)
+    assert (await agent.settled(draft["draft"], "cancelled", "sent"))["state"] == "cancelled"
+
+
+@pytest.mark.both_databases
+async def test_an_answer_in_another_mailbox_counts_and_an_agent_cannot_probe_for_it(world, dovecot):
+    agent, draft = await asked(world)
+    limited = await world.agent(mailboxes=await world.db.read(world.owner.mailboxes))
+    parent = (await limited.search("in:inbox"))[-1]["message"]
+    probe, real = [await limited.create_draft(message=parent, mode="reply", body=body) for body in "AB"]
+    await world.connect(other := dovecot.account())
+    for own, each in ((agent, draft), (limited, real)):
+        await send(own, each, send_at="in 1 day", unless_replied=True)
+    before = await limited.get_draft(draft=real["draft"])
+
+    other.append(answer(sender="assistant@example.net"))
+    assert "read_message" in (await agent.settled(draft["draft"], "cancelled"))["problem"]
+
+    async def shown_to_the_owner():
+        return (await outbox.show(world.owner, real["draft"])).cancelled_by
+
+    await eventually(shown_to_the_owner)
+    assert await limited.get_draft(draft=real["draft"]) == before
+    assert (await send(limited, probe, send_at="in 1 day", unless_replied=True))["state"] == "scheduled"
+    await limited.discard_draft(draft=probe["draft"])
+    assert [each["draft"] for each in (await limited.list_drafts())["drafts"]] == [real["draft"]]
+
+    await pass_time(world, DAY)
+    ended = await limited.settled(real["draft"], "cancelled", "sent")
+    assert (ended["problem"], world.smtp.received) == (unless_replied.CANCELLED, [])
+
+
+async def test_it_waits_only_a_while_for_a_mailbox_that_has_no_part_in_it(
+    world, dovecot, faulty, monkeypatch
+):
+    monkeypatch.setattr(unless_replied, "PATIENT_TRIES", 10**6)
+    agent, draft = await asked(world)
+    await world.connect(dovecot.account(), imap=faulty.server.url("imap"), plain_text=True)
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    faulty.answer("^(EXAMINE|SELECT|STATUS) .?Junk|^LIST.*STATUS", "TAG NO Not now")
+    await pass_time(world, DAY)
+    assert await problem(agent, draft) == unless_replied.WAITS
+    monkeypatch.setattr(unless_replied, "PATIENT_TRIES", 1)
+    await agent.settled(draft["draft"], "sent")

@@ -81,11 +81,20 @@ def thread(tx: Tx, handle: str) -> list[Mail]:
 
 
 def from_senders(tx: Tx, mailbox_ids: Collection[int], senders: Collection[str], since: int) -> list[Mail]:
-    """The latest mail that has arrived from these addresses since a time, whatever its Date says."""
-    theirs = _m.mailbox_id.in_(mailbox_ids) & _m.sender_address.in_(senders)
+    """The latest mail that has arrived from these addresses since a time."""
+    return _since(tx, _m.mailbox_id.in_(mailbox_ids) & _m.sender_address.in_(senders), since)
+
+
+def about(tx: Tx, mailbox_ids: Collection[int], topic: str, since: int) -> list[Mail]:
+    """The latest mail that has arrived since a time with this in its subject."""
+    return _since(tx, _m.mailbox_id.in_(mailbox_ids) & _m.subject.icontains(topic, autoescape=True), since)
+
+
+def _since(tx: Tx, which: ColumnElement[bool], since: int) -> list[Mail]:
+    """Goes by the time of arrival, whatever a mail's Date says."""
     # As two queries, so that each uses its index.
-    dated = select(_m.id).where(theirs, _m.id >= first_id(since))
-    late = select(_m.id).where(theirs, _m.arrived >= since)
+    dated = select(_m.id).where(which, _m.id >= first_id(since))
+    late = select(_m.id).where(which, _m.arrived >= since)
     return _load(tx, _m.id.in_(dated.union(late)))
 
 

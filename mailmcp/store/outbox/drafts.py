@@ -75,6 +75,14 @@ _LOCK = (
     .where(drafts.c.handle == bindparam("named"))
     .with_for_update(of=core.mailboxes, key_share=True)
 )
+_other = core.mailboxes.alias()
+_FOLLOW_UPS = (
+    select(drafts.c.handle)
+    .join(core.mailboxes)
+    .join(_other, _other.c.person_id == core.mailboxes.c.person_id)
+    .where(_other.c.id == bindparam("mailbox"), drafts.c.state.in_(WAITING))
+    .where(drafts.c.unless_replied_since.is_not(None))
+)
 
 MOST_BOUNCED = 200
 
@@ -128,7 +136,7 @@ class Draft:
     started: float | None  # when it last became `sending`
     unfiled: bool  # sent, and not yet in the Sent folder
     bounces: list[dict[str, str]]
-    cancelled_by: str | None  # the handle of that answer
+    cancelled_by: str | None  # the handle of the answer that has cancelled it, or will when it is due
 
     @property
     def wants_copy(self) -> bool:
@@ -180,11 +188,8 @@ def in_states(tx: Tx, states: Collection[State], mailbox_ids: Collection[int] | 
 
 
 def unless_replied(tx: Tx, mailbox_id: int) -> list[str]:
-    """The handles of the mailbox's waiting drafts that an answer would cancel."""
-    waiting = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(WAITING))
-    return list(
-        tx.scalars(select(drafts.c.handle).where(*waiting, drafts.c.unless_replied_since.is_not(None)))
-    )
+    """The handles of the waiting drafts that an answer in this mailbox would cancel: all its owner's."""
+    return list(tx.scalars(_FOLLOW_UPS, {"mailbox": mailbox_id}))
 
 
 def made_by(tx: Tx, grant_id: str, among: Collection[str]) -> set[str]:
