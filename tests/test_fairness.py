@@ -115,6 +115,40 @@ async def test_more_tokens_raise_only_a_lone_owners_rate(db, monkeypatch):
     assert (passed(second, "h"), passed(second, "hers too", ann)) == (0, 1)
 
 
+async def test_a_call_does_not_wait_behind_another_persons_crowd_of_calls(world, ann, monkeypatch):
+    monkeypatch.setattr(limits, "window_end", lambda *_: 4_000_000_000)
+    his, hers = await world.token(), await world.token(person_id=ann)
+    for token in (his, his, hers):
+        await world.post("tools/list", token=token)
+    await eventually(lambda: world.replica.limits._several_people)
+    turns, real, order = world.replica.limits._turns, limits.Limits.wait_for_turn, []
+
+    async def wait_for_turn(self, token):
+        await real(self, token)
+        order.append(fairness.person.get())
+
+    monkeypatch.setattr(limits.Limits, "wait_for_turn", wait_for_turn)
+    async with turns.turn():
+        calls = [asyncio.create_task(world.post("tools/list", token=his)) for _ in range(20)]
+        await eventually(lambda: len(turns._waiting.get(1, ())) == 20)
+        calls.append(asyncio.create_task(world.post("tools/list", token=hers)))
+        await eventually(lambda: ann in turns._waiting)
+    assert {each.status_code for each in await asyncio.gather(*calls)} == {200}
+    assert order == [1, ann] + [1] * 19
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+async def test_look_ups_go_round_the_people(db, monkeypatch):
+    order = []
+
+    async def read(*_):
+        order.append(fairness.person.get())
+
+    monkeypatch.setattr(db.backend, "read", read)
+    await asyncio.gather(*(start(who, db.look_up(people.several)) for who in [1] * 20 + [2]))
+    assert order.index(2) < 5
+
+
 @pytest.mark.both_databases
 async def test_one_persons_agents_leave_a_slow_reader_free(world, ann, monkeypatch):
     await world.connect()

@@ -143,10 +143,12 @@ class Gate:
 
     async def _identify(self, request: Request, call: Call) -> Denied | None:
         """Find the caller from the token, or return the refusal for the methods that need a caller."""
-        kind, _, token = request.headers.get("authorization", "").strip().partition(" ")
+        header = request.headers.get("authorization", "")
+        kind, _, token = header.strip().partition(" ")
         why, code = "Send a token as `Authorization: Bearer`, or sign in with OAuth.", ""
         try:
             if kind.lower() == "bearer":
+                await self._rates.wait_for_turn(header)
                 try:
                     call.caller = await Caller.of(
                         self._installation, await tokens.verify(self._installation, token.strip())
@@ -155,6 +157,7 @@ class Gate:
                     why, code = str(error), "invalid_token"
                     self._audit.record(VISITOR, "use_token", person_id=NOBODY, outcome="refused")
                 else:
+                    self._rates.note_person(header, call.caller.grant)
                     self._rates.check_token(call.caller.grant)
                     return None
             self._rates.check_address(request.client.host if request.client else "")
@@ -209,6 +212,7 @@ class Gate:
                 replies.append(message["body"])
 
         for message in batch:
+            await self._rates.wait_for_turn(request.headers["authorization"])
             await self._sdk(request.scope, _replaying(json.dumps(message).encode(), asyncio.Future), keep)
             await call.held.aclose()
             if sum(map(len, replies)) > LARGEST_BODY:

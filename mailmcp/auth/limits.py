@@ -5,6 +5,7 @@ import ipaddress
 import time
 from collections import Counter
 
+from mailmcp import fairness
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.settings import CALLS_PER_MINUTE
 from mailmcp.store.accounts import people
@@ -22,6 +23,8 @@ class Limits:
         self._db = db
         self._calls_per_minute = calls_per_minute
         self._several_people = False
+        self._turns = fairness.Turns(1)
+        self._people: dict[int, int] = {}
         self._until = 0
         self._used: Counter[str] = Counter()
         self._unshared: Counter[str] = Counter()
@@ -40,11 +43,25 @@ class Limits:
             self._count(persons)
         self._count(own)
 
+    async def wait_for_turn(self, token: str) -> None:
+        """Where people share the server, start one call in each pass of the event loop, people in rotation.
+
+        Otherwise, whoever has the most connections would get the processor.
+        """
+        if self._several_people:
+            fairness.person.set(self._people.get(hash(token), 0))
+            async with self._turns.turn():
+                await asyncio.sleep(0)
+
+    def note_person(self, token: str, grant: Grant) -> None:
+        """Remember for this minute whose turn a token waits for, since checking it already takes a turn."""
+        self._people[hash(token)] = grant.person_id
+
     def _refuse_past(self, key: str, per_minute: int, whose: str = "") -> None:
         now = time.time()
         if now >= self._until:
             self._until = window_end(now, 60)
-            self._used, self._unshared = Counter(), Counter()
+            self._used, self._unshared, self._people = Counter(), Counter(), {}
         if self._used[key] >= per_minute:
             wait = int(self._until - now) + 1
             raise Refused(

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import URL, exc, func, select, text
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from mailmcp.fairness import Turns
 from mailmcp.store.db.backend import READERS, Backend, OutOfTime, Step, T
 from mailmcp.store.db.postgres import backup
 from mailmcp.store.db.postgres.connections import CONNECT_SECONDS, LOST, Connector
@@ -31,7 +32,7 @@ class PostgreSQL(Backend):
         # A read needs no BEGIN and COMMIT, which would triple its round trips.
         self._reader = self._engine(READERS + LOOK_UPS, isolation_level="AUTOCOMMIT")
         self._writer = self._engine(WRITERS)
-        self._look_ups = asyncio.Semaphore(LOOK_UPS)
+        self._look_ups = Turns(LOOK_UPS)
 
     def _engine(self, size: int, **options: Any) -> AsyncEngine:
         return create_async_engine(
@@ -54,7 +55,7 @@ class PostgreSQL(Backend):
         return await self._run(self._reader, step, seconds)
 
     async def look_up(self, step: Step[T]) -> T:
-        async with self._look_ups:
+        async with self._look_ups.turn():
             return await self.finish(self.read(step, None))
 
     async def write(self, step: Step[T], topics: set[str], durable: bool) -> T:
