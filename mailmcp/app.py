@@ -32,6 +32,7 @@ from mailmcp.outbox import delivery, drafts_folder, filing, notices, unless_repl
 from mailmcp.settings import split_list
 from mailmcp.store.accounts import people
 from mailmcp.store.changes import changes, snoozes
+from mailmcp.store.db import backup_files
 from mailmcp.store.files import transfers
 from mailmcp.store.history import events
 from mailmcp.store.installation import Installation
@@ -60,7 +61,7 @@ PRUNING = [
     replicas.prune,
     transfers.prune,
 ]
-PRUNE_SECONDS = 3600
+FIRST_PRUNE_SECONDS, PRUNE_SECONDS = 60, 3600
 SCRUB_SECONDS = 2
 # Scrubbing copies the whole word index, so it rests this many times as long as it worked.
 SCRUB_REST = 20
@@ -186,7 +187,8 @@ class Replica:
 
     async def _prune(self) -> None:
         while True:
-            await asyncio.sleep(60)
+            await asyncio.sleep(FIRST_PRUNE_SECONDS)
+            await asyncio.to_thread(backup_files.delete_old, self.installation.settings)
             with contextlib.suppress(StorageUnavailable):
                 for prune in PRUNING:
                     await self.installation.db.write(prune)

@@ -20,7 +20,6 @@ from mailmcp.store.history import audit
 from mailmcp.store.installation import Installation, open_installation
 from mailmcp.store.worker import replicas
 
-PREVIOUS = "before-restore.backup"
 REMOVED = Problem("It had been removed, so a restore brought it back without its login.")
 
 
@@ -47,7 +46,7 @@ async def restore(owner: Owner, plain: Path) -> Restored:
     used = await prove(owner, "restore a backup")
     await replicas.wait_until_gone(db, "Nothing was restored, since mailmcp is running")
     decided = await db.read(decisions.read)
-    previous = settings.home / PREVIOUS if used else None
+    previous = settings.home / backup_files.BEFORE_RESTORE if used else None
     with backup_files.private_scratch(settings) as replaced:
         await db.back_up(replaced)
         if previous:

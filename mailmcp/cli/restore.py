@@ -58,7 +58,7 @@ async def _restore(settings: Settings, plain: Path, yes: bool) -> None:
         done = await restoring.restore(at_shell(await Owner.named(installation)), plain)
     say("The backup is restored, and every browser is signed out.")
     if done.previous:
-        say(f"What it replaced is in {done.previous}.")
+        say(f"What it replaced stays in {done.previous} for {backup_files.UNASKED_DAYS} days.")
     if done.paused:
         say("Its agents are paused. Check each with `mailmcp token list`, then `mailmcp token resume NAME`.")
     for mailbox in done.without_login:

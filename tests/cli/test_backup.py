@@ -6,6 +6,7 @@ import time
 import pytest
 from sqlalchemy import text
 
+from mailmcp import app
 from mailmcp.admin import agents, outbox, restoring, rules
 from mailmcp.auth import owner as passwords
 from mailmcp.auth import tokens
@@ -90,6 +91,17 @@ async def test_a_restored_backup_serves_the_same_mail_and_its_unsent_mail_waits_
         async with open_installation(settings):
             await agent.settled(held.draft, "sent")
         assert len(smtp.received) == 2
+
+
+async def test_a_backup_that_was_made_unasked_goes_after_30_days(installation, monkeypatch):
+    monkeypatch.setattr(app, "FIRST_PRUNE_SECONDS", 0)
+    home = installation.settings.home
+    for name, days in [("before-upgrade", 29.9), ("before-restore", 30.1), ("mine", 99)]:
+        (home / f"{name}.backup").touch()
+        os.utime(home / f"{name}.backup", (time.time() - days * 86400,) * 2)
+    async with app.Replica(installation).working():
+        await eventually(lambda: not (home / "before-restore.backup").exists())
+    assert {each.stem for each in home.glob("*.backup")} == {"before-upgrade", "mine"}
 
 
 def test_an_unpacked_sqlite_file_can_be_shared_by_processes(cli, shelf):

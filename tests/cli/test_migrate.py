@@ -7,9 +7,10 @@ from sqlalchemy import text
 from mailmcp.errors import Refused
 from mailmcp.settings import Settings, new_key
 from mailmcp.store.db import backup_files, migrations
+from mailmcp.store.db.backup_files import BEFORE_UPGRADE as BACKUP
 from mailmcp.store.db.database import open_database
 from mailmcp.store.db.migrations import HEAD
-from mailmcp.store.db.upgrading import BACKUP, upgrade
+from mailmcp.store.db.upgrading import upgrade
 from mailmcp.store.worker import replicas
 from mailmcp.vault import Vault, WrongKey
 from tests.cluster import Replica

@@ -93,11 +93,11 @@ async def many(world, monkeypatch):
     return mailbox
 
 
-async def erase_next(world, mailbox, hidden_since=1):
+async def erase_next(world, mailbox, hidden_since=1, since=0):
     """Erases one more mail, long gone from the server, and scrubs. Returns the bytes that it wrote."""
     before = bytes_written()
     await world.db.write(hide_first, mailbox.id, hidden_since)
-    assert await world.db.write(maintenance.purge, mailbox.id, 0, 100) == 1
+    assert await world.db.write(maintenance.purge, mailbox.id, since, 100) == 1
     await world.db.scrub()
     return bytes_written() - before
 
@@ -126,8 +126,9 @@ async def test_one_erased_mail_is_in_no_backup_and_leaves_the_file_in_a_week(
         assert in_file(world) == left
 
 
-async def test_one_mail_that_the_owner_had_erased_does_not_wait(world, many):
-    await erase_next(world, many, hidden_since=0)
+@pytest.mark.parametrize("by", ["excluding", "since"])
+async def test_one_mail_that_the_owner_had_erased_does_not_wait(world, many, by):
+    await erase_next(world, many, *((0, 0) if by == "excluding" else (time.time(), 2**31 - 1)))
     assert not in_file(world)
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import inspect, text
 from mailmcp.query.index import tokens
 from mailmcp.query.language.tree import Words
 from mailmcp.settings import Settings
-from mailmcp.store.db import consistency, migrations, upgrading
+from mailmcp.store.db import backup_files, consistency, migrations
 from mailmcp.store.db.database import open_database
 from mailmcp.store.db.sql import is_sqlite
 from mailmcp.store.installation import open_installation
@@ -276,7 +276,7 @@ async def test_the_work_of_a_release_goes_on_after_an_upgrade(upgrade, commit):
 
     refusal = await upgrade.fails(TODAY, "mailbox", "list")
     assert f"process {old.process.pid} on" in refusal and "Traceback" not in refusal
-    assert not (Settings().home / upgrading.BACKUP).exists()
+    assert not (Settings().home / backup_files.BEFORE_UPGRADE).exists()
     assert await agent.search(old, "tickets")
 
     if more:
@@ -354,7 +354,7 @@ async def test_the_work_of_a_release_goes_on_after_an_upgrade(upgrade, commit):
     assert await asyncio.to_thread(new.stop) == 0
 
     # The release's own backup restores, and so does the one made before the migration. Neither sends.
-    for backup in (Settings().home / upgrading.BACKUP, upgrade.folder / "backup"):
+    for backup in (Settings().home / backup_files.BEFORE_UPGRADE, upgrade.folder / "backup"):
         await upgrade.command(TODAY, "restore", backup, "--yes")
     await upgrade.command(TODAY, "token", "resume", agent.name)
     async with (

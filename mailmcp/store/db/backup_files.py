@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +23,9 @@ FIRST_WORDS = b"mailmcp backup, under key "
 PLAIN = {"sqlite": b"SQLite format 3\0", "postgresql": b"PGDMP"}
 PIECE = 2**20
 SCRATCH = ".mailmcp-backup-"
+# The backups that mailmcp makes unasked, in the data folder.
+BEFORE_UPGRADE, BEFORE_RESTORE = "before-upgrade.backup", "before-restore.backup"
+UNASKED_DAYS = 30
 
 
 @contextlib.contextmanager
@@ -71,6 +75,14 @@ def unpack(settings: Settings, file: Path, plain: Path) -> None:
             )
         else:
             raise Invalid(f"{file} is not a backup. Give a file that `mailmcp backup` wrote.")
+
+
+def delete_old(settings: Settings) -> None:
+    """Delete the backups that were made unasked, once they are old. They hold mail that was erased since."""
+    for file in (settings.home / BEFORE_UPGRADE, settings.home / BEFORE_RESTORE):
+        with contextlib.suppress(OSError):
+            if file.stat().st_mtime < time.time() - UNASKED_DAYS * 86400:
+                file.unlink()
 
 
 def check_kind(db: Database, plain: Path) -> None:

@@ -15,7 +15,6 @@ from mailmcp.vault import Vault
 
 log = logging.getLogger(__name__)
 
-BACKUP = "before-upgrade.backup"
 OLDER_RUNS = "The database must be migrated for this release, and an older mailmcp is still using it"
 
 
@@ -36,7 +35,7 @@ async def upgrade(settings: Settings, db: Database, *, backup: bool = True) -> N
 
 async def _upgrade_from(found: str, settings: Settings, db: Database, backup: bool) -> None:
     stopped = await replicas.wait_until_gone(db, OLDER_RUNS)
-    target = settings.home / BACKUP
+    target = settings.home / backup_files.BEFORE_UPGRADE
     with contextlib.ExitStack() as files:
         made = await _back_up(settings, db, files) if backup else None
 
@@ -51,7 +50,10 @@ async def _upgrade_from(found: str, settings: Settings, db: Database, backup: bo
                 Vault(settings.keys).unseal(sealed)
             if made:
                 disk.replace(made, target)
-                log.warning("Migrating the database. A backup of it from before is in %s.", target)
+                days = backup_files.UNASKED_DAYS
+                log.warning(
+                    "Migrating the database. A backup from before stays in %s for %d days.", target, days
+                )
 
         await db.migrate(step)
 

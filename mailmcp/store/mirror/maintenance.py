@@ -62,15 +62,15 @@ def expire(tx: Tx, message_ids: Collection[int]) -> None:
 
 def purge(tx: Tx, mailbox_id: int, since: int, limit: int) -> int:
     """Erases some hidden messages, and says how many: those hidden for long, or older than `since`."""
-    c = messages.c
-    done_with = (c.hidden_since < time.time() - HIDDEN_SECONDS) | (c.date < since)
+    c, long_ago = messages.c, time.time() - HIDDEN_SECONDS
+    done_with = (c.hidden_since < long_ago) | (c.date < since)
     old = select(c.id, c.hidden_since).where(
         c.mailbox_id == mailbox_id, c.hidden_since.is_not(None), done_with
     )
     if hidden := dict(tx.execute(old.limit(limit)).all()):
         driver: Any = tx.connection.driver_connection
-        # What the owner has excluded or removed is marked with 0, and leaves the file at once.
-        may_wait = is_sqlite(tx) and all(hidden.values())
+        # What the owner has left out goes from the file at once. It is marked with 0, or older than `since`.
+        may_wait = is_sqlite(tx) and all(0 < each < long_ago for each in hidden.values())
         with scrubbing.put_off(driver, len(hidden)) if may_wait else contextlib.nullcontext():
             index.remove(tx, hidden)
             tx.execute(delete(messages).where(c.id.in_(hidden)))
