@@ -1,17 +1,20 @@
 """What an owner does with a server or a laptop, under real systemd. tests/vps/run runs these."""
 
 import asyncio
+import json
 import re
 import shlex
 import socket
 import ssl
+import time
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import httpx2
 import pytest
+import trustme
 
-from tests.cluster import BareAgent
+from tests.cluster import ROOT, BareAgent
 from tests.documents import pdf
 from tests.mails import file, multipart, part
 from tests.servers.dovecot import letter
@@ -20,7 +23,9 @@ from tests.waiting import eventually
 from tests.web.browsing import PASSWORD, Browser, words
 
 URL = "https://mail.localhost"
+OPERATING = "reference/operating.md"
 CADDY_ROOT = "/var/lib/caddy/.local/share/caddy/pki/authorities/local/root.crt"
+PEBBLE_ROOT = "/usr/local/share/ca-certificates/pebble.crt"
 # Anything that an installation would touch.
 STATE = "find /etc /opt /usr/local /var/lib/dpkg/status -type f -exec md5sum {} + | sort | md5sum"
 OTHER_SITE = 'http://other.localhost {\n\trespond "Another site"\n}\n'
@@ -41,9 +46,10 @@ class Owner:
     smtp: object
     url: str = URL
     token: str = ""
+    authority: str = CADDY_ROOT
 
     def http(self):
-        root = self.machine.file(CADDY_ROOT)
+        root = self.machine.file(self.authority)
         trust = ssl.create_default_context(cafile=root if root.exists() else None)
         return httpx2.AsyncClient(base_url=self.url, verify=trust, trust_env=False, timeout=90)
 
@@ -105,6 +111,50 @@ def replicas(machine):
     return list(map(int, re.findall(r"mailmcp@(\d+)", listed)))
 
 
+def commands(page, heading):
+    """The blocks of commands that the manual has from a heading on."""
+    text = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
+    return re.findall(r"(?s)```sh\n(.*?)```", text.replace("=mail.example.com", "=mail.localhost"))
+
+
+def restore(machine, steps, folder="/var/lib/mailmcp/backups"):
+    newest = max(machine.file(folder).glob("nightly-*")).name
+    machine.run(re.sub("restore .*", r"\g<0> --yes", steps).replace("nightly-DATE.backup", newest))
+    machine.run("mailmcp token resume agent")
+
+
+def let_night_come(machine):
+    """Puts the machine in a time zone where it is just before 04:10."""
+    offset = time.strftime("%H:%M:%S", time.gmtime(4 * 3600 + 10 * 60 - 20 - time.time()))
+    machine.run(
+        f"echo 'Zone Night {offset} - NIGHT' | zic -; ln -sf /usr/share/zoneinfo/Night /etc/localtime"
+    )
+
+
+def start_an_authority_for_certbot(machine):
+    """Pebble checks a name over HTTP, as Let's Encrypt does."""
+    own = trustme.CA().issue_cert("localhost").private_key_and_cert_chain_pem
+    own.write_to_path(machine.file("/srv/pebble.pem"))
+    settings = {
+        "listenAddress": "127.0.0.1:14000",
+        "managementListenAddress": "127.0.0.1:15000",
+        "httpPort": 80,
+    }
+    settings |= dict.fromkeys(["certificate", "privateKey"], "/srv/pebble.pem")
+    machine.file("/srv/pebble.json").write_text(json.dumps({"pebble": settings}))
+    with machine.file("/etc/letsencrypt/cli.ini").open("a") as file:
+        file.write("\nserver = https://localhost:14000/dir\nno-verify-ssl\n")
+        file.write("agree-tos\nregister-unsafely-without-email\n")
+    steady = "-E PEBBLE_VA_NOSLEEP=1 -E PEBBLE_WFE_NONCEREJECT=0"
+    machine.run(
+        f"apt-get install -qq pebble >/dev/null; systemd-run {steady} pebble -config /srv/pebble.json"
+    )
+    machine.wait_for(
+        f"curl --fail --silent --insecure https://localhost:15000/roots/0 --output {PEBBLE_ROOT}"
+    )
+    machine.run("update-ca-certificates")
+
+
 def refused(machine, arguments):
     before = machine.run(STATE)
     said = machine.run(f"deploy/install {arguments}", status=1)
@@ -127,10 +177,17 @@ async def test_a_server_from_install_to_uninstall(machine, owner):
     assert "Read-only" in machine.run(f"nsenter --mount --target {pid} touch /etc/new", status=1)
     assert machine.run("systemctl show --value -p ProtectSystem mailmcp-backup") == "strict\n"
 
+    # The machine is off for two nights, and then on for one.
+    machine.run("touch --date '2 days ago' /var/lib/systemd/timers/stamp-mailmcp-backup.timer")
     machine.reboot()
     machine.wait_for(f"curl --fail --silent {URL}/healthz")
     await owner.read_and_send()
-    machine.run("systemctl is-active mailmcp-backup.timer")
+    backups = "test $(journalctl --boot -u mailmcp-backup | grep -c Wrote) = {}"
+    machine.wait_for(backups.format(1))
+    let_night_come(machine)
+    machine.wait_for(backups.format(2))
+    assert " 04:1" in machine.run("systemctl show --value -p LastTriggerUSec mailmcp-backup.timer")
+    machine.run("ln -sf /usr/share/zoneinfo/Etc/UTC /etc/localtime")
 
     machine.run("chmod 500 /var/lib/mailmcp/backups; systemctl start mailmcp-backup", status=1)
     assert re.search("The nightly backup has failed .*Permission denied", await owner.overview())
@@ -138,19 +195,12 @@ async def test_a_server_from_install_to_uninstall(machine, owner):
     assert "backup" not in await owner.overview()
 
     # The machine is lost, but for a copy of the key and of a backup.
-    machine.run("cd /var/lib/mailmcp; cp secret.key /root; cp $(ls backups/* | tail -1) /root/backup")
+    machine.run("cd /var/lib/mailmcp; cp secret.key $(ls backups/* | tail -1) /root/mailmcp")
     machine.run("deploy/uninstall --purge")
     assert machine.run("find /etc /opt /usr/local /var/lib -name 'mailmcp*'") == ""
     machine.run("id mailmcp", status=1)
     machine.run("deploy/install mail.localhost")
-    machine.run(
-        """systemctl stop 'mailmcp@*'
-        rm /var/lib/mailmcp/mailmcp.db*
-        install -o mailmcp -m 600 /root/secret.key /root/backup /var/lib/mailmcp/
-        mailmcp restore /var/lib/mailmcp/backup --yes
-        deploy/install
-        mailmcp token resume agent"""
-    )
+    restore(machine, commands(OPERATING, "Backups")[1], "/root/mailmcp")
     await owner.read_and_send()
 
     machine.run("deploy/uninstall")
@@ -194,6 +244,35 @@ async def test_an_installation_by_the_released_guide_is_upgraded_while_an_agent_
     assert "--workers 1" in machine.run("systemctl show -p ExecStart mailmcp@8081")
     assert "owner's password" in machine.run("mailmcp token create other", status=1)
     await owner.read_and_send()
+
+
+async def test_the_manuals_steps_for_nginx_and_postgresql(machine, owner):
+    machine.run("apt-get update -qq; apt-get install -qq nginx certbot curl >/dev/null")
+    start_an_authority_for_certbot(machine)
+    owner.authority = PEBBLE_ROOT
+    machine.run("sudo deploy/install --port 8081 --replicas 4")
+    printed = machine.run(commands(OPERATING, "nginx instead of Caddy")[0])
+    assert "No check failed" in printed and f"{URL} stream" in printed
+    assert not machine.file("/etc/caddy").exists()
+
+    printed = machine.run(commands(OPERATING, "PostgreSQL")[0])
+    assert "No check failed" in printed and "PostgreSQL, mailmcp" in printed
+    assert replicas(machine) == [8081, 8082, 8083, 8084]
+    await owner.choose_password(printed)
+    owner.add_mail_and_agent()
+    await owner.read_and_send()
+
+    certificate = f"curl --silent --write-out '%{{certs}}' --output /dev/null {URL}/healthz | md5sum"
+    before = machine.run(certificate)
+    machine.run("certbot renew --force-renewal --no-random-sleep-on-renew")
+    machine.wait_for(f"! {certificate} | grep {before.split()[0]}")
+
+    machine.run("systemctl start mailmcp-backup")
+    restore(machine, commands(OPERATING, "Backups")[0])
+    machine.reboot()
+    machine.wait_for(f"curl --fail --silent {URL}/healthz")
+    await owner.read_and_send()
+    assert "is yours to delete" in machine.run("deploy/uninstall --purge")
 
 
 async def test_a_laptop_which_later_gets_a_name_beside_another_site(machine, owner):
@@ -280,3 +359,47 @@ async def test_autostart_serves_from_each_login(machine, owner):
     assert "is off" in ann("autostart off")
     assert machine.run("ss --no-header --listening --tcp 'sport = 9000'") == ""
     assert machine.run("find /home/ann/.config -name 'mailmcp*'") == ""
+
+
+async def test_the_guides_demo_and_its_way_without_root(machine, owner):
+    machine.run(
+        """apt-get update -qq; apt-get install -qq git pipx curl >/dev/null
+        useradd --create-home --shell /bin/bash --uid 1000 ann
+        git config --global user.name Test; git config --global user.email test@localhost
+        git init --quiet; git add .; git commit --quiet -m All
+        git clone --quiet --bare . /srv/mailmcp.git; chown -R ann /srv/mailmcp.git
+        runuser -u ann git clone /srv/mailmcp.git /home/ann/clone
+        systemd-run --quiet --uid ann --property PAMName=login sleep infinity"""
+    )
+    machine.wait_for("systemctl is-active user@1000")
+
+    def ann(script, status=0):
+        """In a new terminal."""
+        script = shlex.quote(f"set -e; export XDG_RUNTIME_DIR=/run/user/1000; cd clone\n{script}")
+        return machine.run(f"runuser --login ann --command {script}", status=status)
+
+    demo = commands("guide.md", "Try it")[0].strip()
+    ann(f"systemd-run --user --unit demo --same-dir sh -c '{demo} >~/demo.log 2>&1'")
+    log = machine.file("/home/ann/demo.log")
+    await eventually(lambda: log.exists() and "outbox approve" in log.read_text(), 600)
+    assert "Venue for the team workshop" in ann(re.search("curl .*", log.read_text())[0])
+    ann("systemctl --user stop demo")
+
+    installing, starting = commands("guide.md", "Without root")[0].splitlines()
+    ann(installing)
+    owner.url = "http://127.0.0.1:8080"
+    await owner.choose_password(ann(starting))
+    assert machine.file("/home/ann/.local/share/mailmcp/secret.key").exists()
+    assert f"{owner.url}/mcp" in ann(commands("guide.md", "Connect your agent")[0])
+
+    # A new release.
+    machine.run(
+        """echo 'NEW = True' >>mailmcp/errors.py; git commit --quiet --all -m New
+        chown -R root /srv/mailmcp.git; git push --quiet /srv/mailmcp.git; chown -R ann /srv/mailmcp.git"""
+    )
+    assert owner.url in ann(commands(OPERATING, "Upgrading")[1])
+    ann("grep NEW $(find ~/.local -path '*/mailmcp/errors.py')")
+    assert "Overview" in await owner.overview()
+
+    ann("mailmcp autostart off; pipx uninstall mailmcp; rm -r ~/.local/share/mailmcp")
+    assert ann("find ~/.local ~/.config -name 'mailmcp*'") == ""
