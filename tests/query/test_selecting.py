@@ -10,7 +10,7 @@ from mailmcp.query.language import parser
 from mailmcp.store.mirror import parsed_message
 from mailmcp.store.rules.matching import Filter
 from mailmcp.store.search import files, index
-from mailmcp.store.tables.mirror import messages
+from mailmcp.store.tables.mirror import folders, messages
 from tests import mails
 from tests.query.stored import Stored
 from tests.query.test_ranked import best, mail
@@ -149,6 +149,26 @@ async def test_the_parts_of_compound_words_are_found_and_the_longer_words_are_na
     await installation.db.write(read_file)
     assert await best(caller, "Steuer") == await best(caller, "Muenchen") == ["receipt"]
     assert '"content:umsatzsteuer"' in (await search_messages(caller, "Steuer")).hint
+
+
+async def test_a_query_on_flags_says_that_they_may_be_old_where_the_server_reports_no_changes(installation):
+    stored = await Stored.mailbox(installation, roles=("inbox", "archive"))
+    await stored.add([mail("a", "x")], "archive")
+    caller = await stored.caller()
+
+    async def told(query, **folder):
+        changed = update(folders).where(folders.c.name == "archive").values(**folder)
+        await installation.db.write(lambda tx: tx.execute(changed))
+        results = [await search_messages(caller, query, sort=sort) for sort in ("newest", "relevance")]
+        return [
+            "report flags" in str(each.incomplete) for each in (*results, await count_messages(caller, query))
+        ]
+
+    for query in ("x is:starred", "-is:answered", "is:unanswered", "label:x", "in:starred"):
+        assert all(await told(query, messages=201)), query
+    assert not any(await told("x is:unread", messages=201) + await told("is:starred", messages=200))
+    assert all(await told("is:starred", messages=1, role=None))
+    assert not any(await told("is:starred", modseq=7))
 
 
 async def test_an_older_index_says_so_and_catches_up_by_itself(world):

@@ -1,6 +1,7 @@
 """Searching and counting, over every folder and mailbox that the caller may see."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -29,6 +30,9 @@ Sort = Literal["newest", "relevance"]
 MAX_GROUPS = 100
 # Packed contents larger than this together are unpacked off the event loop.
 QUICK_BYTES = 100_000
+# Conditions on flags that no counter of a folder shows. Without CONDSTORE, only a comparison finds a change.
+UNCOUNTED = [tree.Is(state) for state in ("flagged", "answered", "unanswered", "important")]
+SOON_COMPARED = 200  # messages; a larger folder's flags can be minutes old: see worker/sync/pending.py
 
 
 class Group(BaseModel):
@@ -94,7 +98,7 @@ async def _newest(
         messages=rows,
         url=url_of(caller, "{message}") if rows else None,
         hint=hint if hint or rows or cursor else await _why_nothing(caller, view, node),
-        incomplete=incomplete(caller, view, page.searched, reasons),
+        incomplete=incomplete(caller, view, page.searched, reasons + _about_flags(view, node, page.searched)),
         next_cursor=cursors.write(page.positions[page.messages[len(rows) - 1].id])
         if page.messages[len(rows) :]
         else None,
@@ -115,6 +119,7 @@ async def _best(
         hint = "No mail that meets the conditions has any of the words. Drop a condition, or add in:anywhere."
     if caller.installation.settings.meaning_model and not ranked.by_meaning:
         reasons.append("The model for search by meaning is not loaded, so only words were matched.")
+    reasons += _about_flags(view, described.filter, ranked.searched)
     if ranked.is_cut and not found[len(rows) :]:
         reasons.append(
             "Ranked results end here, and more mail has some of the words. Add words or conditions."
@@ -185,6 +190,20 @@ async def _about_labels(caller: Caller, view: View, node: Node) -> str | None:
     return f"No mail has the label {names}." if unused else None
 
 
+def _about_flags(view: View, node: Node, searched: Sequence[Folder]) -> list[str]:
+    """Which mailboxes may have changed flags that the query asks about, unknown to the mirror."""
+    # A folder without a role may be compared only every few hours, however small it is.
+    late = {f.mailbox_id for f in searched if not f.modseq and f.messages > (SOON_COMPARED if f.role else 0)}
+    if not (late and (_has_labels(node) or any(leaf in UNCOUNTED for leaf, _ in tree.leaves(node)))):
+        return []
+    return [
+        f"The server of {mailbox.address} does not report flags and labels that other programs change, "
+        "so such changes of the last hours may be missing."
+        for mailbox in view.mailboxes
+        if mailbox.id in late
+    ]
+
+
 def _has_labels(node: Node) -> bool:
     return any(
         isinstance(leaf, tree.Label) or (isinstance(leaf, tree.InFolder) and own_label(leaf.name))
@@ -238,7 +257,9 @@ async def count_messages(
         groups=groups,
         hint=hint if hint or found.total else await _why_nothing(caller, view, node),
         more_groups=len(found.group_totals) - len(groups) or None,
-        incomplete=incomplete(caller, view, found.searched, reasons),
+        incomplete=incomplete(
+            caller, view, found.searched, reasons + _about_flags(view, node, found.searched)
+        ),
     )
 
 

@@ -32,6 +32,7 @@ class Folder:
     messages: int
     unread: int
     on_server: int
+    modseq: int = 0  # 0 where the server does not report changed flags
 
     @property
     def is_all_mail(self) -> bool:
