@@ -120,7 +120,7 @@ async def test_excluded_label_is_not_mirrored_through_all_mail(mirror_of, gmail)
     gmail.change(gmail.views["Work"].mail[1], add=["Private"])
     await mirror.until(mirror.where, {"open": ["Work", ALL]})
     await mirror.configure(exclude_folders=["Private", "Work"])
-    await mirror.until(mirror.where, {})
+    await mirror.until(mirror.messages, {})
 
 
 async def test_an_excluded_label_cannot_be_set_and_replies_to_its_mail_stay_out(mirror_of, gmail):

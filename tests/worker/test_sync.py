@@ -298,6 +298,48 @@ async def test_excluded_mail_does_not_come_in_through_protons_all_mail(mirror_of
     assert await mirror.where() == {"plain": ["INBOX"]}
 
 
+@pytest.mark.parametrize(("database", "server"), [("sqlite", "bare_dovecot"), ("postgres", "dovecot")])
+async def test_mail_is_out_of_every_folder_while_an_excluded_one_holds_it(
+    mirror_of, request, database, server
+):
+    account = request.getfixturevalue(server).account()
+    private, label, renamed = (account.dovecot.prefix + name for name in ("Private", "Label", "Family"))
+    secret, later = letter("secret", message_id="<s@x>"), b"Subject: later\r\n\r\nIt has no id.\r\n"
+    account.fill([secret, letter("forged", message_id="<open@x>")], private)
+    account.fill([secret, later], label)
+    account.fill([letter("open", message_id="<open@x>"), secret])
+    mirror = await mirror_of(account, exclude_folders=[private])
+    assert sorted(await mirror.messages()) == ["later", "open"]
+
+    account.copy(2, private, label)
+    for folder in (private, "INBOX"):
+        account.append(letter("new secret", message_id="<n@x>", date=5), folder)
+    account.append(letter("new"))
+    await mirror.until(mirror.where, {"open": ["INBOX"], "new": ["INBOX"]})
+    account.rename_folder(private, renamed)
+    await mirror.ask("refresh")
+    marked = {subject: row.hidden_since for subject, row in (await mirror.messages()).items()}
+    assert not marked.pop("later", 0), "It is erased, or due for it."
+    assert marked == {"new": None, "open": None}, "No secret was ever stored."
+
+    account.delete("1:3", renamed)
+    back = {"secret": ["INBOX", label], "later": [label]}
+    await mirror.until(mirror.where, {"open": ["INBOX"], "new": ["INBOX"]} | back)
+
+
+async def test_excluding_a_folder_erases_the_copies_of_its_mail_whatever_their_size(mirror_of, account):
+    secret = letter("secret", message_id="<s@x>")
+    account.fill([secret + b"Exchange estimates a size.\r\n"], "Private")
+    account.fill([secret, letter("open")])
+    mirror = await mirror_of(account)
+    await mirror.configure(exclude_folders=["Private"])
+
+    async def subjects():
+        return list(await mirror.messages())
+
+    await mirror.until(subjects, ["open"])
+
+
 @pytest.mark.parametrize("since", [["new"], ["new", "newer", "newest"]], ids=["behind", "caught up"])
 async def test_uids_that_a_restored_server_gives_out_again_are_matched_again(
     mirror_of, account, faulty, since
@@ -326,6 +368,8 @@ async def test_cut_off_date_can_move_both_ways(mirror_of, any_account):
     await mirror.until(subjects, ["1", "10", "50"])
     await mirror.configure(since=now - 5 * DAY)
     await mirror.until(subjects, ["1"])
+    await mirror.configure(since=now - DAY + 1)
+    await mirror.until(subjects, [])
 
 
 @pytest.mark.both_databases

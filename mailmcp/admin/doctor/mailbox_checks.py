@@ -8,7 +8,7 @@ from mailmcp.errors import MailError
 from mailmcp.remote import graph, imap, smtp
 from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.installation import Installation
-from mailmcp.store.mirror import checkpoints, placements
+from mailmcp.store.mirror import checkpoints, excluded, placements
 from mailmcp.store.worker import leases
 from mailmcp.store.worker.work import Refresh
 from mailmcp.worker import jobs
@@ -109,8 +109,8 @@ async def _differences(installation: Installation, mailbox: Mailbox) -> Differen
         known = await installation.db.read(checkpoints.of, mailbox.id)
         if known:
             differences |= {(name, 0) for name in listed - {folder.name for folder in known}}
-        # On Gmail, a label that is left out hides its mail in every other folder too.
-        hides_mail = connection.gmail and mailbox.config.exclude_folders
+        # An excluded folder keeps copies of its mail, and replies to it, out of the others too.
+        hides_mail = await installation.db.read(excluded.scanned, mailbox.id)
         for folder in known:
             if not (folder.mirrored and folder.validity):
                 continue

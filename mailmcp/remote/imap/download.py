@@ -65,13 +65,13 @@ class Downloader:
         self._strikes: Counter[tuple[str, int]] = Counter()
         self._transfers: dict[tuple[int, str], Transfer] = {}  # of a batch that is not finished
 
-    async def describe(self, connection: Connection, uids: Sequence[int]) -> list[Fetched]:
-        """Flags, size and identity of each UID that still exists."""
+    async def describe(self, connection: Connection, uids: Sequence[int], *more: str) -> list[Fetched]:
+        """Flags, size, identity and any `more` items of each UID that still exists."""
         if connection.gmail:
             names = "X-GM-MSGID X-GM-THRID"
         else:
             names = "EMAILID" if "OBJECTID" in connection.capabilities else "BODY.PEEK[HEADER]"
-        items = f"{connection.flag_items} INTERNALDATE RFC822.SIZE {names}"
+        items = " ".join([connection.flag_items, "INTERNALDATE RFC822.SIZE", names, *more])
         found = await self._fetch(connection, uids, items)
         if silent := [uid for uid in uids if uid not in found]:
             present = set(await connection.uids(min(silent), max(silent))).intersection(silent)

@@ -55,6 +55,7 @@ class ServerMessage:
     body_hash: str = ""  # only where different messages may share the identity
     copy_of: int | None = None  # the message that the server says we have just moved or copied here
     identity_at: Callable[[int], str] | None = None  # the identity that it would have at another size
+    returned: bool = False  # from an excluded folder, so rules may have seen it before it was erased
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ def store(
     placements.log(tx, mailbox_id, edits, kinds)
     # Not only `news`: what came while we were down may show in the backfill of a renumbered folder.
     unknown = int(time.time()) if news else 0
-    times = {id: read[name].arrived or unknown for name, id in just_stored.items()}
+    times = {id: read[name].arrived or unknown for name, id in just_stored.items() if not read[name].returned}
     arrivals.offer(tx, mailbox_id, folder_id, times)
     if entries and not news:
         checkpoints.announce(tx, mailbox_id, folder_id)

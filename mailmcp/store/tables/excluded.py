@@ -16,11 +16,21 @@ excluded_folders = Table(
     Index(None, "mailbox_id", "name", unique=True),
 )
 
-# A hash of each Message-ID that was ever seen there.
+# A hash of each Message-ID and identity that was ever seen there.
 excluded_ids = Table(
     "excluded_ids",
     metadata,
     Column("key", BigInteger, primary_key=True),
     Column("folder_id", Id, ForeignKey("excluded_folders.id", ondelete="CASCADE"), primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# The mail that is there now, each by a hash of its identity without its size.
+excluded_messages = Table(
+    "excluded_messages",
+    metadata,
+    Column("folder_id", Id, ForeignKey("excluded_folders.id", ondelete="CASCADE"), primary_key=True),
+    Column("uid", BigInteger, primary_key=True),
+    Column("key", BigInteger, nullable=False, index=True),
     sqlite_with_rowid=False,
 )

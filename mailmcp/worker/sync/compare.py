@@ -73,7 +73,9 @@ async def sweep(session: Session, folder: FolderState, below: int) -> tuple[Find
     if low >= below or not await session.stay(folder):
         return Findings(), 0
     present = set(await session.imap.uids(low, below - 1, since=session.config.since, deleted=False))
-    findings = Findings(new={uid for uid in present - mirrored.keys() if uid >= folder.floor})
+    findings = Findings(
+        new={uid for uid in present - mirrored.keys() - folder.withheld if uid >= folder.floor}
+    )
     first_visible = await session.first_visible()
     findings.expunged = {uid for uid in mirrored.keys() - present if uid >= first_visible}
     if first_visible and last:

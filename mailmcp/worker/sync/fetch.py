@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -147,6 +146,7 @@ class Fetcher:
         await self._check_labels(described)
         if await not_mail.recognise(session, folder, described):
             described = []
+        described = await self._without_left_out(folder, described)
         entries = {each.uid: entry for each in described if (entry := self._entry(folder, each))}
         names = [entry.identity for entry in entries.values()]
         known = await session.leased.db.read(ingest.known, session.mailbox_id, names)
@@ -188,9 +188,22 @@ class Fetcher:
                 raise Unavailable("The labels have changed.")  # A new connection begins with a listing.
             session.known_labels |= new
 
+    async def _without_left_out(self, folder: FolderState, described: list[Fetched]) -> list[Fetched]:
+        """Takes out mail from before the owner's cut-off, and mail that an excluded folder has too."""
+        session, since = self.session, self.session.config.since
+        # The cut-off may have moved. A sweep goes by SEARCH, which knows only days, and misses some of these.
+        if out := {each.uid for each in described if (each.arrived or since) < since}:
+            await session.leased.write(placements.drop, session.mailbox_id, folder.id, out)
+        if session.config.exclude_folders:
+            names = {each.uid: identity(each, 0) for each in described}
+            copies = await session.leased.db.read(excluded.copies, session.mailbox_id, names)
+            folder.withheld |= copies
+            out |= copies
+        return [each for each in described if each.uid not in out]
+
     def _entry(self, folder: FolderState, message: Fetched) -> ServerMessage | None:
         marks = self.session.provider.marks(folder, message)
-        if marks is None or (message.arrived or math.inf) < self.session.config.since:
+        if marks is None:
             return None
         # A message that the server will not describe is still shown, under a name of its own.
         name = identity(message) or f"{folder.id}/{folder.validity}/{message.uid}"
@@ -259,9 +272,11 @@ class Fetcher:
             if floor:
                 checkpoints.save(tx, folder.id, floor=floor)
             shared = session.provider.shares_marks
+            kept = entries
             if session.config.exclude_folders:
+                kept = excluded.mark_returned(tx, session.mailbox_id, entries)
                 self._left_out |= excluded.leave_out_replies(tx, session.mailbox_id, folder.role, entries)
-            kept = [entry for entry in entries if entry.identity not in self._left_out]
+            kept = [entry for entry in kept if entry.identity not in self._left_out]
             return ingest.store(tx, session.mailbox_id, folder.id, kept, news=news, shared=shared)
 
         gained = await session.leased.write(write)

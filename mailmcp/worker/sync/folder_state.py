@@ -16,11 +16,12 @@ _numberings = itertools.count()
 class FolderState(Position):
     created: bool = False  # since the mailbox was first listed, so that what it holds is new mail
     inspected: bool = False  # on this connection
+    withheld: set[int] = field(default_factory=set)  # UIDs of mail that an excluded folder has too
     # Changes whenever its UIDs lose their meaning. Whoever keeps UIDs between steps keeps this with them.
     numbering: int = field(default_factory=_numberings.__next__)
 
     def renumber(self) -> None:
-        self.numbering = next(_numberings)
+        self.numbering, self.withheld = next(_numberings), set()
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class Sync:
         self._fetcher = fetcher = Fetcher(session, downloaders, self._should_give_way)
         self._poller = Poller(session, self.list_folders, POLL_SECONDS)
         self.follower = follower = Follower(session, fetcher, self._poller)
-        self._excluded = ExcludedScan(session, self.list_folders)
+        self._excluded = ExcludedScan(session, follower, self.list_folders)
         self._budget = budget = Budget(session)
         self.reporter = Reporter(session)
         self._attachments = AttachmentIndex(session, budget, self.wakeup, strikes)
@@ -76,7 +76,7 @@ class Sync:
         if (inbox := self.session.with_role("inbox")) and inbox.mirrored:
             await self.follower.inspect(inbox)
             if not inbox.complete:
-                await _run_first([self._backfill])
+                await _run_first([self._excluded.step, self._backfill])
 
     async def step(self, *, background: bool = True) -> bool:
         """Does the most urgent piece of work. False if there is none."""

@@ -82,12 +82,15 @@ async def test_only_mail_that_arrives_is_caught_and_what_the_owner_moves_back_st
     account.append(news("same id", message_id="<same@shop.example>"))
     account.move(uid_of(account, "filed long ago"), "INBOX", folder["Lists"])
     account.move(uid_of(account, "never mirrored"), "INBOX", folder["Private"])
+    account.append(news("out of private"), folder["Private"])
+    await settled(world, mailbox)
+    account.move(uid_of(account, "out of private"), "INBOX", folder["Private"])
     account.append(news("filed before we looked"), folder["Lists"])
     account.append(news("mine, sent"), folder["Sent"])
     account.append(news("mine, begun"), folder["Drafts"], "\\Draft")
     account.append(letter("mine, by the server's filter"), folder["Lists"])
     await settled(world, mailbox)
-    stay = ["filed long ago", "moved back", "never mirrored", "rewritten"]
+    stay = ["filed long ago", "moved back", "never mirrored", "out of private", "rewritten"]
     assert subjects(account, "INBOX") == stay
     assert subjects(account, folder["Shop"]) == ["same id"]
     assert [name for name, (_, flags) in where(account).items() if "\\Flagged" in flags] == [
