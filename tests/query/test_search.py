@@ -226,7 +226,7 @@ async def test_a_grant_finds_counts_and_names_only_what_it_may_see(world, doveco
 
 async def test_all_mail_stands_in_for_an_archive_and_brings_back_no_drafts(world):
     account = world.account
-    for uid, folder in enumerate(("INBOX", "Drafts", None), 1):
+    for uid, folder in enumerate(("INBOX", "Drafts", None, "Sent"), 1):
         account.append(letter(folder or "archived", date=JANUARY - uid), "Archive")
         if folder:
             account.copy(uid, folder, "Archive")
@@ -238,7 +238,7 @@ async def test_all_mail_stands_in_for_an_archive_and_brings_back_no_drafts(world
             one.subject for one in newest_first.page(tx, View([mailbox]), parser.parse(query), 20).messages
         ]
 
-    assert await world.db.write(found, "") == ["INBOX", "archived"]
+    assert await world.db.write(found, "") == ["INBOX", "archived", "Sent"]
     assert await world.db.write(found, "in:archive") == ["archived"]
 
 

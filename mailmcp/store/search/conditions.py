@@ -79,11 +79,11 @@ class Conditions:
         )
 
     def ruled_out(self, leaf: tree.InFolder) -> list[Folder]:
-        """The inboxes whose mail `in:archive` leaves out, where All Mail stands in for an archive."""
+        """The folders whose mail `in:archive` leaves out, where All Mail stands in for an archive."""
         if leaf.name.casefold() != "archive":
             return []
         merged = {folder.mailbox_id for folder in self.named(leaf) if folder.is_all_mail}
-        return [f for f in self.folders if f.role == "inbox" and f.mailbox_id in merged]
+        return [f for f in self.folders if f.role in ("inbox", "sent", "drafts") and f.mailbox_id in merged]
 
     def of(self, node: Node) -> Condition:
         if full_text.only_words(node):
