@@ -21,6 +21,8 @@ _GROUPED = re.compile(r"\W*([1-9][0-9]{0,2}(?:[,.'’][0-9]{3}){1,3})([.,][0-9]{
 _UNGROUPED = re.compile(r"\W*([1-9][0-9]{3,11})([.,][0-9]{1,2})?\W*")
 _YEAR = re.compile(r"(?:19|20)..")
 _NAME = re.compile(r"[\w-]+:")
+# "The", "and", "in", "to", "from", "as" and "that" are written as one with the next word.
+_HEBREW_PARTICLES = ("", "ה", "ו", "ב", "ל", "מ", "כ", "ש", "וה", "וב", "ול", "מה", "שה")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ class Word:
         stem = min(map(len, [self.english_stem, *self.other_stems.values()]))
         return self.text[: max(stem, len(self.text) - 2, tokens.PIECE + 1)]
 
+    @cached_property
+    def attached(self) -> list[str]:
+        """A Hebrew word without its article, and behind each particle. Snowball has no stemmer for Hebrew."""
+        if not (self._has_forms and "א" <= self.text[0] <= "ת"):
+            return []
+        bare = {self.text, self.text.removeprefix("ה") if len(self.text) > 3 else self.text}
+        return sorted({before + each for before in _HEBREW_PARTICLES for each in bare} - {self.text})
+
     def in_any_form(self, field: str) -> Node:
         """The index terms that find this word in a field, as a query."""
         written = Words(tuple(tokens.in_field(field, term) for term in self.terms), self.prefix)
@@ -59,6 +69,7 @@ class Word:
             return written
         forms = {tokens.in_field(field, self.english_stem), tokens.english_stem(field, self.english_stem)}
         forms |= {tokens.other_stem(field, stem) for stem in self.other_stems.values()}
+        forms |= {tokens.in_field(field, each) for each in self.attached}
         return Or((written, *(Words((term,)) for term in sorted(forms - set(written.terms)))))
 
     @property

@@ -123,6 +123,7 @@ class Forms:
         self._prefixes = [(word.text, at) for at, word in enumerate(words) if word.prefix]
         self._english = {word.english_stem: at for at, word in enumerate(words) if word.english_stem}
         self._others = {pair: at for at, word in enumerate(words) for pair in word.other_stems.items()}
+        self._attached = {each: at for at, word in enumerate(words) for each in word.attached}
         self._words = words
         self._patterns: dict[bool, re.Pattern[str]] = {}
         self._known: dict[tuple[str, ...], tuple[set[str], dict[str, tuple[int, float]]]] = {}
@@ -131,7 +132,7 @@ class Forms:
         """Finds the terms that start like a word or its stem. Only those need stemming."""
         foreign = bool(spoken)
         if foreign not in self._patterns:
-            starts = {word.text for word in self._words}
+            starts = {word.text for word in self._words} | self._attached.keys()
             # An English form differs from its stem in the stem's last two letters at most.
             starts |= {stem[: max(2, len(stem) - 2)] for stem in self._english}
             for word in self._words:
@@ -156,6 +157,8 @@ class Forms:
                 found[word] = (self._typed[word], 1.0)
             elif stem in self._english:
                 found[word] = (self._english[stem], OTHER_FORM)
+            elif word in self._attached:
+                found[word] = (self._attached[word], OTHER_FORM)
         for prefix, at in self._prefixes:
             found.update((word, (at, 1.0)) for word in new if word.startswith(prefix))
         return found
