@@ -169,7 +169,7 @@ def finder(word: Word) -> Finder:
     # Most words of a question are never sought, and compiling a pattern takes longer than using it.
     typed = cache(lambda: snippets.finder(Words(word.terms, word.prefix, word.text)))
     forms = Forms([word])
-    alike = rf"{re.escape(word.text[:2])}(?<!\S..)\S*"
+    alike = r"\S+" if word.attached else rf"{re.escape(word.text[:2])}(?<!\S..)\S*"
 
     def find(folded: str) -> int | None:
         if (at := typed()(folded)) is not None or not word.english_stem:
