@@ -7,7 +7,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 from mailmcp.mail.caller import Caller
-from mailmcp.mail.search.searching import search_messages
+from mailmcp.mail.search.searching import count_messages, search_messages
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import KNOWN_SCOPES
@@ -100,14 +100,18 @@ async def test_replies_to_excluded_mail_stay_out_until_the_folder_is_included(wo
 async def test_a_folder_is_out_before_the_worker_has_erased_it(world):
     for folder in ("INBOX", "Private", "Private/Divorce"):
         world.account.fill([letter(folder)], folder)
+    world.account.copy(1, "Archive", "Private")
+    world.account.copy(1, "Trash")
     mailbox = await world.connect()
     await world.token()
     async with world.stopped():
-        config = mailbox.config.model_copy(update={"exclude_folders": ["Private"]})
+        config = mailbox.config.model_copy(update={"exclude_folders": ["Private", "Trash"]})
         await world.db.write(mailboxes.edit, mailbox.id, config)
         (agent,) = await world.db.read(grants.agents)
-        found = await search_messages(await Caller.of(world.installation, agent.grant), "in:anywhere")
-        assert [row.subject for row in found.messages] == ["INBOX"]
+        caller = await Caller.of(world.installation, agent.grant)
+        for query in ("", "in:anywhere", "words"):
+            assert [row.subject for row in (await search_messages(caller, query)).messages] == ["INBOX"]
+            assert (await count_messages(caller, query)).total == 1
 
 
 async def test_excluding_adds_to_the_list_and_only_including_takes_from_it(world, cli):

@@ -103,6 +103,14 @@ def note(tx: Tx, mailbox_id: int, name: str, reached: Scanned, found: Sequence[F
     return _drop(tx, mailbox_id, same)
 
 
+def drop_some(tx: Tx, mailbox_id: int, folder_id: int) -> bool:
+    """Takes some mail of a folder that was just excluded out of every folder. False if there is none."""
+    if folder_id not in folders.may_be_private(folders.of(tx, [mailbox_id])):
+        return False
+    some = placements.of_uids(tx, folder_id, placements.window(tx, folder_id, 2**62, 1000))
+    return bool(_drop(tx, mailbox_id, {each.message_id for each in some.values()}))
+
+
 def leave_out_replies(
     tx: Tx, mailbox_id: int, role: str | None, entries: Sequence[ServerMessage]
 ) -> set[str]:

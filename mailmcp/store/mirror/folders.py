@@ -116,6 +116,14 @@ def emptied(among: Collection[Folder]) -> set[int]:
     return {each.id for each in among if each.role in EMPTIED or each.name.casefold().startswith(inside)}
 
 
+def may_be_private(among: Collection[Folder]) -> set[int]:
+    """The ids of one mailbox's folders whose mail is left out everywhere if they are excluded.
+
+    Mail is not private for being thrown away, and All Mail holds everything.
+    """
+    return {each.id for each in among if not each.is_all_mail} - emptied(among)
+
+
 def is_within(name: str, parent: str, separator: str) -> bool:
     """Whether a folder is `parent` or inside it."""
     return name == parent or bool(separator and name.startswith(parent + separator))

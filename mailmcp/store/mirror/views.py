@@ -29,6 +29,8 @@ class View:
     withholds: bool = False
     # The excluded folders, whose very names are private, less those with a role such as the trash.
     excluded: frozenset[int] = frozenset()
+    # Folders that were just excluded and are not erased yet. Their mail shows through no other folder.
+    barred: frozenset[int] = frozenset()
 
     @property
     def mailbox_ids(self) -> list[int]:
@@ -44,6 +46,8 @@ class View:
 
     def sees_message(self, placed_in: Collection[int]) -> bool:
         """Whether a message of one of the view's mailboxes is visible, given all the folders that hold it."""
+        if not self.barred.isdisjoint(placed_in):
+            return False
         archived = self.unarchived.isdisjoint(placed_in)
         return any(self.sees_folder(id) and (archived or id not in self.archives) for id in placed_in)
 
@@ -76,6 +80,10 @@ def of(tx: Tx, grant: Grant) -> View:
     }
     if leaving:
         leaving |= {each.id for each in every if folders.is_excluded(each.name, ".", names[each.mailbox_id])}
+        own_folders = ([each for each in every if each.mailbox_id == id] for id in names)
+        view = replace(
+            view, barred=frozenset(leaving & set().union(*map(folders.may_be_private, own_folders)))
+        )
     if grant.folders is None:
         return replace(view, folder_ids=frozenset(each.id for each in every) - leaving) if leaving else view
     granted = [(name, folder) for name in grant.folders for folder in folders.named(every, name)]
@@ -109,7 +117,7 @@ def visible(view: View, table: Any = messages) -> ColumnElement[bool]:
     condition = and_(table.c.mailbox_id.in_(view.mailbox_ids), table.c.hidden_since.is_(None))
     if view.folder_ids is None:
         return condition
-    return and_(condition, _placed_in(view.folder_ids, table), not_only_in_all_mail(view, table))
+    return and_(condition, _placed_in(view.folder_ids, table), not_ruled_out(view, table))
 
 
 def readable(view: View) -> ColumnElement[bool]:
@@ -117,11 +125,13 @@ def readable(view: View) -> ColumnElement[bool]:
     return ~codes.LIVE if view.withholds else true()
 
 
-def not_only_in_all_mail(view: View, table: Any = messages) -> ColumnElement[bool]:
-    """The condition that leaves out unarchived mail which the view could see only through All Mail."""
+def not_ruled_out(view: View, table: Any = messages) -> ColumnElement[bool]:
+    """The condition that leaves out `barred` mail, and unarchived mail that shows only through All Mail."""
+    allowed = ~_placed_in(view.barred, table) if view.barred else true()
     if not (view.archives and view.folder_ids):
-        return true()
-    return or_(_placed_in(view.folder_ids - view.archives, table), ~_placed_in(view.unarchived, table))
+        return allowed
+    shown = or_(_placed_in(view.folder_ids - view.archives, table), ~_placed_in(view.unarchived, table))
+    return and_(allowed, shown)
 
 
 def _placed_in(folder_ids: Collection[int], table: Any) -> ColumnElement[bool]:

@@ -253,7 +253,7 @@ def _as_set(ids: str) -> set[int]:
 
 def _total(tx: Tx, view: View) -> int:
     """About how many messages the view has. All Mail holds those of the other folders again."""
-    if view.archives:
+    if view.archives or view.barred:
         # All Mail's own count includes the inbox, which such a view leaves out.
         return tx.execute(select(func.count()).where(views.visible(view))).scalar_one()
     by_mailbox = defaultdict(list)

@@ -129,7 +129,7 @@ def find(tx: Tx, view: View, starts: Sequence[str], now: int, limit: int) -> lis
             break
         best |= {address: by_address[address] for address in tied if not _is_robot(tx, by_address[address])}
     # The folders are the view's own, so this also keeps to the grant.
-    in_reach = and_(kept_in(counted, every), views.not_only_in_all_mail(view))
+    in_reach = and_(kept_in(counted, every), views.not_ruled_out(view))
     last = _last_dates(tx, [each.id for own in best.values() for each in own], in_reach)
     found = [_contact(own, last) for own in best.values()]
     return sorted(found, key=lambda each: (ranks[each.address], -each.last, each.address))[:limit]

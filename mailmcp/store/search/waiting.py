@@ -112,10 +112,10 @@ class Waiting:
 
     def _kept(self, message: Any) -> Condition:
         kept = [folder for folder in self.folders if folder.role not in SET_ASIDE]
-        return and_(kept_in(kept, self.folders, message), views.not_only_in_all_mail(self.view, message))
+        return and_(kept_in(kept, self.folders, message), views.not_ruled_out(self.view, message))
 
     def _seen(self, message: Any) -> Condition:
-        return and_(placed_in(self.folders, message), views.not_only_in_all_mail(self.view, message))
+        return and_(placed_in(self.folders, message), views.not_ruled_out(self.view, message))
 
     def _mine(self, message: Any) -> Condition:
         """Whether I wrote it: it is in Sent, or from my address and not relayed by a contact form."""

@@ -10,7 +10,6 @@ from mailmcp.store.db.sql import in_batches
 from mailmcp.store.mirror import excluded, folders
 from mailmcp.store.mirror.answers import Mail
 from mailmcp.store.mirror.excluded import OWN_WRITING, Found, Scanned
-from mailmcp.store.mirror.folders import ALL_MAIL
 from mailmcp.worker.session import Session
 from mailmcp.worker.sync import parsing
 from mailmcp.worker.sync.folder_state import FolderState
@@ -54,11 +53,8 @@ class ExcludedScan:
         await session.drain()
         every = await session.leased.db.read(folders.of, [session.mailbox_id])
         known = await session.leased.db.read(excluded.scanned, session.mailbox_id)
-        # Mail is not private for being thrown away, and Proton's All Mail holds everything.
-        emptied = folders.emptied(every)
-        names = [
-            each.name for each in every if not (each.mirrored or each.id in emptied or each.role == ALL_MAIL)
-        ]
+        private = folders.may_be_private(every)
+        names = [each.name for each in every if each.id in private and not each.mirrored]
         statuses = await session.imap.statuses(names) if names else {}
         replaced = [name for name in known.keys() & statuses if was_replaced(known[name], statuses[name])]
         if replaced:

@@ -60,6 +60,8 @@ async def relist(session: Session, fetcher: Fetcher) -> None:
         values: dict[str, object] = {"name": name, "role": each.role or None, "mirrored": mirrored}
         if folder.mirrored and not mirrored:
             await leased.write(checkpoints.save, folder.id, validity=0, floor=0, on_server=0)
+            while await leased.write(excluded.drop_some, mailbox_id, folder.id):
+                pass
             await fetcher.clear(folder, erase=True)
             folder.validity = folder.floor = 0
             folder.renumber()
