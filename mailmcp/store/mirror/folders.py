@@ -1,7 +1,7 @@
 """Folders as callers see them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select
 
@@ -32,7 +32,8 @@ class Folder:
     messages: int
     unread: int
     on_server: int
-    modseq: int = 0  # 0 where the server does not report changed flags
+    # 0 where the server does not report changed flags. Not compared, since folders key kept statements.
+    modseq: int = field(default=0, compare=False)
 
     @property
     def is_all_mail(self) -> bool:
