@@ -212,8 +212,14 @@ async def _evidence(stage, load, received, alone, planned, struck):
     db = stage.installation.db
     live = or_(jobs.c.deadline.is_(None), jobs.c.deadline > NOW)
     unfinished = or_(jobs.c.state == "running", (jobs.c.state == "waiting") & live)
-    left = await db.read(lambda tx: tx.execute(select(jobs.c.kind, jobs.c.state).where(unfinished)).all())
+    columns = jobs.c.kind, jobs.c.state, jobs.c.args
+    left = await db.read(lambda tx: tx.execute(select(*columns).where(unfinished)).all())
     stored = await db.read(drafts.in_states, get_args(drafts.State))
+    # The lost copy of a detached draft is looked for until an hour has passed.
+    lost = {draft.handle for draft in stored if draft.state == "detached" and draft.lost_copy}
+    left = [
+        (kind, state) for kind, state, args in left if not (kind == "keep_copy" and args["draft"] in lost)
+    ]
     waiting = await db.read(snoozes.of, [mailbox.id for mailbox, _ in stage.mailboxes])
     snoozed = await db.read(
         states.headings, [each.message_id for each in waiting if each.until > time.time() + 60]
