@@ -25,6 +25,7 @@ import trustme
 from mailmcp.auth import tokens
 from mailmcp.settings import Settings
 from mailmcp.store.installation import open_installation
+from tests.command import run_command
 from tests.waiting import eventually
 from tests.world import request
 
@@ -234,17 +235,7 @@ class Cluster:
 
     async def command(self, *arguments, stdin="", status=0):
         """Runs `mailmcp` with the cluster's settings."""
-        done = await asyncio.to_thread(
-            subprocess.run,
-            [sys.executable, "-m", "mailmcp", *map(str, arguments)],
-            input=stdin,
-            cwd=ROOT,
-            env=os.environ | self.environment,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
-        return done
+        return await asyncio.to_thread(run_command, arguments, os.environ | self.environment, stdin, status)
 
 
 class BareAgent:

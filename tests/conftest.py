@@ -2,8 +2,6 @@ import asyncio
 import gc
 import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from mailmcp.settings import Settings
 from mailmcp.store.db import migrations
 from mailmcp.store.db.database import open_database
 from mailmcp.store.installation import open_installation
+from tests.command import run_command
 from tests.web.browsing import PASSWORD
 
 pytest_plugins = [
@@ -118,16 +117,6 @@ def cli(environment):
     """
 
     def run(*arguments, stdin="", status=0, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "mailmcp", *map(str, arguments)],
-            input=stdin,
-            cwd=ROOT,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-        )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == status, done.stdout + done.stderr
-        return done
+        return run_command(arguments, os.environ | variables, stdin, status)
 
     return run
