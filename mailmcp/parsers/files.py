@@ -47,7 +47,10 @@ async def start_of_text(file: File, length: int) -> str:
 
 async def _run(file: File, first_scan: int | None, portion: int, *, background: bool) -> Document:
     try:
-        return await runner.files.run(read_document, file, first_scan, portion, background=background)
+        pdf = file.data.startswith(b"%PDF-")
+        return await runner.files.run(
+            read_document, file, first_scan, portion, background=background, pdf=pdf
+        )
     except runner.TooSlow:
         return _TOO_SLOW
     except runner.Crashed:

@@ -9,14 +9,17 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from functools import cache
 
 from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message.content import File
 from mailmcp.parsers import child
 
 ID_BYTES = 8
+FORK, FORK_FOR_PDF = 0, 1
 IDLE_SECONDS = 20  # after which it gives its memory back
 # Reading it loads PDFium, its fonts and Pillow, which would take each fork longer than a small file does.
+# They take 10 MB, so that waits for the first PDF.
 _SAMPLE = b"""%PDF-1.4
 1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
 2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
@@ -30,8 +33,6 @@ trailer <</Root 1 0 R>>"""
 
 def main(memory: int, niceness: int) -> None:
     os.nice(niceness)
-    read_document(File("sample.pdf", "application/pdf", _SAMPLE))
-    gc.freeze()  # or a fork's first collection would copy every page
     forks: set[int] = set()
     with socket.socket(fileno=0) as replica, suppress(TimeoutError, ConnectionError):
         while True:
@@ -40,10 +41,18 @@ def main(memory: int, niceness: int) -> None:
             if not request:
                 return  # the replica has gone
             if pipes:
+                if int.from_bytes(request) == FORK_FOR_PDF:
+                    _load_pdfium()
+                gc.freeze()  # or a fork's first collection would copy every page
                 forks.add(id := _fork(pipes, memory))
             else:
                 forks.remove(id := os.waitpid(int.from_bytes(request), 0)[0])
             replica.sendall(id.to_bytes(ID_BYTES))
+
+
+@cache
+def _load_pdfium() -> None:
+    read_document(File("sample.pdf", "application/pdf", _SAMPLE))
 
 
 def _fork(pipes: list[int], memory: int) -> int:

@@ -84,14 +84,18 @@ class Runner:
         atexit.register(self.close)
 
     async def run(
-        self, function: Callable[[*Arguments], T], *arguments: *Arguments, background: bool = False
+        self,
+        function: Callable[[*Arguments], T],
+        *arguments: *Arguments,
+        background: bool = False,
+        pdf: bool = False,
     ) -> T:
         """Call a module-level function in a parser process, and check its result against its annotation.
 
         Raises Stopped past a limit. Cancelling ends the process. Calls in the `background` take turns, and
-        hold up no others.
+        hold up no others. With `pdf`, a fork starts with PDFium loaded.
         """
-        call = _Call(function, arguments, math.inf if background else time.monotonic() + WAIT_SECONDS)
+        call = _Call(function, arguments, math.inf if background else time.monotonic() + WAIT_SECONDS, pdf)
         result: T
         if background:
             async with self._background_turns.turn():
@@ -144,7 +148,7 @@ class Runner:
         while True:
             with self._lock:
                 idle = self._idle.pop() if self._idle else None
-            process = idle or (self._start() if self._resident else self._fork())
+            process = idle or (self._start() if self._resident else self._fork(call.pdf))
             try:
                 answer = call.make(process, self._seconds)
             except BaseException:
@@ -162,15 +166,15 @@ class Runner:
         assert popen.stdin and popen.stdout
         return _Process(popen.pid, popen.stdin, popen.stdout, popen.wait)
 
-    def _fork(self) -> "_Process":
+    def _fork(self, pdf: bool) -> "_Process":
         with self._forking:
             if self._parent:
                 with suppress(OSError):
-                    return self._parent.fork()
+                    return self._parent.fork(pdf)
                 self._parent.close()
             self._parent = _Parent(self._memory)
             try:
-                return self._parent.fork()
+                return self._parent.fork(pdf)
             except OSError as error:
                 raise RuntimeError(_NO_START) from error
 
@@ -207,13 +211,13 @@ class _Parent:
             popen = _python(parent, memory, NICENESS, stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
         threading.Thread(target=popen.wait, daemon=True).start()  # It ends by itself when it is idle.
 
-    def fork(self) -> "_Process":
+    def fork(self, pdf: bool) -> "_Process":
         (their_calls, calls), (answers, their_answers) = os.pipe(), os.pipe()
         with ExitStack() as theirs, ExitStack() as ours:
             theirs.callback(os.close, their_calls)
             theirs.callback(os.close, their_answers)
             pipes = ours.enter_context(open(calls, "wb")), ours.enter_context(open(answers, "rb"))
-            id = self._ask(0, their_calls, their_answers)
+            id = self._ask(parent.FORK_FOR_PDF if pdf else parent.FORK, their_calls, their_answers)
             ours.pop_all()
         return _Process(id, *pipes, wait=lambda: self._ask(id))
 
@@ -269,8 +273,11 @@ class _Process:
 class _Call:
     """One call, which its time limit or its caller can stop from another thread."""
 
-    def __init__(self, function: Callable[..., object], arguments: tuple[Any, ...], start_by: float) -> None:
+    def __init__(
+        self, function: Callable[..., object], arguments: tuple[Any, ...], start_by: float, pdf: bool = False
+    ) -> None:
         self.function = function
+        self.pdf = pdf
         self.start_by = start_by
         self._arguments = arguments
         self._lock = threading.Lock()

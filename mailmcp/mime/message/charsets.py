@@ -17,21 +17,25 @@ _IN_CARD = re.compile(rb";charset=\"?([\w-]+)", re.I)
 
 def decode(data: bytes, label: str = "") -> str:
     """The bytes as text. chardet chooses between the label and Unicode, or freely if there is no label."""
-    import chardet  # Imported late: it takes 8 MB, and most processes decode no mail.
-
     declared = codec(label)
-    if (
+    if declared == "utf-8" or (
         data.isascii()
         and b"\x1b" not in data
         and not declared.startswith(("utf-7", "utf-16", "utf-32", "hz"))
     ):
-        return data.decode()  # Most mail. Asking chardet would halve the speed of parsing.
+        # Most mail, and nothing to choose. chardet would halve the speed of parsing, and take 30 MB.
+        text: str = webencodings.decode(data, webencodings.UTF8)[0]
+        return text
+    import chardet
+
+    # 8-bit text is Unicode or else as declared. Weighing the label too would load 23 MB of language models.
+    choices = (declared, *_MARKED) if data.isascii() else _MARKED
     found = chardet.detect(
         data,
         max_bytes=len(data) or 1,
         encoding_era=chardet.EncodingEra.ALL if declared else chardet.EncodingEra.MODERN_WEB,
-        include_encodings=(declared, *_MARKED) if declared else None,
-        no_match_encoding=declared or "cp1252",
+        include_encodings=choices if declared else None,
+        no_match_encoding=None if declared else "cp1252",
         prefer_superset=True,
         compat_names=False,
     )
@@ -53,14 +57,15 @@ codecs.register_error("mailmcp", _unknown_bytes)
 @lru_cache(maxsize=256)
 def codec(label: str) -> str:
     """Python's name for the charset of a label, or nothing if the label names none."""
-    import chardet
-
     label = label.strip("\"' \t").lower().removeprefix("unicode-1-1-")
-    if label in ("us-ascii", "ascii"):  # MIME's default, which programs write without looking
+    if label in ("", "us-ascii", "ascii"):  # MIME's default, which programs write without looking
         return ""
     known = webencodings.lookup(label) if label.isascii() else None
     if known and known.name not in ("replacement", "x-user-defined"):
-        label = known.codec_info.name
+        name = codecs.lookup(known.codec_info.name).name
+        return _SUPERSETS.get(name, name)
+    import chardet
+
     try:
         name = codecs.lookup(label).name
         name = _SUPERSETS.get(name, name)
