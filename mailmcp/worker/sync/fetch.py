@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 FIRST_BATCH = 40  # small, so that the newest mail shows at once
 BATCH = 125
-BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = 2 * 2**20  # for each parser process
 USUAL_COMPRESSION = 3  # A batch counts on no more, since the next mail may not compress at all.
 IN_FLIGHT = 2  # batches downloaded and not yet stored
 SEARCH_SPAN = 20_000  # UIDs asked about at once
@@ -153,7 +153,8 @@ class Fetcher:
 
         wanted: list[Fetched] = []
         current = {name for name, each in known.items() if each.version >= parsed_message.READER_VERSION}
-        room = min(BATCH_BYTES, session.imap.piece_bytes * min(session.imap.compression, USUAL_COMPRESSION))
+        most = BATCH_BYTES * (2 if self._old_mail.is_heavy() else 1)
+        room = min(most, session.imap.piece_bytes * min(session.imap.compression, USUAL_COMPRESSION))
         for each in described:
             if room <= 0:
                 uids = uids[: uids.index(each.uid)]

@@ -26,20 +26,20 @@ class BackfillParser:
     async def parse(self, sources: Sequence[Source]) -> list[ParsedMessage]:
         self._messages += len(sources)
         self._bytes += sum(len(source.data) for source in sources)
-        if sources and self._is_heavy():
+        if sources and self.is_heavy():
             return await _sparing_the_rest(runner.messages.run_wide(parse_sources, sources), sources)
         return await parse(sources)
 
     def rest(self) -> None:
         """Gives back the memory that a large sync took. New processes have half that of the used ones."""
-        if self._messages >= RENEW_AFTER or self._is_heavy():
+        if self._messages >= RENEW_AFTER or self.is_heavy():
             self._messages = self._bytes = 0
             runner.messages.close()
             start_parser()
             if platform.libc_ver()[0] == "glibc":  # which keeps freed pages in the middle of its heap
                 ctypes.CDLL(None).malloc_trim(0)
 
-    def _is_heavy(self) -> bool:
+    def is_heavy(self) -> bool:
         return self._messages >= MANY and self._bytes >= HEAVY_BYTES * self._messages
 
 
