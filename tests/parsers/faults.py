@@ -33,6 +33,10 @@ def leave_a_mark() -> bool:
     return found
 
 
+def has_imported(module) -> bool:
+    return module in sys.modules
+
+
 def wrong_type() -> int:
     return ["text"]
 

@@ -53,8 +53,8 @@ def forks(monkeypatch):
     """The id of each fork that starts, with how many were running beside it."""
     beside = {}
 
-    def recorded(parent, fork=runner._Parent.fork):
-        process = fork(parent)
+    def recorded(parent, pdf, fork=runner._Parent.fork):
+        process = fork(parent, pdf)
         beside[process._id] = sum(not is_gone(other) for other in beside)
         return process
 
@@ -148,6 +148,13 @@ async def test_wide_calls_run_in_two_processes_and_no_more(started, monkeypatch,
     ids = await asyncio.gather(*(pool.run_wide(faults.meet, tmp_path) for _ in range(4)), narrow)
     pool.close()
     assert len(started) == 2 and set(ids) == {process.pid for process in started}
+
+
+async def test_a_parent_loads_pdfium_with_the_first_pdf(started):
+    await files.read(file(b"Not a PDF"))
+    assert not await runner.files.run(faults.has_imported, "pypdfium2")
+    await files.read(file(pdf("The first")))
+    assert await runner.files.run(faults.has_imported, "pypdfium2")
 
 
 def test_the_sample_that_a_parent_reads_has_text_to_draw():
