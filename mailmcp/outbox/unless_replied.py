@@ -37,8 +37,7 @@ WAITS = "It waits until it is known whether an answer has come."
 UNREACHABLE = "The IMAP server cannot be reached."
 UNREADABLE = "The server refuses to open a folder."
 UNFILLED = "The mail of that time is still being downloaded."
-MOVING = "Mail keeps arriving or being moved."
-LOOKS = 3
+LOOKS = 3  # at most, or a busy mailbox could never send one
 # For how many tries, about 17 minutes, it waits on a mailbox that has no part in the conversation.
 PATIENT_TRIES = 10
 
@@ -92,17 +91,17 @@ async def catch_up(leased: LeasedMailbox, draft: Draft, tries: int) -> None:
 async def _catch_up(context: JobContext, job: Job[CatchUp]) -> str:
     """Look for the answer in every folder. Returns why it may have been missed, or "".
 
-    Folders are read one by one, so mail that is moved meanwhile can be missed in both of its folders. A look
-    therefore counts only if no folder has gained mail from its start to its end.
+    Folders are read one by one, so mail that is moved meanwhile can be missed in both of its folders. So the
+    look is repeated if any folder has gained mail from its start to its end.
     """
     before = await _counters(context)
     for _ in range(LOOKS):
         if obstacle := await _look(context, job):
             return obstacle
         if (after := await _counters(context)) == before:
-            return ""
+            break
         before = after
-    return MOVING
+    return ""
 
 
 async def _counters(context: JobContext) -> dict[str, int]:
