@@ -102,7 +102,7 @@ async def _align(context: JobContext, draft: Draft) -> None:
     folder = await context.folder("drafts")
     if folder and draft.lost_copy and draft.state == "detached":
         found = await _locate(context, folder, draft.lost_copy)
-        if found or await _was_edited(context, draft.lost_copy):
+        if found or await _was_edited(context, folder, draft.lost_copy):
             await context.leased.write(_reattach, draft.handle, found)
     if copy := draft.copy:
         found = await _locate(context, folder, copy) if folder else None
@@ -113,7 +113,7 @@ async def _align(context: JobContext, draft: Draft) -> None:
             if not await _take_out(context, draft, folder, found):
                 return
         elif copy.step == "placed":
-            lost = None if folder and await _was_edited(context, copy) else copy
+            lost = None if folder and await _was_edited(context, folder, copy) else copy
             await context.leased.write(_detach, draft.handle, DETACHED, lost)
             return
         elif copy.step == "leaving" and time.time() > copy.since + OURS_SECONDS:
@@ -147,10 +147,11 @@ async def _locate(context: JobContext, folder: FolderState, copy: Copy) -> Copy 
     return copy.model_copy(update={"step": "placed", "validity": validity, "uid": uid})
 
 
-async def _was_edited(context: JobContext, copy: Copy) -> bool:
+async def _was_edited(context: JobContext, folder: FolderState, copy: Copy) -> bool:
     """Whether the open folder has another version of a copy that `_locate` did not find."""
     namesakes = await context.imap.find(copy.message_id) if copy.message_id else []
-    return bool(await _present(context, namesakes))
+    # The copy itself may have come back since.
+    return bool(await _present(context, namesakes)) and not await _locate(context, folder, copy)
 
 
 async def _present(context: JobContext, uids: list[int]) -> set[int]:

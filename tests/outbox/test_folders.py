@@ -140,6 +140,29 @@ async def test_a_briefly_empty_drafts_folder_does_not_detach_a_draft_for_good(
     assert mails(world.account, "Drafts") == []
 
 
+async def test_a_copy_that_comes_back_from_the_trash_during_the_look_is_not_taken_for_an_edit(
+    world, agent, monkeypatch
+):
+    draft, locate, looks = await write(agent), drafts_folder._locate, []
+
+    async def then_it_is_back(*arguments):
+        looks.append(found := await locate(*arguments))
+        if len(looks) == 1:
+            world.account.move(1, "Drafts", "Trash")
+        return found
+
+    monkeypatch.setattr(drafts_folder, "_locate", then_it_is_back)
+    world.account.move(1, "Trash", "Drafts")
+    await jobs.ask(world.db, await world.db.read(mailboxes.get, 1), Refresh())
+
+    async def reattached():
+        now = await world.db.read(drafts.get, draft["draft"])
+        return now.state == "draft" and now.copy.uid == 2
+
+    await eventually(reattached)
+    assert looks[0] is None
+
+
 async def test_a_draft_stays_detached_once_the_owner_has_sent_their_version(world, agent):
     draft = await write(agent)
     edit_on_the_phone(world.account, keep_old=True)
