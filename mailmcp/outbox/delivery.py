@@ -19,7 +19,7 @@ from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
-from mailmcp.store.outbox import draft_bytes, drafts, meetings
+from mailmcp.store.outbox import draft_bytes, drafts, sent_copies
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs
 from mailmcp.store.worker.jobs import Job
@@ -208,10 +208,7 @@ def _defer(tx: Tx, draft: Draft, job: Job[OnDraft], problem: Problem) -> None:
 
 def _accept(tx: Tx, draft: Draft, new_id: str = "") -> None:
     sent = mark_sent(tx, draft, "accept")
-    if new_id:  # Bounces and answers will name that one.
-        meetings.note_new_id(tx, sent.mailbox_id, sent.content, new_id)
-        sent = drafts.save(tx, sent, message_id=new_id)
-    _record_outcome(tx, sent)
+    _record_outcome(tx, sent_copies.replace_id(tx, sent, new_id) if new_id else sent)
 
 
 def mark_sent(tx: Tx, draft: Draft, transition: states.Transition) -> Draft:

@@ -23,6 +23,7 @@ from mailmcp.worker import jobs
 from mailmcp.worker.credentials import app_of, unseal
 from tests.outbox import steps
 from tests.outbox.test_events import CALL, answers, hear, last_sent
+from tests.servers.dovecot import letter
 from tests.servers.microsoft import Microsoft, error
 from tests.servers.provider_oauth import CLIENT_ID
 from tests.terminal import Terminal
@@ -184,6 +185,43 @@ async def test_an_invitation_goes_through_graph_and_its_answer_cancels_the_remin
         await agent.settled(reminder["draft"], "cancelled")
         assert (method, await answers(agent, draft)) == ("REQUEST", {"ann@example.org": "accepted"})
     assert len(microsoft.received) == 1
+
+
+async def test_a_bounce_finds_its_draft_by_the_copy_in_sent_where_the_id_was_replaced(
+    installation, microsoft, oauth_account, smtp
+):
+    account = oauth_account[0]
+    mailbox = await add(installation, microsoft, account, smtp, smtp="graph")
+    async with World(installation, account, smtp).running() as world:
+        agent = await world.agent()
+        sent = [await steps.write(agent, subject=subject) for subject in ("kept", "named", "unnamed")]
+        for draft in sent:
+            await steps.send(agent, draft)
+            await agent.settled(draft["draft"], "sent")
+        kept, named, unnamed = (each.data for each in microsoft.received)
+
+        def as_number(number, raw, first_id=b"X-Other"):
+            return raw.replace(b"Message-ID:", b"Message-ID: <%d@outlook.test>\r\n%b:" % (number, first_id))
+
+        def bounce(number):
+            text, daemon = f"Failed.\r\n\r\nMessage-ID: <{number}@outlook.test>", "postmaster@example.org"
+            account.append(letter("Undeliverable", text, daemon, x_failed_recipients=f"{number}@example.org"))
+
+        bounce(1)  # before the copy that explains it
+        await agent.find("Undeliverable")
+        copies = [kept, as_number(0, kept), as_number(1, named, b"X-Microsoft-Original-Message-ID")]
+        for raw in (*copies, as_number(2, unnamed)):
+            account.append(raw, "Sent")
+        await jobs.ask(world.db, mailbox, Refresh())
+        bounce(0)  # of the owner's own mail with that subject
+        bounce(2)
+        await jobs.ask(world.db, mailbox, Refresh())
+        found = [(await agent.get_draft(draft=each["draft"])).get("bounces", []) for each in sent]
+    assert [[each["recipient"] for each in own] for own in found] == [
+        [],
+        ["1@example.org"],
+        ["2@example.org"],
+    ]
 
 
 async def test_mail_goes_through_graph_from_the_approved_address_or_not_at_all(

@@ -6,7 +6,9 @@ import pytest
 
 from mailmcp.outbox import filing
 from mailmcp.store.accounts import mailboxes
-from mailmcp.store.outbox import drafts
+from mailmcp.store.outbox import drafts, sent_copies
+from mailmcp.store.worker.work import Refresh
+from mailmcp.worker import jobs
 from tests.outbox.steps import edit, mails, send, write
 from tests.outbox.test_events import CALL, invite
 from tests.servers.dovecot import letter
@@ -103,6 +105,51 @@ async def test_whether_a_provider_files_sent_mail_is_learnt_and_no_copy_is_lost(
         "third",
         "fourth",
     ]
+
+
+@pytest.mark.both_databases
+async def test_a_second_copy_in_sent_replaces_the_one_that_we_filed_and_no_other(world, agent):
+    account, (mailbox,) = world.account, await world.db.read(mailboxes.every)
+
+    async def settled():
+        await jobs.ask(world.db, mailbox, Refresh())
+        await jobs.ask(world.db, mailbox, Refresh())  # whose turn comes after any job that the first led to
+        return account.flags("Sent"), (await world.db.read(mailboxes.get, mailbox.id)).config.seen_filing
+
+    for subject in ("frozen", "forged", "late"):
+        await send(agent, await write(agent, subject=subject, bcc=["bo@example.org"]))
+        await agent.find(f"in:sent subject:{subject}")
+    seen, (_, forged, late) = {"\\Seen"}, (each.data for each in world.smtp.received)
+    account.append(account.messages("Sent")[1], "Sent")  # as a replica does that wakes
+    assert await settled() == ({2: seen, 3: seen, 4: seen}, {world.smtp.url: False})
+
+    account.copy(4, "Sent", "Sent")  # Neither of these is the one that we filed.
+    account.append(forged.replace(b"Hi.", b"Ho."), "Sent")
+    account.append(b"Delivered-To: me+Sent@example.com\r\n" + forged, "Sent")
+    account.append(b"Received: from a recipient\r\n" + forged)
+    await agent.move_messages(messages=[(await agent.find("in:inbox"))["message"]], to="sent")
+    account.flag(3, "\\Flagged Later", "Sent")
+    account.append(late, "Sent")
+    flags, learnt = await settled()
+    assert (list(flags), learnt) == ([2, 4, 5, 6, 7, 8, 9], {world.smtp.url: True})
+    assert flags[9] == {"\\Seen", "\\Flagged", "Later"}
+
+
+async def test_our_copy_in_sent_stays_if_the_other_has_gone_again(world, agent, monkeypatch):
+    doubled = sent_copies.doubled
+
+    def deleted_meanwhile(tx, draft):
+        both = doubled(tx, draft)
+        world.account.delete(2, "Sent")
+        return both
+
+    monkeypatch.setattr(sent_copies, "doubled", deleted_meanwhile)
+    await send(agent, await write(agent))
+    await agent.find("in:sent")
+    world.account.append(world.account.messages("Sent")[1], "Sent")
+    for _ in range(2):
+        await jobs.ask(world.db, (await world.db.read(mailboxes.every))[0], Refresh())
+    assert list(world.account.flags("Sent")) == [1]
 
 
 async def test_mail_is_written_sent_and_filed_where_headers_cannot_be_searched(world, faulty):

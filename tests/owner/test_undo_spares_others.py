@@ -10,8 +10,10 @@ from mailmcp.worker import jobs
 from tests.agent.test_folder_changes import own_folders, undo_all
 from tests.agent.test_selections import where
 from tests.agent.test_snoozing import sentences
+from tests.outbox.steps import mails, send
 from tests.proof import shell
 from tests.servers.dovecot import letter
+from tests.waiting import eventually
 from tests.web.browsing import words
 
 
@@ -72,6 +74,25 @@ async def test_later_work_stays_though_it_ends_in_the_same_state(world):
     assert (await undo_all(world)).changed and where(account)["snoozed"] == "INBOX"
     await changes.undo_since(world.owner, await changes.agents_named(world.owner, "agent 2"), 0)
     assert notes(await undo_all(world)).keys() == {"archived", "starred"}
+
+
+async def test_mail_that_the_owner_has_answered_or_forwarded_stays_read(world):
+    account, owners = world.account, ["answered", "forwarded", "replied to"]
+    a, _, mail = await two_agents(world, *owners, "by the agent", "untouched")
+    account.flag(5, "\\Answered")  # before the change
+    await refresh(world)
+    read = await a.flag_messages(query="in:inbox", expect=5, read=True)
+    account.flag(1, "\\Answered")
+    account.flag(2, "$Forwarded")
+    parent = mails(account, "INBOX")[2]["Message-ID"]
+    account.append(letter("Re: replied to", sender=account.address, in_reply_to=parent), "Sent")
+    await send(a, await a.create_draft(message=mail["by the agent"][0], mode="reply", body="Yes."))
+    await eventually(lambda: "\\Answered" in account.flags()[4])
+    await refresh(world)
+
+    undone = await a.undo_change(change=read["change"])
+    assert {each["message"] for each in undone["failed"]} == {mail[each][0] for each in owners}
+    assert ["\\Seen" in flags for flags in account.flags().values()] == [True, True, True, False, False]
 
 
 async def test_rules_go_off_and_empty_folders_go(world):

@@ -29,7 +29,7 @@ from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.mirror.parsed_message import ParsedMessage
 from mailmcp.store.mirror.placements import Marks, Placement, State
 from mailmcp.store.mirror.thread_links import key_of, links
-from mailmcp.store.outbox import drafts, meetings
+from mailmcp.store.outbox import drafts, meetings, sent_copies
 from mailmcp.store.rules import arrivals
 from mailmcp.store.search import index
 from mailmcp.store.tables.core import mailboxes
@@ -155,7 +155,9 @@ def store(
     unknown = int(time.time()) if news else 0
     times = {id: read[name].arrived or unknown for name, id in just_stored.items() if not read[name].returned}
     arrivals.offer(tx, mailbox_id, folder_id, times)
-    if entries and not news:
+    if news:
+        sent_copies.note(tx, mailbox_id, folder_id, placed)
+    elif entries:
         checkpoints.announce(tx, mailbox_id, folder_id)
     return gained
 

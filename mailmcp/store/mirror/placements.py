@@ -218,7 +218,11 @@ def _as_steps(edits: Edits) -> list[MessageStep]:
         if before.folders and after.folders and before != after:
             if Counter(after.folders) - Counter(before.folders):
                 seen.append(Moved(id, before.folders, after.folders))
-            if marks := after.marks_since(before):
+            marks = after.marks_since(before)
+            # IMAP does not report a second reading, but whoever answers or forwards a mail has read it.
+            if not after.unread and (after.answered > before.answered or marks.get(LABEL + "$Forwarded")):
+                marks["read"] = True
+            if marks:
                 seen.append(Flagged(id, marks))
     return seen
 

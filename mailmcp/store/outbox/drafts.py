@@ -75,6 +75,7 @@ _LOCK = (
     .where(drafts.c.handle == bindparam("named"))
     .with_for_update(of=core.mailboxes, key_share=True)
 )
+_GONE = drafts.c.state.in_(("sending", "sent", "unknown"))
 _other = core.mailboxes.alias()
 _FOLLOW_UPS = (
     select(drafts.c.handle)
@@ -135,6 +136,7 @@ class Draft:
     job: int | None  # the only job that may deliver or expire it
     started: float | None  # when it last became `sending`
     unfiled: bool  # sent, and not yet in the Sent folder
+    sent_copy: list[int] | None  # the folder, UIDVALIDITY and UID at which we filed it
     bounces: list[dict[str, str]]
     cancelled_by: str | None  # the handle of the answer that has cancelled it, or will when it is due
 
@@ -258,18 +260,28 @@ def recheck_answers(tx: Tx, mailbox_id: int) -> None:
         jobs.add(tx, mailbox_id, CheckAnswers())
 
 
+def gone_as(tx: Tx, mailbox_id: int, message_id: str) -> Draft | None:
+    """Lock and return the draft that has gone under this Message-ID, or may have."""
+    ours = drafts.c.mailbox_id == mailbox_id, _GONE, drafts.c.message_id == message_id
+    handle = tx.scalar(select(drafts.c.handle).where(*ours)) if message_id else None
+    return lock(tx, handle) if handle else None
+
+
+def gone_between(tx: Tx, mailbox_id: int, start: float, end: float) -> list[Draft]:
+    """The drafts that were handed over between two times, oldest first."""
+    return _where(tx, drafts.c.mailbox_id == mailbox_id, _GONE, drafts.c.started.between(start, end))[::-1]
+
+
 def note_bounces(tx: Tx, mailbox_id: int, bounces: Sequence[Bounce]) -> None:
     """Add each bounce to the draft it is about. Anyone can write one, but only a recipient knows the id."""
     for bounce in bounces:
-        ours = (drafts.c.mailbox_id == mailbox_id, drafts.c.state.in_(("sending", "sent", "unknown")))
-        handle = tx.scalar(select(drafts.c.handle).where(*ours, drafts.c.message_id == bounce.message_id))
-        if not bounce.message_id or handle is None or (draft := lock(tx, handle)) is None:
+        if (draft := gone_as(tx, mailbox_id, bounce.message_id)) is None:
             continue
         known = {each["recipient"].lower() for each in draft.bounces}
         if bounce.recipient.lower() not in known and len(known) < MAX_BOUNCES:
             entry = {"recipient": bounce.recipient[:254], "reason": bounce.reason[:200]}
             save(tx, draft, bounces=[*draft.bounces, entry])
-            events.log(tx, mailbox_id, [events.Event("bounced", draft=handle)])
+            events.log(tx, mailbox_id, [events.Event("bounced", draft=draft.handle)])
 
 
 def hold_unsent(tx: Tx) -> int:

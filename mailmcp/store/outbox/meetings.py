@@ -77,10 +77,11 @@ def note_sent(tx: Tx, mailbox_id: int, draft: str, message_id: str, content: Dra
     _save(tx, mailbox_id, new)
 
 
-def note_new_id(tx: Tx, mailbox_id: int, content: DraftContent, message_id: str) -> None:
-    """Record that the latest mail about an event went under another Message-ID."""
+def note_new_id(tx: Tx, mailbox_id: int, content: DraftContent, old_id: str, new_id: str) -> None:
+    """Record that a mail about an event went under another Message-ID."""
     if content.event and (old := get(tx, mailbox_id, content.event.uid)):
-        _save(tx, mailbox_id, old.model_copy(update={"message_ids": [*old.message_ids[:-1], message_id]}))
+        ids = [new_id if each == old_id else each for each in old.message_ids]
+        _save(tx, mailbox_id, old.model_copy(update={"message_ids": ids}))
 
 
 def note_answers(tx: Tx, mailbox_id: int, arrived: Mapping[int, Content]) -> None:

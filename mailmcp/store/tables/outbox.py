@@ -52,6 +52,7 @@ drafts = Table(
     Column("created", Double, nullable=False),
     Column("unless_replied_since", BigInteger),
     Column("cancelled_by", Text),
+    Column("sent_copy", JSON(none_as_null=True)),
     Index(None, "state", "mailbox_id"),
     Index(None, "grant_id", "id"),
     Index(None, "mailbox_id", "submitted"),

@@ -190,6 +190,11 @@ class FileSent(OnDraft, kind="file_sent"):
 
 
 @dataclass(frozen=True)
+class DropCopy(OnDraft, kind="drop_copy"):
+    """Removes the copy that we filed in Sent, which has gained another."""
+
+
+@dataclass(frozen=True)
 class Deliver(OnDraft, kind="deliver", lane="smtp"):
     """Hands a mail over."""
 

@@ -1,12 +1,13 @@
 """The job that sets flags and labels."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mailmcp.errors import Invalid
 from mailmcp.remote.imap import Fetched, Rejected
 from mailmcp.store.changes.changes import Done
-from mailmcp.store.changes.steps import LABEL, Flagged, Step
+from mailmcp.store.changes.steps import LABEL, Flagged, Step, forget_seen
 from mailmcp.store.mirror.placements import Placement, State
 from mailmcp.store.worker.jobs import Job
 from mailmcp.store.worker.work import Flag
@@ -37,10 +38,12 @@ async def flag(context: JobContext, job: Job[Flag]) -> Done:
     if due:
         await context.start(job, record, durably=False)
 
-    all_there = True
+    all_there, began = True, time.time()
     for folder, group in context.by_folder(each for own in due for each in context.provider.to_flag(own)):
         with record.failing_only(group):
             all_there &= await _store(context, folder, group, flags, labels)
+    if work.answered:  # Only an answer of the owner's shows that they have read it.
+        await context.leased.write(forget_seen, placed, began)
     if labels and context.provider.labels_are_folders:
         await _follow_labels(context, record, placed, labels)
     # A message that the owner has just moved may have taken the new flags along.
