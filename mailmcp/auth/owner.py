@@ -30,7 +30,7 @@ SHELL = "a command"  # in place of an address
 SHORTEST_PASSWORD = 10
 LONGEST_PASSWORD = 1000
 SESSION_SECONDS = 30 * 86400
-# Without a host name of our own, a browser gives the cookie to every other port of the machine.
+# Without a host name of our own, only a secret path keeps the cookie from the machine's other ports.
 SHORT_SESSION_SECONDS = 3600
 FRESH_SECONDS = 600
 # A session's secret is random text, a dot, and its tie: this word, or else the hash of the browser's key.

@@ -215,7 +215,7 @@ async def _deny(page: PageRequest, callback: Callback) -> Response:
 
 
 async def _leave(page: PageRequest, callback: Callback, url: str) -> Response:
-    # Cookies ignore ports. A client on our own host name would be handed the session, and could approve mail.
-    if callback.redirect.host == page.request.url.hostname:
+    # Cookies ignore ports. A client on our host name would be handed a session that has no secret path.
+    if not page.prefix and callback.redirect.host == page.request.url.hostname:
         await page.sign_out()
     return page.redirect(url)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.datastructures import QueryParams
@@ -22,7 +22,7 @@ from mailmcp.errors import NO_PROBLEM, Invalid, Problem, Refused
 from mailmcp.store.accounts.people import Person
 from mailmcp.store.installation import Installation
 from mailmcp.store.tables.core import FIRST_PERSON
-from mailmcp.web import forms, rendering
+from mailmcp.web import forms, rendering, secret_path
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; base-uri 'none'; "
@@ -70,8 +70,9 @@ class PageRequest:
         self._secure = public.scheme == "https" and self.request.url.hostname == public.hostname
         # `localhost` and a bare address, even with TLS, are shared with the machine's other programs.
         self.own_host = self._secure and bool(re.search(r"\.[a-z][^.]*$", public.hostname or ""))
-        self._cookie = "__Host-mailmcp" if self._secure else "mailmcp"
-        self._received = self.request.cookies.get(self._cookie, "")
+        # The start of each path of this session. See secret_path.py.
+        self.prefix = self._received_prefix = "" if self.own_host else self.request.scope.get("prefix", "")
+        self._received = self.request.cookies.get(self._cookie(self.prefix), "")
         self.secret = self._received or secrets.token_urlsafe(32)
         self._marks = self._received_marks = re.findall(
             "[0-9a-f]{48}", self.request.cookies.get(KNOWN_COOKIE, "")
@@ -175,12 +176,17 @@ class PageRequest:
     def redirect(self, url: str, notice: Problem | str = "", tone: Tone = "good") -> Response:
         """Redirect, and show `notice` once at the top of the next page."""
         # 303, as a 307 would post the form again to where it leads.
-        response = RedirectResponse(url, 303)
+        response = RedirectResponse(self.prefix + url if url.startswith("/") else url, 303)
         if notice:
             text = Problem.of(notice).text("page", self.has_shell)
             signed = self._signer("notice").dumps([text[:600], tone])
-            response.set_cookie(NOTICE_COOKIE, signed, NOTICE_SECONDS, secure=self._secure, httponly=True)
+            self._set_cookie(response, NOTICE_COOKIE, signed, NOTICE_SECONDS, self.prefix)
         return response
+
+    def again_below(self, prefix: str) -> Response:
+        """Have the browser repeat this request, with its form, below a session's prefix."""
+        url = self.request.url
+        return RedirectResponse(f"{prefix}{quote(self.request.scope['path'])}?{url.query}".rstrip("?"), 307)
 
     def to_sign_in(self) -> Response:
         """Lead to the sign-in page, and from there back. A form that was posted is not carried out."""
@@ -201,6 +207,7 @@ class PageRequest:
             own_host=self.own_host,
             key=self.form.get("browser_key", ""),
         )
+        self.prefix = "" if self.own_host else secret_path.for_session(self.secret)
         self._marks = [mark, *(each for each in self._marks if each != mark)][:MOST_MARKS]
 
     async def sign_out(self) -> None:
@@ -222,20 +229,23 @@ class PageRequest:
         # A form posted from another site comes without the cookie, and must not replace it.
         ours = self.request.method != "POST" or ("origin" in self.request.headers and self.is_same_origin())
         if self.secret != self._received and (self._received or ours):
-            response.set_cookie(
-                self._cookie,
-                self.secret,
-                owner.session_seconds(self.secret),
-                secure=self._secure,
-                httponly=True,
-                samesite="lax",
-            )
+            seconds = owner.session_seconds(self.secret)
+            self._set_cookie(response, self._cookie(self.prefix), self.secret, seconds, self.prefix)
+        if self.prefix != self._received_prefix:
+            # Else a sign-in page in another tab would open a second session.
+            self._set_cookie(response, self._cookie(self._received_prefix), "", 0, self._received_prefix)
         if self._marks != self._received_marks:
-            marks = ".".join(self._marks)
-            response.set_cookie(KNOWN_COOKIE, marks, KNOWN_SECONDS, secure=self._secure, httponly=True)
+            self._set_cookie(response, KNOWN_COOKIE, ".".join(self._marks), KNOWN_SECONDS)
         if self.notice and isinstance(response, HTMLResponse):
-            response.delete_cookie(NOTICE_COOKIE, secure=self._secure, httponly=True)
+            self._set_cookie(response, NOTICE_COOKIE, "", 0, self.prefix)
         return response
+
+    def _cookie(self, prefix: str) -> str:
+        """The cookie's name. It holds the prefix, so that another port cannot plant one of that name."""
+        return "__Host-mailmcp" if self._secure and not prefix else f"mailmcp{prefix[1:]}"
+
+    def _set_cookie(self, response: Response, name: str, value: str, seconds: int, path: str = "") -> None:
+        response.set_cookie(name, value, seconds, path=path or "/", secure=self._secure, httponly=True)
 
     def time(self, seconds: float) -> str:
         """A moment in the owner's zone, such as "today 09:30" or "Mon 4 May, 09:30"."""

@@ -16,7 +16,7 @@ from mailmcp.errors import Conflict, MailError, NotFound, Refused, StorageUnavai
 from mailmcp.store.accounts import people
 from mailmcp.store.history.audit import NOBODY, VISITOR
 from mailmcp.store.installation import Installation
-from mailmcp.web import forms, repeats
+from mailmcp.web import forms, repeats, secret_path
 from mailmcp.web.page_request import Interrupt, PageRequest
 
 Handler = Callable[[PageRequest], Awaitable[Response]]
@@ -53,6 +53,8 @@ class Pages:
 
         async def respond(request: Request) -> Response:
             page = PageRequest(self._installation, request)
+            if not (page.own_host or page.prefix) and (prefix := secret_path.of_referrer(request)):
+                return page.again_below(prefix)
 
             async def answer() -> Response:
                 try:
@@ -67,7 +69,7 @@ class Pages:
             except (Interrupt, MailError) as error:
                 return page.finish(_interrupted(page, error))
 
-        return Route(path, respond, methods=[method])
+        return secret_path.PrefixedRoute(path, respond, methods=[method])
 
     async def _read(self, page: PageRequest, open_to_all: bool, long_text: bool) -> None:
         """Find who is signed in, count a stranger's request against the limits, and read the form."""

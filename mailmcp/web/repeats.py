@@ -27,7 +27,7 @@ async def once(page: PageRequest, answer: Callable[[], Awaitable[Response]]) -> 
     if "once" not in page.form or not page.is_same_origin():
         return await answer()
     db, url = page.installation.db, page.request.url
-    posted = json.dumps([url.path, url.query, page.form.multi_items()])
+    posted = json.dumps([page.prefix, url.path, url.query, page.form.multi_items()])
     browser, form = _hash("browser", page.form.get("csrf", "")).hex(), _hash("form", posted).hex()
     # An answer can hold a session or a token, so only the form itself opens it.
     cipher = Fernet(base64.urlsafe_b64encode(_hash("key", posted)))

@@ -63,6 +63,8 @@ def keeping_text(show_again: Handler) -> StaleHandler:
                 await page.sign_in(page.form["password"], page.form.get("username", ""))
             except (Invalid, Refused) as error:
                 return await _form(page, 429 if isinstance(error, Refused) else 403, error.problem, typed)
+            if page.prefix:
+                return page.again_below(page.prefix)
             page.person = await owner.signed_in_as(page.installation.db, page.secret)
         page.notice = [DROPPED, "warn"]
         return await show_again(page)

@@ -87,7 +87,6 @@ async def test_asking_for_a_further_scope_completes_the_call_that_needed_it(worl
         sending = {"name": "send_draft", "arguments": {"draft": draft["draft"], "revision": 1}}
         challenge = (await world.post("tools/call", sending, first.token)).headers["www-authenticate"]
         await tab.goto(program.url(challenge.partition(' scope="')[2].rstrip('"')))
-        await sign_in(tab)
         assert await tab.get_by_role("checkbox").count() == 1
         await tab.get_by_role("checkbox", name="Send").press("Enter")
         await tab.get_by_text("Back in the host").wait_for()
@@ -121,6 +120,7 @@ async def test_a_token_is_made_changed_and_revoked_on_a_phone(world):
         await press(tab, "Save access")
         await tab.get_by_label("Password").fill(PASSWORD)
         await press(tab, "Confirm")
+        await tab.go_back()  # onto the page that asked for the password
         await tab.get_by_label("Name").fill("Tablet")
         await press(tab, "Rename")
         await press(tab, "Pause")

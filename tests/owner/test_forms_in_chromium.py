@@ -11,7 +11,7 @@ from tests.documents import pdf
 from tests.outbox.steps import approve, edit, mails, send, text
 from tests.owner.steps import held
 from tests.waiting import eventually
-from tests.web.browsing import PASSWORD
+from tests.web.browsing import PASSWORD, plain
 from tests.web.chromium import PHONE, chromium, press, shown, sign_in, tap_twice
 
 
@@ -73,7 +73,7 @@ async def test_a_second_tap_gets_the_answer_of_the_first(world):
 
         await tab.goto("/")
         await tap_twice(tab, "Sign out")
-        assert tab.url == f"{world.url}/sign-in"
+        assert plain(tab.url) == f"{world.url}/sign-in"
 
 
 async def test_the_editor_sends_only_by_its_button_and_keeps_what_was_typed(world, agent, tab):

@@ -14,7 +14,7 @@ from tests.proof import shell
 from tests.servers.dovecot import letter
 from tests.servers.https import WebServer
 from tests.waiting import eventually
-from tests.web.browsing import MARKUP
+from tests.web.browsing import MARKUP, plain
 from tests.web.chromium import press, shown
 from tests.world import ToolError
 
@@ -40,7 +40,7 @@ async def test_a_large_move_is_shown_by_sender_and_takes_exactly_that_mail(world
         assert "60 messages to Trash" in await shown(tab)
     await tab.get_by_role("link", name="Review").click()
     await tab.get_by_text("notary@law.example").click()
-    assert tab.url == asked["approval_url"]
+    assert plain(tab.url) == asked["approval_url"]
     assert f"(1) Sale of your house {MARKUP}" in await shown(tab) and "shop.example (59)" in await shown(tab)
     assert await tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
     stale = await tab.context.new_page()

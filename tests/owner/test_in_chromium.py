@@ -15,6 +15,7 @@ from tests.outbox.steps import approve, configure, edit, pass_time, send
 from tests.owner.steps import bounce, held
 from tests.servers.relay import Relay
 from tests.waiting import eventually
+from tests.web.browsing import plain
 from tests.web.chromium import press, shown, sign_in
 
 FOR_AGENTS = re.compile(r"\b[a-z]{3}_[a-z2-7]{12}\b|[Tt]he owner|Ask them|[Cc]all \w+_\w+")
@@ -91,7 +92,7 @@ async def test_buttons_pressed_twice_too_late_or_signed_out(world, agent, tab):
         await press(tab, "Stop it")
         assert "nothing was done" in await shown(tab)
         await sign_in(tab)
-        assert tab.url == mail["approval_url"] and (await shown(tab)).startswith("Nothing was done")
+        assert plain(tab.url) == mail["approval_url"] and (await shown(tab)).startswith("Nothing was done")
     assert await state(agent, mail) == "scheduled" and world.smtp.received == []
 
     assert (await tab.goto("/no/such/page")).status == 404

@@ -10,7 +10,7 @@ from tests.owner.steps import held
 from tests.owner.test_in_chromium import picture
 from tests.servers.dovecot import letter
 from tests.servers.https import WebServer
-from tests.web.browsing import html, words
+from tests.web.browsing import html, plain, words
 from tests.web.chromium import shown
 
 
@@ -49,7 +49,7 @@ async def test_the_url_shows_the_mail_formatted_with_its_thread_and_files(world,
         assert "agent 1 read it" in await shown(tab) and not outside.requests
         async with tab.context.expect_page():
             await frame.get_by_text("Check in").click()
-        assert tab.url == mail["url"]
+        assert plain(tab.url) == mail["url"]
 
     await tab.get_by_role("link", name="pass.pdf").click()
     assert await tab.locator("figure img").evaluate("it => it.decode().then(() => it.naturalWidth)") > 1000

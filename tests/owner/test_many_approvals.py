@@ -12,6 +12,7 @@ from tests.owner.steps import held
 from tests.servers.dovecot import letter
 from tests.terminal import Terminal
 from tests.waiting import eventually
+from tests.web.browsing import plain
 from tests.web.chromium import press, shown
 
 LONG = "An earlier line.\n" * 600
@@ -35,7 +36,7 @@ async def test_one_link_and_two_taps_send_them_all_within_the_hourly_limit(world
 
     await tab.goto(first["approval_url"])
     await tab.get_by_role("link", name="2 more from").click()
-    await tab.wait_for_url(last["approve_all_url"])
+    await tab.wait_for_url(lambda url: plain(url) == last["approve_all_url"])
     text = await shown(tab)
     assert "My reply. Quoted, 2,4" in text and "Ann <ann@example.org> wrote:" in text
     assert "My forward. Forwarded, 1,8" in text and "From: Ann <ann@example.org>, Subject: Plans" in text
@@ -50,7 +51,7 @@ async def test_one_link_and_two_taps_send_them_all_within_the_hourly_limit(world
         await tab.get_by_role("button", name=name, exact=True).click()
         assert await tab.locator(":checked").count() == count
     await press(tab, "Approve ticked")
-    assert tab.url == last["approve_all_url"] and "Approved 3." in await shown(tab)
+    assert plain(tab.url) == last["approve_all_url"] and "Approved 3." in await shown(tab)
 
     async def one_goes_later():
         return [each.waits_for_room for each in await outbox.waiting(world.owner)] == [False, True]

@@ -12,7 +12,7 @@ from tests.on_disk import bytes_of
 from tests.people.household import furnish, new_browser, sign_in
 from tests.servers.dovecot import letter
 from tests.waiting import eventually
-from tests.web.browsing import PASSWORD, Host, html, words
+from tests.web.browsing import PASSWORD, Host, html, plain, words
 from tests.web.chromium import PHONE, chromium, press, shown
 from tests.world import proven
 
@@ -39,7 +39,7 @@ async def test_an_invited_person_connects_her_mail_and_agent_on_a_phone(world, d
         await press(tab, "Set the password")
         assert "you are signed in" in await shown(tab) and world.account.address not in await shown(tab)
         await tab.go_back()
-        assert tab.url == f"{world.url}/"
+        assert plain(tab.url) == f"{world.url}/"
 
         await tab.goto("/mailboxes/add")
         await tab.get_by_label("Mail address").fill(account.address)

@@ -108,7 +108,7 @@ async def test_the_cookie_alone_can_only_narrow(world, member):
     for path, fields in acts.TAKE_THE_PASSWORD:
         assert asks(response := await post(path, fields, browser.key)), (path, words(response))
     # The cookie holds the key's hash, which must not do in its place.
-    for key in ("", browser.http.cookies["mailmcp"].partition(".")[2]):
+    for key in ("", browser.session.value.partition(".")[2]):
         for path, fields in acts.APPROVE:
             assert asks(response := await post(path, fields, key)), (path, response.text)
     assert await everything(member) == before and world.smtp.received == []

@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+import re
 import secrets
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import httpx2
 from selectolax.lexbor import LexborHTMLParser
 
 from mailmcp.auth import tokens
@@ -13,6 +15,12 @@ from mailmcp.auth.errors import BadToken
 PASSWORD = "correct horse battery"
 CALLBACK = "https://host.example/callback"
 MARKUP = "<script>alert(1)</script><b id=x>\"'"
+NOT_A_PAGE = r"/(mcp|healthz|metrics|static|files|token|register|revoke|\.well-known)\b"
+
+
+def plain(url):
+    """The address without a session's secret path."""
+    return re.sub("/~[0-9a-f]{24}", "", url)
 
 
 def html(response):
@@ -42,6 +50,27 @@ class Browser:
         """`key` is what the pages' script adds to each form. With None, scripts are off."""
         self.http = http
         self.key = key
+        http.event_hooks = {"request": [self._add_prefix], "response": [self._hide_prefix]}
+
+    @property
+    def session(self):
+        """The newest cookie that has a secret path, if any."""
+        return next(
+            (each for each in reversed([*self.http.cookies.jar]) if each.name.startswith("mailmcp~")), None
+        )
+
+    async def _add_prefix(self, request):
+        """Leads a plain link below the session's secret path, as the Referer or the pages' script would."""
+        ours = self.http.base_url.port in (None, request.url.port)
+        if self.session and ours and not re.match(NOT_A_PAGE, request.url.path):
+            request.url = request.url.copy_with(raw_path=self.session.path.encode() + request.url.raw_path)
+            request.headers.pop("cookie", None)
+            self.http.cookies.set_cookie_header(request)
+
+    async def _hide_prefix(self, response):
+        response.request.url = httpx2.URL(plain(str(response.request.url)))
+        if "location" in response.headers:
+            response.headers["location"] = plain(response.headers["location"])
 
     async def open(self, url):
         return await self.http.get(url)
