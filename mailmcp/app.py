@@ -72,7 +72,7 @@ KEEP_ALIVE_SECONDS = 130
 class Replica:
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
-        self.audit = Audit(installation.db)
+        self.audit = Audit(installation)
         self.limits = Limits(installation.db, installation.settings.calls_per_minute)
         self.feed = Feed(installation)
         self.supervisor = Supervisor(installation, DUTIES)

@@ -1,14 +1,18 @@
-"""Collects the audit entries of calls and writes them in batches, so that no call waits for a commit."""
+"""Logs calls. An entry goes to a file at once and to the database later, so no call waits for a commit."""
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Mapping
 
 from mailmcp.errors import StorageUnavailable
-from mailmcp.store.db.database import Database
 from mailmcp.store.history import audit
 from mailmcp.store.history.audit import LONGEST_FIELD, SERVER, Entry, How
+from mailmcp.store.history.call_files import CallFiles
+from mailmcp.store.installation import Installation
+
+log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
 PRUNE_SECONDS = 60
@@ -18,9 +22,12 @@ OVERFLOW = Entry(0, SERVER, "audit", outcome="entries lost", person_id=audit.NOB
 
 
 class Audit:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        # Repeats of one call within a batch share an entry: its first time, and a count.
+    def __init__(self, installation: Installation) -> None:
+        self._db = installation.db
+        self._files = CallFiles(installation.settings.home, installation.id)
+        self._flushing = asyncio.Lock()
+        self._warned = False
+        # What no file could take. Repeats of one call share an entry: its first time, and a count.
         self._waiting: dict[Entry, tuple[float, int]] = {}
 
     def record(
@@ -38,8 +45,15 @@ class Audit:
         action, mailbox, target, outcome = (
             text[:LONGEST_FIELD] for text in (action, mailbox, target, outcome)
         )
-        entry = Entry(0, who, action, mailbox, target, outcome, 1, grant_id, audit.written(shown), person_id)
-        self._keep(entry, time.time(), 1)
+        at, messages = time.time(), audit.written(shown)
+        entry = Entry(at, who, action, mailbox, target, outcome, 1, grant_id, messages, person_id)
+        try:
+            self._files.append(entry)
+        except OSError as error:
+            if not self._warned:
+                log.warning("Calls wait in memory to be logged, as the data folder takes no file: %s", error)
+            self._warned = True
+            self._keep(entry._replace(at=0), at, 1)
 
     def _keep(self, entry: Entry, at: float, times: int) -> None:
         if len(self._waiting) >= MOST_WAITING and entry not in self._waiting:
@@ -49,12 +63,18 @@ class Audit:
 
     async def flush(self) -> None:
         """Write the waiting entries. While the database is down, they wait for the next try."""
+        async with self._flushing:
+            with contextlib.suppress(StorageUnavailable):
+                await self._files.take_in(self._db)
+            await self._flush_memory()
+
+    async def _flush_memory(self) -> None:
         batch, self._waiting = self._waiting, {}
         if not batch:
             return
         try:
             await self._db.write(
-                audit.add, [entry._replace(at=at, times=times) for entry, (at, times) in batch.items()]
+                audit.add_calls, [entry._replace(at=at, times=times) for entry, (at, times) in batch.items()]
             )
         except StorageUnavailable:
             for entry, (at, times) in batch.items():

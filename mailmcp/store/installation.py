@@ -3,15 +3,17 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
+from mailmcp.errors import StorageUnavailable
 from mailmcp.settings import Settings
 from mailmcp.store.accounts import people
 from mailmcp.store.db import backups, key_values, upgrading
 from mailmcp.store.db.database import Database, open_database
 from mailmcp.store.db.key_values import SEALED_ID
+from mailmcp.store.history.call_files import CallFiles
 from mailmcp.store.worker import replicas
 from mailmcp.vault import Vault
 
@@ -53,6 +55,9 @@ async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
         )
         installation = Installation(vault.unseal(sealed), settings, vault, db)
         await backups.enter_service(db)
+        with suppress(StorageUnavailable):
+            # So that a command lists, backs up and erases the last calls of a replica that was killed.
+            await CallFiles(settings.home, installation.id).take_in(db)
         yield installation
     finally:
         await db.close()

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import time
 
 import pytest
@@ -9,14 +10,20 @@ from mailmcp.auth.audit import Audit
 from mailmcp.auth.limits import Limits
 from mailmcp.errors import Refused, StorageUnavailable
 from mailmcp.store.accounts import mailboxes
-from mailmcp.store.accounts.config import MailboxConfig
+from mailmcp.store.accounts.config import Identity, MailboxConfig
 from mailmcp.store.auth.grants import Grant
-from mailmcp.store.history import audit
+from mailmcp.store.history import audit, call_files
 from mailmcp.store.history.audit import Entry, Filter
+from mailmcp.store.installation import open_installation
 
 
 async def down(*_):
     raise StorageUnavailable("down")
+
+
+async def add_mailbox(db, address="me@example.com"):
+    config = MailboxConfig(identities=[Identity(address=address)], imap="imaps://imap.test", user=address)
+    await db.write(mailboxes.add, address, config, "")
 
 
 @pytest.fixture
@@ -25,8 +32,9 @@ def one_window(monkeypatch):
 
 
 @pytest.mark.both_databases
-async def test_calls_are_written_later_and_when_the_replica_stops(db):
-    log = Audit(db)
+async def test_calls_are_written_later_and_when_the_replica_stops(installation, db):
+    await add_mailbox(db)
+    log = Audit(installation)
     running = asyncio.create_task(log.run())
     await asyncio.sleep(0)
     for _ in range(3):
@@ -39,9 +47,68 @@ async def test_calls_are_written_later_and_when_the_replica_stops(db):
     assert refused.target == "\ufffd\ufffd" + "x" * 198
 
 
-async def test_an_outage_keeps_a_bounded_number_of_entries_and_counts_the_rest(db, monkeypatch):
+def files_of(installation):
+    return list((installation.settings.home / "calls").iterdir())
+
+
+KILLED = """
+import os, sys, time
+from pathlib import Path
+from mailmcp.store.history.call_files import CallFiles, Entry
+files = CallFiles(Path(sys.argv[1]), sys.argv[2])
+for mailbox in ("me@example.com", "removed@example.com", ""):
+    files.append(Entry(time.time(), "agent", "read_message", mailbox))
+os.write(files._open[1], b'\\n[1.5, "cut sho')
+print(flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.both_databases
+async def test_a_killed_replicas_entries_are_taken_in_once(installation, db):
+    await add_mailbox(db)
+    arguments = (sys.executable, "-c", KILLED, installation.settings.home, installation.id)
+    replica = await asyncio.create_subprocess_exec(*arguments, stdout=asyncio.subprocess.PIPE)
+    try:
+        assert await replica.stdout.readline()
+        await Audit(installation).flush()
+        assert await db.read(audit.newest, 10) == []
+    finally:
+        replica.kill()
+        await replica.wait()
+    (file,) = files_of(installation)
+    written = file.read_bytes()
+    async with open_installation(installation.settings):
+        taken = await db.read(audit.newest, 10)
+    assert [entry.mailbox for entry in taken] == ["", "me@example.com"]
+
+    file.write_bytes(written)  # as if whoever took it in was killed before deleting it
+    await asyncio.gather(Audit(installation).flush(), Audit(installation).flush())
+    assert await db.read(audit.newest, 10) == taken and files_of(installation) == []
+
+
+async def test_entries_are_in_a_file_at_once_and_an_outage_loses_none(installation, db, monkeypatch):
     monkeypatch.setattr(buffering, "MOST_WAITING", 3)
-    log = Audit(db)
+    monkeypatch.setattr(call_files, "LINES_AT_ONCE", 4)
+    log, targets = Audit(installation), [f"msg_{n}" for n in range(10)]
+    with monkeypatch.context() as outage:
+        outage.setattr(db, "write", down)
+        for target in targets:
+            log.record("agent", "read_message", person_id=1, target=target)
+            assert any(target in file.read_text() for file in files_of(installation))
+            await log.flush()
+    assert len(files_of(installation)) == 2
+    await log.flush()
+    assert [entry.target for entry in await db.read(audit.newest, 20)] == targets[::-1]
+
+
+async def test_with_no_file_and_no_database_some_entries_are_kept_and_the_rest_counted(
+    installation, db, monkeypatch
+):
+    monkeypatch.setattr(buffering, "MOST_WAITING", 3)
+    installation.settings.home.mkdir(exist_ok=True)
+    (installation.settings.home / "calls").touch()
+    log = Audit(installation)
     with monkeypatch.context() as outage:
         outage.setattr(db, "write", down)
         for n in range(10):

@@ -136,7 +136,7 @@ async def test_metadata_of_another_issuer_is_not_trusted(provider, ann, installa
 async def test_the_provider_replaces_the_built_in_server_but_not_pasted_tokens(provider, installation):
     provider.web.pages["/.well-known/oauth-authorization-server/realm"] = provider.web.pages.pop(DISCOVERY)
     transport = httpx2.ASGITransport(
-        Starlette(routes=routes(installation, Audit(installation.db), Limits(installation.db)))
+        Starlette(routes=routes(installation, Audit(installation), Limits(installation.db)))
     )
     async with httpx2.AsyncClient(transport=transport, base_url="https://mail.example.com") as http:
         metadata = (await http.get("/.well-known/oauth-protected-resource/mcp")).json()

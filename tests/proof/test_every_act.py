@@ -67,7 +67,7 @@ async def test_every_form_is_classified(installation):
     def shape(path):
         return re.sub(r"\{\w+\}", "{}", urlsplit(path.replace("{authorize}", "/authorize")).path)
 
-    served = routes(installation, Audit(installation.db), Limits(installation.db))
+    served = routes(installation, Audit(installation), Limits(installation.db))
     posted = {shape(route.path) for route in served if "POST" in (getattr(route, "methods", None) or ())}
     rows = acts.TAKE_THE_PASSWORD + acts.APPROVE + acts.GIVE_NOTHING
     assert {*(shape(path) for path, _ in rows), *acts.FORMS_TRIED_ELSEWHERE} == posted

@@ -40,7 +40,7 @@ async def reach(public_url, installation):
             app = Starlette(
                 routes=routes(
                     installation,
-                    Audit(installation.db),
+                    Audit(installation),
                     Limits(installation.db),
                     network or Network(_no_names),
                 )

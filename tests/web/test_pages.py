@@ -23,7 +23,7 @@ def pages(reach, installation):
     """Every page's method and path, so that a new one cannot skip these tests."""
     every = [
         r
-        for r in routes(installation, Audit(installation.db), Limits(installation.db))
+        for r in routes(installation, Audit(installation), Limits(installation.db))
         if not r.path.startswith(FOR_PROGRAMS)
     ]
     return [(min(route.methods), re.sub(r"{.*?}", "2", route.path)) for route in every]

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, delete, false, func, insert, or_, 
 
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.tables.auth import audit
-from mailmcp.store.tables.core import FIRST_PERSON, persons
+from mailmcp.store.tables.core import FIRST_PERSON, mailboxes, persons
 
 OWNER = "owner"
 SERVER = "mailmcp"
@@ -90,7 +90,7 @@ def write(
 
 
 def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
-    # An entry may have waited in a replica's memory while its person was removed.
+    # An entry may have waited while its person was removed.
     here = {NOBODY, *tx.scalars(select(persons.c.id).where(persons.c.id.in_({e.person_id for e in entries})))}
     rows = [
         dict(zip(Entry._fields, map(_storable, entry), strict=True), messages=entry.messages, lasting=lasting)
@@ -99,6 +99,20 @@ def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
     ]
     if rows:
         tx.execute(insert(audit), rows)
+
+
+def add_calls(tx: Tx, entries: Sequence[Entry]) -> None:
+    """Add entries that have waited, except those of a mailbox that was removed meanwhile. Safe to repeat."""
+    people = {entry.person_id for entry in entries}
+    theirs = select(mailboxes.c.person_id, mailboxes.c.address).where(mailboxes.c.person_id.in_(people))
+    here = {(person_id, _storable(address)) for person_id, address in tx.execute(theirs)}
+    # One agent's calls differ in their microsecond, so a row with the same time is the same entry.
+    same_time = select(audit.c.at, audit.c.grant_id, audit.c.mailbox).where(
+        audit.c.at.in_([entry.at for entry in entries])
+    )
+    stored = set(map(tuple, tx.execute(same_time)))
+    new = [each for each in entries if (each.at, each.grant_id, _storable(each.mailbox)) not in stored]
+    add(tx, [each for each in new if not each.mailbox or (each.person_id, _storable(each.mailbox)) in here])
 
 
 def _storable(value: object) -> object:
