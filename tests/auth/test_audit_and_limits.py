@@ -17,7 +17,7 @@ from mailmcp.store.history.audit import Entry, Filter
 from mailmcp.store.installation import open_installation
 
 
-async def down(*_):
+async def down(*_, **__):
     raise StorageUnavailable("down")
 
 
@@ -58,7 +58,7 @@ from mailmcp.store.history.call_files import CallFiles, Entry
 files = CallFiles(Path(sys.argv[1]), sys.argv[2])
 for mailbox in ("me@example.com", "removed@example.com", ""):
     files.append(Entry(time.time(), "agent", "read_message", mailbox))
-os.write(files._open[1], b'\\n[1.5, "cut sho')
+os.write(files._open[1], b'\\n1.5 ["cut sho')
 print(flush=True)
 time.sleep(600)
 """

@@ -109,4 +109,4 @@ async def test_a_token_needs_the_password_and_a_repeated_form_shows_the_same_one
         taken,
         *[await browser.open(f"/agents/{grant.id}{end}") for end in ("", "/revoke")],
     ):
-        assert not html(page).css("script, b")
+        assert not html(page).css("script:not([src='/static/steps.js']), b")

@@ -101,18 +101,20 @@ def add(tx: Tx, entries: Sequence[Entry], lasting: bool = False) -> None:
         tx.execute(insert(audit), rows)
 
 
-def add_calls(tx: Tx, entries: Sequence[Entry]) -> None:
-    """Add entries that have waited, except those of a mailbox that was removed meanwhile. Safe to repeat."""
-    people = {entry.person_id for entry in entries}
+def add_calls(tx: Tx, entries: Sequence[Entry], again: bool = False) -> None:
+    """Add entries that have waited, except those of a mailbox that was removed meanwhile.
+
+    With `again`, some may be stored already. Those are known by their time, to the microsecond.
+    """
+    if again:
+        columns = (audit.c.at, audit.c.grant_id, audit.c.messages)
+        rows = tx.execute(select(*columns).where(audit.c.at.in_([each.at for each in entries])))
+        stored = {tuple(row) for row in rows}
+        entries = [each for each in entries if (each.at, each.grant_id, each.messages) not in stored]
+    people = {each.person_id for each in entries}
     theirs = select(mailboxes.c.person_id, mailboxes.c.address).where(mailboxes.c.person_id.in_(people))
-    here = {(person_id, _storable(address)) for person_id, address in tx.execute(theirs)}
-    # One agent's calls differ in their microsecond, so a row with the same time is the same entry.
-    same_time = select(audit.c.at, audit.c.grant_id, audit.c.mailbox).where(
-        audit.c.at.in_([entry.at for entry in entries])
-    )
-    stored = set(map(tuple, tx.execute(same_time)))
-    new = [each for each in entries if (each.at, each.grant_id, _storable(each.mailbox)) not in stored]
-    add(tx, [each for each in new if not each.mailbox or (each.person_id, _storable(each.mailbox)) in here])
+    here = {(person_id, address[:LONGEST_FIELD]) for person_id, address in tx.execute(theirs)}
+    add(tx, [each for each in entries if not each.mailbox or (each.person_id, each.mailbox) in here])
 
 
 def _storable(value: object) -> object:

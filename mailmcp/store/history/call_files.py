@@ -31,7 +31,7 @@ class CallFiles:
         while not self._open:
             self._start_file()
         # The line break comes first, so that a line which a full disk cut short spoils no other.
-        line = f"\n{json.dumps(entry)}".encode()
+        line = f"\n{entry.at} {json.dumps(entry[1:])}".encode()
         while line:
             line = line[os.write(self._open[1], line) :]
 
@@ -66,11 +66,12 @@ class CallFiles:
 
 
 async def _take_in(db: Database, path: Path, source: Path | int) -> None:
+    """`source` is our descriptor, or the path of a file that someone may have begun to take in."""
     with contextlib.suppress(OSError), open(source, "rb") as file:
         if _lock(file.fileno()):
             file.seek(0)
             while lines := list(islice(file, LINES_AT_ONCE)):
-                await db.write(audit.add_calls, _entries(lines))
+                await db.write(audit.add_calls, _entries(lines), again=source is path)
             path.unlink()
 
 
@@ -84,10 +85,12 @@ def _lock(descriptor: int) -> bool:
 
 def _entries(lines: Iterable[bytes]) -> list[Entry]:
     """Read the whole lines. Repeats of one call share an entry: its first time, and a count."""
-    merged: dict[Entry, Entry] = {}
+    times: dict[bytes, list[bytes]] = {}
     for line in lines:
-        with contextlib.suppress(ValueError, TypeError):
-            entry = Entry(*json.loads(line))
-            first = merged.get(call := entry._replace(at=0))
-            merged[call] = first._replace(times=first.times + 1) if first else entry
-    return list(merged.values())
+        at, _, call = line.rstrip().partition(b" ")
+        times.setdefault(call, []).append(at)
+    entries = []
+    for call, each in times.items():
+        with contextlib.suppress(ValueError):
+            entries.append(Entry(float(each[0]), *json.loads(call.decode()))._replace(times=len(each)))
+    return entries
