@@ -28,7 +28,7 @@ async def check(installation: Installation, code: str) -> None:
     if not _signer(installation).validate(code.encode(errors="replace"), LINK_SECONDS):
         raise Refused(
             "This link is incomplete, or more than a day old. "
-            "Restart the server for a new one, or run `mailmcp password` there."
+            "On the server, repeat the command that printed it, or run `mailmcp password`."
         )
 
 

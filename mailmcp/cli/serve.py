@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import multiprocessing.connection
+import os
 import signal
 import socket
 import time
@@ -55,11 +56,19 @@ async def _greet(installation: Installation) -> None:
     url = installation.settings.public_url
     warn(f"mailmcp is serving {url}/mcp for agents. The owner's pages are at {url}/")
     if link := await first_password.link(installation):
-        warn(f"To set up in a browser, choose the owner's password here. The link works once:\n  {link}")
+        offer = f"To set up in a browser, choose the owner's password here. The link works once:\n  {link}"
+        # Whoever reads the link can become the owner, and Ubuntu's first user reads the journal without sudo.
+        warn("No password is set yet. Run `mailmcp password`." if _prints_to_journal() else offer)
     if not await installation.db.read(mailboxes.every):
         warn("Next, add a mailbox on the pages, or in another terminal: mailmcp mailbox add you@example.com")
     if not await installation.db.read(grants.agents):
         warn(f"To connect an agent, open {url}/agents/connect or run: mailmcp connect claude-code")
+
+
+def _prints_to_journal() -> bool:
+    """Whether standard error is systemd's journal, by the test that systemd.exec(5) gives."""
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
 async def _serve(settings: Settings, listener: socket.socket, lame_duck: int, alone: bool = False) -> None:
