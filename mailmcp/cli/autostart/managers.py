@@ -29,6 +29,7 @@ Restart=always
 RestartSec=5
 KillMode=mixed
 TimeoutStopSec={stop_seconds}
+OOMPolicy=continue
 LimitCORE=0
 UMask=0077
 

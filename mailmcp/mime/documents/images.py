@@ -38,13 +38,17 @@ def read_image(data: bytes, first_scan: int | None) -> Document:
     pictures = []
     for index in range(pages)[first_scan : first_scan + SCANS_AT_ONCE]:
         image.seek(index)
-        pictures.append(shrink(image, index + 1))
+        pictures.append(shrink(image.copy(), index + 1))
     return Document(f"A scan of {pages} pages.", pictures, pages)
 
 
-def shrink(original: Image.Image, page: int = 0) -> Picture:
-    """The image upright, on white and encoded anew, so that no metadata or second payload survives."""
-    image = ImageOps.exif_transpose(original)
+def shrink(image: Image.Image, page: int = 0) -> Picture:
+    """The image upright, on white and encoded anew, so that no metadata or second payload survives.
+
+    It changes `image`, since a copy can take hundreds of megabytes.
+    """
+    is_photo = image.format in ("JPEG", "HEIF")
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda value: value / 256)
     plain = "L" if image.mode in ("1", "L", "I", "F") else "RGB"
@@ -55,7 +59,7 @@ def shrink(original: Image.Image, page: int = 0) -> Picture:
     flat.paste(image, mask=image if mode == "RGBA" else None)
 
     # PNG keeps a screenshot's small print sharp.
-    if original.format not in ("JPEG", "HEIF") and len(data := _encoded(flat, "PNG")) <= MAX_PICTURE_BYTES:
+    if not is_photo and len(data := _encoded(flat, "PNG")) <= MAX_PICTURE_BYTES:
         return Picture("image/png", data, page)
     while True:
         for quality in (80, 55):
