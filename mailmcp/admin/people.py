@@ -1,6 +1,5 @@
 """Adds, lists, changes and removes the people who share an installation."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from mailmcp.admin.mailboxes import removing
@@ -99,14 +98,21 @@ def check_removable(owner: Owner) -> None:
         )
 
 
-async def remove(owner: Owner) -> None:
-    """Put a person's waiting mail back, end their sessions and tokens, and erase all that is theirs."""
+async def remove(owner: Owner) -> list[str]:
+    """Put a person's waiting mail back, end their sessions and tokens, and erase all that is theirs.
+
+    Returns the addresses whose mail could not be put back. Nobody can stay by keeping a mailbox out of reach.
+    """
     check_removable(owner)
     await owner.prove(f"erase all that is stored for {owner.person.name}")
+    failed = []
     for mailbox in await owner.db.read(owner.mailboxes):
-        with suppress(removing.NotPutBack):  # Nobody stays because their provider is down.
+        try:
             await removing.put_back(owner, mailbox)
+        except removing.NotPutBack:
+            failed.append(mailbox.address)
     await removal.erase_person(owner.db, owner.id)
+    return failed
 
 
 def checked_zone(typed: str) -> str:

@@ -104,7 +104,9 @@ async def remove(
     if not yes:
         confirm_removal(f"Erase the mailboxes, agents and activity of {owner.person.name}?")
     async with local_worker(installation):
-        await people.remove(owner)
+        failed = await people.remove(owner)
+    for each in failed:
+        warn(f"{each} did not take its mail back. Unsent mail is erased, and snoozed mail stays in Snoozed.")
     say(f"Removed {owner.person.name}. Nothing was deleted at their provider.")
 
 

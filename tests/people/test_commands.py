@@ -8,6 +8,8 @@ from functools import partial
 import pytest
 
 from mailmcp.admin import people
+from tests.outbox.steps import configure
+from tests.proof import shell
 from tests.servers.dovecot import letter
 
 
@@ -89,6 +91,20 @@ async def test_the_lists_and_switches_work_for_a_second_person(household, run):
     assert json.loads(await says("token", "show", ann.secret, "--json"))["paused"]
     await says("token", "resume", ann.secret)
     assert await ann.agent.search(ann.secret)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_removing_a_person_puts_their_mail_back_or_says_that_it_could_not(world, read_only):
+    ann = await people.add(world.installation, "Ann")
+    world.account.fill([letter("Sleepy")])
+    mailbox = await world.connect(person_id=ann.id)
+    agent = await world.agent(token=await world.token(person_id=ann.id))
+    await agent.snooze_messages(query="sleepy", expect=1, until="in 3 days")
+    if read_only:
+        await configure(world, mailbox, read_only=True)
+    removed, said = await shell.run("person", "remove", "Ann", "--yes")
+    assert removed and ("did not take its mail back" in said) == read_only
+    assert len(world.account.messages("Snoozed" if read_only else "INBOX")) == 1
 
 
 async def test_the_command_renames_and_lists_people(world, run):
