@@ -1,6 +1,7 @@
 """An error has one cause, and each reader is told the remedy that they can act on."""
 
 import ast
+import logging
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import mailmcp
 from mailmcp.agent.tools import TOOLS
+from mailmcp.cli.running import _Lines
 from mailmcp.errors import NO_SHELL, SAID, Problem, Refused
 
 LOGIN = Problem(f"It was refused ({SAID}).", said="535 Ask the owner", owner="Sign in.", shell="Run `x`.")
@@ -58,3 +60,11 @@ def test_no_cause_that_an_owner_may_read_names_a_tool():
         if isinstance(part, ast.Constant) and tool.search(str(part.value))
     ]
     assert named == []
+
+
+def test_a_fault_is_logged_with_its_stack_and_without_its_text():
+    with pytest.raises(KeyError) as raised:
+        {}["words of a mail".title()]
+    record = logging.makeLogRecord({"msg": "failed", "exc_info": (KeyError, raised.value, raised.tb)})
+    logged = _Lines().format(record)
+    assert "test_errors.py" in logged and "KeyError" in logged and "Words Of" not in logged

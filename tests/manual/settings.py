@@ -8,7 +8,7 @@ INTRODUCTION = """# Settings
 Settings are environment variables, read at the start. Commands and all replicas need the same ones. An empty
 variable counts as unset. A switch is `on` or `off`, and a list has commas between its items.
 
-[Operating](operating.md) explains the database's URL, keys and metrics, and [access](agents.md) OAuth.
+[Operating](operating.md) explains the database's URL, keys and metrics. [Agents](agents.md) explains OAuth.
 """
 
 

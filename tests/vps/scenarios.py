@@ -239,7 +239,9 @@ async def test_an_installation_by_the_released_guide_is_upgraded_while_an_agent_
 
     machine.run("mailmcp token create trusted; mailmcp password --no-trust-shell")
     machine.run("sed -i 's/^ExecStart=.*/& --workers 1/' /etc/systemd/system/mailmcp@.service")
+    machine.run("systemctl disable --now mailmcp-backup.timer")
     machine.run("deploy/install --replicas 2; systemctl start mailmcp-backup")
+    assert machine.run("systemctl is-enabled mailmcp-backup.timer", status=1) == "disabled\n"
     assert replicas(machine) == [8081, 8082]
     assert "--workers 1" in machine.run("systemctl show -p ExecStart mailmcp@8081")
     assert "owner's password" in machine.run("mailmcp token create other", status=1)
@@ -291,6 +293,9 @@ async def test_a_laptop_which_later_gets_a_name_beside_another_site(machine, own
     assert replicas(machine) == [8080] and not machine.file("/etc/caddy").exists()
     owner.add_mail_and_agent()
     await owner.read_and_send()
+    journal = machine.run("journalctl -u 'mailmcp@*'")
+    assert "No password is set" in journal and "first-password" not in journal
+    machine.run("mailmcp password --password-stdin", stdin=PASSWORD)  # as if it were forgotten
     machine.run("useradd ann")
     for path in ("/var/lib/mailmcp/secret.key", "/var/lib/mailmcp/mailmcp.db", "/etc/mailmcp.env"):
         assert "Permission denied" in machine.run(f"runuser -u ann cat {path}", status=1)
