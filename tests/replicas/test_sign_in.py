@@ -70,4 +70,5 @@ async def test_from_the_bare_url_to_an_approved_and_delivered_mail(
     assert (received.recipients, received.message["subject"]) == (["ann@example.org"], "Re: Note 3")
     assert blocked == []
     cookies = {each["name"]: each["secure"] and each["httpOnly"] for each in await page.context.cookies()}
-    assert cookies == {"__Host-mailmcp": True, "mailmcp-known": True}
+    secret_path = page.url.split("/")[3]  # The cluster has HTTPS, but no host name of its own.
+    assert cookies == {f"mailmcp{secret_path}": True, "__Host-mailmcp": True, "mailmcp-known": True}
