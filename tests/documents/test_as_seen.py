@@ -202,6 +202,15 @@ def test_what_the_look_of_a_word_file_means_is_kept(inside, text):
     assert (document.text, codes(document)) == (text, [])
 
 
+def test_white_text_on_something_unknown_is_given_with_a_warning():
+    word = docx(f'<w:p><w:pPr><w:shd w:val="pct5"/></w:pPr>{run("Heading", WHITE)}</w:p>')
+    cell = '<table:table-cell table:style-name="White"><text:p>Heading</text:p></table:table-cell>'
+    rows = f"<table:table-row>{cell}</table:table-row><table:conditional-formats/>"
+    sheet = odf("spreadsheet", f'<table:table table:name="S">{rows}</table:table>', styles=ODF_STYLES)
+    for document in map(read, (word, sheet)):
+        assert document.text.endswith("Heading") and codes(document) == ["maybe_hidden"]
+
+
 def test_a_row_that_starts_late_keeps_its_columns():
     row = f'<w:tr><w:trPr><w:gridBefore w:val="1"/></w:trPr><w:tc>{paragraph(9)}</w:tc></w:tr>'
     assert read(docx(f"<w:tbl>{row}</w:tbl>")).text == "| | 9 |"
@@ -270,8 +279,11 @@ def test_an_old_workbook_reads_as_shown():
         (struct.pack("<HH", 0x4A43, 2), "Fee", "hidden_text"),
         (struct.pack("<HB", 0x083C, 0x81), "Fee", "hidden_text"),
         (struct.pack("<HB", 0x0800, 1), "Fee ~~500~~", "tracked_changes"),
+        (struct.pack("<HB", 0x0801, 1), "Fee 500", "tracked_changes"),
+        (struct.pack("<HB", 0x2A48, 1), "Fee 500", "approximate"),
+        (struct.pack("<HIHB", 0x6870, 0xFFFFFF, 0x2A0C, 8), "Fee 500", "maybe_hidden"),
     ],
-    ids=["white", "tiny", "hidden", "deleted"],
+    ids=["white", "tiny", "hidden", "deleted", "inserted", "raised", "white on a highlight"],
 )
 def test_an_old_word_file_reads_as_seen(look, text, code):
     document = read(doc("Fee ", "500", look=look))

@@ -310,10 +310,10 @@ def test_the_text_and_files_of_a_winmail_dat_are_unpacked():
     assert extract(raw, "2/1") == File("Звіт за рік.pdf", "application/pdf", b"%PDF")
 
 
-def rich_text(data, method=b"MELA", size=None):
+def rich_text(data, method=b"MELA", size=None, beside=""):
     header = struct.pack("<II4sI", len(data) + 12, size or len(data), method, 0)
     packed = winmail((0x9003, one_property(0x102, 0x1009, header + data)))
-    return read_message(multipart(part(""), file(packed, "winmail.dat")))
+    return read_message(multipart(part(beside), file(packed, "winmail.dat")))
 
 
 @pytest.mark.parametrize(
@@ -337,6 +337,30 @@ def test_a_winmail_dat_with_only_rich_text_is_read(source, text):
 def test_compressed_rich_text_is_read():
     packed = winmail((0x9003, one_property(0x102, 0x1009, compressed_rtf.compress(rb"{\rtf1 abababab}"))))
     assert read_message(multipart(part(""), file(packed, "winmail.dat"))).text == "abababab"
+
+
+COLOURS = rb"{\rtf1{\colortbl;\red255\green255\blue255;\red0\green0\blue99;}Seen\par"
+
+
+@pytest.mark.parametrize(
+    ("source", "kept", "warnings"),
+    [
+        (rb"\pard\cbpat2\cf2 Wire", False, ["hidden_text"]),
+        (rb"\pard\cbpat2\cf1 Wire", True, []),
+        (rb"\trowd\clcbpat2\cellx1\cellx2\intbl\cf1 Wire\cell\cell\row", True, []),
+        (rb"\trowd\clcbpat2\cellx1\cellx2\intbl\cf1\cell Wire\cell\row", False, ["hidden_text"]),
+        (rb"\intbl\cf1 Wire\cell\trowd\cellx1\row", True, ["maybe_hidden"]),
+    ],
+)
+def test_rich_text_is_judged_on_the_colour_of_its_paragraph_or_cell(source, kept, warnings):
+    content = rich_text(COLOURS + source)
+    assert ("Wire" in content.text, codes(content)) == (kept, warnings)
+
+
+@pytest.mark.parametrize(("colour", "warnings"), [(rb"\cf1", ["maybe_hidden"]), (rb"\cf2", [])])
+def test_plain_text_is_doubted_if_outlooks_version_hides_some_of_it(colour, warnings):
+    content = rich_text(COLOURS + colour + b" Wire}", beside="Seen\nWire")
+    assert (content.text, codes(content)) == ("Seen\nWire", warnings)
 
 
 def test_hidden_or_damaged_rich_text_is_reported():

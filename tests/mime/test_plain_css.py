@@ -6,8 +6,28 @@ import pytest
 
 from mailmcp.mime.html import css, declarations, plain_css
 
-NAMES = ["display", "COLOR", "font-family", "--a", "-webkit-opacity", "text-decoration", "background", "a"]
-VALUES = ["none", "#ffffff", "0 !important", "url(a;b)", "'x;}'", "rgb(1,2,3)", "block", "line-through"]
+NAMES = [
+    "display",
+    "COLOR",
+    "font-family",
+    "--a",
+    "-webkit-opacity",
+    "text-decoration",
+    "background",
+    "margin",
+    "a",
+]
+VALUES = [
+    "none",
+    "#ffffff",
+    "0 !important",
+    "url(a;b)",
+    "'x;}'",
+    "rgb(1,2,3)",
+    "block",
+    "line-through",
+    "12px 0",
+]
 SELECTORS = ["p", ".a td,.b>a", "a:hover", 'a[b="{"]', "--a:b", "a:", "li:not(.a)", "a,b:x", "a: !important"]
 HEADS = ["@media screen", "@media (max-width:600px)", "@supports (a:b)", "@font-face"]
 NOISE = [*";:{}()[]\"'\\/*@!, \n\f\0\xa0-", "/*", "*/", "/*;}*/", "url(", "<!--", "-->", "@import 'a';", "{}"]

@@ -40,3 +40,7 @@ TRACKED = Notice(
     "tracked_changes", "The file has changes that are not accepted: [-deleted-] and {+inserted+}."
 )
 HIDDEN = Notice("hidden_text", "The file holds hidden text, which was left out.")
+DOUBTFUL = Notice(
+    "maybe_hidden",
+    "The file has white text, which is given here. A person sees it only if something darker is behind it.",
+)

@@ -31,6 +31,11 @@ class Look:
     def unseen(self) -> bool:
         return self.hidden or self.points < SMALLEST_POINTS or blends(self.colour, self.background)
 
+    @cached_property
+    def doubtful(self) -> bool:
+        """Whether it is white, and what is behind it is not known."""
+        return self.background is None and not self.unseen and blends(self.colour, WHITE)
+
     def marked(self, text: str) -> str:
         text = layout.raised(text) if self.raised else text
         return layout.struck(text) if self.struck else text

@@ -14,7 +14,7 @@ import anydoc
 from olefile import OleFileIO
 
 from mailmcp.mime.documents import looks
-from mailmcp.mime.documents.document import ENCRYPTED, HIDDEN, Document
+from mailmcp.mime.documents.document import DOUBTFUL, ENCRYPTED, HIDDEN, Document
 from mailmcp.mime.message.content import Notice
 
 _ENCRYPTED, _SECOND_TABLE = 0x100, 0x200  # 2.5.2
@@ -22,12 +22,17 @@ _CHARACTER_PAGES, _PARAGRAPH_PAGES, _PIECES = 12, 13, 33  # 2.5.6
 _PAGE = 512
 # Properties of characters and paragraphs (2.6.1, 2.6.2).
 _DELETED, _INSERTED, _STRUCK, _HIDDEN, _SIZE, _COLOUR = 0x0800, 0x0801, 0x0837, 0x083C, 0x4A43, 0x6870
+_RAISED = 0x2A48
 _PAINTED = {0x2A0C, 0x4866, 0xCA71, 0x2416, 0x442D, 0xC64D}  # a highlight, shading, or a table
 _ON = (b"\x01", b"\x81")
 _STORIES = ("", "", "Headers and footers", "", "Comments", "", "Text boxes", "Text boxes")  # 2.5.4
 _TRACKED = Notice(
     "tracked_changes",
     "The file has changes that are not accepted. Deleted text is ~~crossed out~~; new text is not marked.",
+)
+_UNRAISED = Notice(
+    "approximate",
+    "The file has superscripts, which are not marked: 10 squared reads as 102. Ask for a DOCX file.",
 )
 
 Properties = dict[int, tuple[int, bytes]]  # where each is in the stream, and its value
@@ -109,6 +114,10 @@ def _settle_looks(word: bytearray, table: bytes, pieces: list[_Piece]) -> list[N
             int.from_bytes(values.get(_SIZE, b"\x16"), "little") / 2,
             values.get(_HIDDEN) in _ON,
         )
+        if look.doubtful:
+            warnings[DOUBTFUL] = None
+        if values.get(_RAISED) == b"\x01":
+            warnings[_UNRAISED] = None
         if look.unseen:
             first = max(bisect_right(ordered, start, key=lambda piece: piece.start) - 1, 0)
             for piece in ordered[first : bisect_right(ordered, end, key=lambda piece: piece.start)]:

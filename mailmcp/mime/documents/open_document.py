@@ -274,7 +274,7 @@ class _Reader(package.Walk):
             elif not out.is_full:
                 self._rows(table, out)
                 out.row({0: self.inside(table.iterfind("{*}shapes"), Look()).strip()})
-        return out.document(self.hid_text)
+        return out.document(self.hid_text, self.doubted)
 
     def _rows(self, table: Element, out: Sheets) -> None:
         columns: list[Element] = []

@@ -8,7 +8,7 @@ from xml.parsers.expat import errors
 from zipfile import ZipFile
 
 from mailmcp.mime.documents import looks
-from mailmcp.mime.documents.document import HIDDEN, TRACKED, Document
+from mailmcp.mime.documents.document import DOUBTFUL, HIDDEN, TRACKED, Document
 from mailmcp.mime.documents.looks import Look
 from mailmcp.mime.message.plain_text import compact
 
@@ -88,6 +88,7 @@ class Walk:
         self.archive = archive
         self.links: Relations = {}  # of the part that is being read
         self.hid_text = False
+        self.doubted = False
         self.tracked = False
 
     def text(self, element: Element, look: Look) -> str:
@@ -101,6 +102,7 @@ class Walk:
         if text.strip() and look.unseen:
             self.hid_text = True
             return "" if look.hidden else " "
+        self.doubted |= look.doubtful and bool(text.strip())
         return look.marked(text)
 
     def changed(self, form: str, text: str) -> str:
@@ -126,5 +128,5 @@ class Walk:
         return ""
 
     def document(self, text: str) -> Document:
-        warnings = [HIDDEN] * self.hid_text + [TRACKED] * self.tracked
+        warnings = [HIDDEN] * self.hid_text + [DOUBTFUL] * self.doubted + [TRACKED] * self.tracked
         return Document(compact(looks.joined(text)), warnings=warnings)

@@ -29,7 +29,12 @@ _IMAGE = re.compile(
     re.DOTALL,
 )
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_PASSED_ON = ("hidden_text", "tracked_changes", "approximate")  # from a file to the mail around it
+_PASSED_ON = (
+    "hidden_text",
+    "maybe_hidden",
+    "tracked_changes",
+    "approximate",
+)  # from a file to the mail around it
 _LONGEST_LINE = 10_000
 _SIGNED = Notice("signed", "The file is inside a digital signature, which was not checked.")
 _TRUNCATED = Notice("truncated", "Part of the text is left out, because it is too long to give here.")

@@ -11,7 +11,7 @@ from functools import lru_cache
 from xlfmt import format_value
 
 from mailmcp.mime.documents import looks
-from mailmcp.mime.documents.document import HIDDEN, Document
+from mailmcp.mime.documents.document import DOUBTFUL, HIDDEN, Document
 
 MAX_COLUMNS = 16_384
 NO_VALUE = looks.mark("formula with no value")
@@ -67,6 +67,7 @@ class Sheets:
         self._rows = csv.writer(self._out, lineterminator="\n")
         self._hidden: list[int] = []
         self._hid_text = False
+        self._doubted = False
 
     @property
     def is_full(self) -> bool:
@@ -79,6 +80,7 @@ class Sheets:
     def shown(self, text: str, look: looks.Look) -> str:
         """A cell's text as its look makes it read."""
         self._hid_text |= look.unseen and bool(text.strip())
+        self._doubted |= look.doubtful and bool(text.strip())
         return "" if look.unseen else look.marked(text)
 
     def row(self, cells: Mapping[int, str], hidden: bool = False) -> bool:
@@ -95,5 +97,6 @@ class Sheets:
             self._rows.writerow(line)
         return bool(line)
 
-    def document(self, hid_text: bool) -> Document:
-        return Document(self._out.getvalue(), warnings=[HIDDEN] * (hid_text or self._hid_text))
+    def document(self, hid_text: bool, doubted: bool = False) -> Document:
+        warnings = [HIDDEN] * (hid_text or self._hid_text) + [DOUBTFUL] * (doubted or self._doubted)
+        return Document(self._out.getvalue(), warnings=warnings)

@@ -61,6 +61,8 @@ class Drawings(package.Walk):
             case "p":
                 text = self.inside(element, look).strip()
                 return f"{self._label(element)}{text}\n" if text else ""
+            case "sp" if (fill := element.find("{*}spPr/{*}solidFill")) is not None:
+                look = replace(look, background=self._colour(fill))
             case "txBody":
                 self._counters = Counters()
             case "tbl":

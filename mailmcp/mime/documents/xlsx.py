@@ -119,7 +119,7 @@ class _Reader(Drawings):
                 self.hid_text = True
             elif path and not self._out.is_full:
                 self._sheet(sheet.get("name", ""), path)
-        return self._out.document(self.hid_text)
+        return self._out.document(self.hid_text, self.doubted)
 
     def _sheet(self, name: str, path: str) -> None:
         data, self.links = self.archive.read(path), package.relations(self.archive, path)

@@ -11,9 +11,10 @@ from typing import Any
 import tinycss2
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from mailmcp.mime.html import plain_css
-from mailmcp.mime.html.declarations import Declaration, declarations, read_style, tokens_of
+from mailmcp.mime.html import doubts, plain_css
+from mailmcp.mime.html.declarations import UNJUDGED, Declaration, declarations, pixels, read_style, tokens_of
 from mailmcp.mime.html.tree import FORMATTING, RENAMED, Markup
+from mailmcp.mime.html.visibility import Appearance, appearance_of
 
 WINDOW = 900  # pixels
 MAX_CSS = 1_000_000  # characters of style sheets, and as many of different `style` attributes
@@ -26,13 +27,22 @@ _SHORT_SHEET = 30_000
 _STEP = re.compile(
     r"\s*+([>+~]?)\s*+((?:\\[0-9a-fA-F]{1,6} ?|\\.|[^\s>+~(\[\\]++|\([^()]*+\)|\[[^\]]*+\])++)"
 )
-# Matching these takes more than one look at an element, or they style something other than its text.
+# Matching these takes more than one look at an element, or they style only a part of it.
 _UNSUPPORTED = re.compile(
-    r":has|::|(?<!:not\():(?:hover|active|focus|visited|before|after)"
-    r"|\((?!(?:[\w.#=\"\[\]:-]|, ?)*\)|[\dn +-]*\))",
-    re.I,
+    r":has|::|:(?:before|after|first-l)|\((?!(?:[\w.#=\"\[\]:-]|, ?)*\)|[\dn +-]*\))", re.I
 )
+_BRACKETS = re.compile(r"""\\.|\[(?:"[^"]*+"|[^\]"])*+\]|\([^()\[\]]*+\)""")
+_PSEUDO = re.compile(r"(?<!\\)::?[\w-]+")
+# These style what a person does, or parts that hold none of the mail's text.
+_NOT_OF_TEXT = re.compile(
+    r":(?:hover|active|focus|visited|-moz-|-ms-)|::(?:selection|marker|placeholder|-webkit-)", re.I
+)
+_ADDED_BOX = re.compile(":(?:before|after)", re.I)
+# Sheets that only bring fonts are the usual ones.
+_IMPORT = re.compile(r"""@import\s*+(?:url\()?[\s"']*+([^\s"');]*+)""", re.I)
+_FONTS = re.compile(r"(?:https?:)?//(?:fonts\.googleapis\.com|fonts\.bunny\.net|use\.typekit\.net)/")
 _FORMATTING_NAME = re.compile(rf"^(?=(?:{'|'.join(FORMATTING)})(?![\w-]))", re.I)
+_SIMPLE_SELECTORS = re.compile(r"(?:[.#]?[a-zA-Z_][\w-]*+|[ \n\t,>*])++", re.ASCII)
 _ONE_CLASS = re.compile(r"\.[a-zA-Z_][\w-]*", re.ASCII)
 _CLASS_NAME = re.compile(r"[^ \t\n\f\r]+")
 _WIDTH = re.compile(r"\(\s*+(min|max)-(?:device-)?width\s*+:\s*+([\d.]{1,9})(px|r?em|)\s*+\)")
@@ -41,47 +51,96 @@ _ANY_SCREEN = re.compile(r"\s*+(?:(?:only\s++)?(?:screen|all)|\(\))?(?:\s++and\s
 _Declared = tuple[Declaration, ...]
 _Rule = tuple[str, _Declared, bool]  # a selector, its declarations, and whether its @media holds
 
+_DOUBT = (Declaration(UNJUDGED, "rule"),)
+
 
 class _Applies(IntEnum):
     NO = 0
-    PERHAPS = 1  # in some mail programs
-    YES = 2
+    ELSEWHERE = 1  # on some desktop screens
+    PERHAPS = 2  # in some mail programs
+    YES = 3
 
 
 @dataclass
 class Sheets:
     """What the style sheets say about each element, by its `mem_id`."""
 
-    applied: dict[int, list[Declaration]] = field(default_factory=dict)  # weakest first
-    responsive: set[int] = field(default_factory=set)  # shown on another screen, such as a phone's
+    matcher: "_Matcher"
+    applied: dict[int, list[_Declared]] = field(default_factory=dict)  # each rule's, weakest first
+    unhiding: list[str] = field(default_factory=list)  # the selectors of rules that show text elsewhere
     complete: bool = True
+    covers: bool = False  # any text may be hidden, as under a ::before or ::after
+    remote: bool = False  # another sheet would be loaded
+
+    @cached_property
+    def responsive(self) -> set[int]:
+        """The elements that are shown on another screen, such as a phone's."""
+        return {element for each in self.unhiding for element in self.matcher.select(each) or ()}
 
 
 def read_sheets(markup: Markup) -> Sheets:
-    sheets, matcher, room = Sheets(), _Matcher(markup), MAX_CSS
+    matcher = _Matcher(markup)
+    sheets, room = Sheets(matcher), MAX_CSS
     matched: list[tuple[tuple[int, int, int], list[int], _Declared]] = []
-    for style in markup.tree.css("style"):
+    for style in markup.tree.css("style, link[rel*=stylesheet i]"):
+        css = style.text()
+        addresses = [style.attrs.get("href") or ""] if style.tag == "link" else _IMPORT.findall(css)
+        sheets.remote |= any(each and not _FONTS.match(each) for each in addresses)
+        sheets.covers |= "@property" in css.lower()  # It gives variables values that we do not know.
         applies = _media_applies(style.attributes.get("media") or "")
         if (style.attributes.get("type") or "text/css").lower() != "text/css":
             applies = min(applies, _Applies.PERHAPS)
-        css = style.text()
         rules, whole = (_short_sheet if len(css) < _SHORT_SHEET else _sheet)(css[:room], applies)
         sheets.complete &= whole and len(css) <= room
         room = max(0, room - len(css))
         for selector, declared, holds in rules:
-            elements = matcher.select(selector)
+            if not holds:
+                sheets.unhiding.append(selector)
+                continue
+            if (elements := matcher.select(selector)) is None:
+                elements, declared = _unjudged(selector, declared, sheets)
             matcher.work += len(elements) * len(declared)
             if matcher.work > MAX_WORK:
                 sheets.complete = False
                 break
-            if not holds:
-                sheets.responsive.update(elements)
-            elif elements:
+            if elements:
                 matched.append((_specificity(selector), elements, declared))
     for _, elements, declared in sorted(matched, key=lambda rule: rule[0]):
         for element in elements:
-            sheets.applied.setdefault(element, []).extend(declared)
+            sheets.applied.setdefault(element, []).append(declared)
     return sheets
+
+
+def _unjudged(selector: str, declared: _Declared, sheets: Sheets) -> tuple[list[int], _Declared]:
+    """For a selector that we cannot match, every element that it might mean, if its rule could hide them."""
+    bare = _without_brackets(selector)
+    styled = appearance_of("div", {}, declared, Appearance())
+    if styled is None or _NOT_OF_TEXT.search(bare):
+        return [], ()
+    wider = _PSEUDO.sub("", re.sub(r"(?<![^\s>+~])(?=:|\0)", "*", bare)).replace("\0", "")
+    elements = sheets.matcher.select("*" if len(selector) > _MAX_SELECTOR or "(" in wider else wider)
+    if _ADDED_BOX.search(bare):
+        space = styled.space + (pixels(styled.values.get("height")) or 0)
+        sheets.covers |= bool(elements) and (styled.covers or space > doubts.LONG_GAP)
+    elif _could_hide(declared):
+        return elements or [], _DOUBT
+    return [], ()
+
+
+def _without_brackets(selector: str) -> str:
+    """The selector with a NUL in the place of each pair of brackets and their content."""
+    selector = selector[:_MAX_SELECTOR]
+    for _ in range(4):
+        selector = _BRACKETS.sub(lambda found: found[0] if found[0][0] == "\\" else "\0", selector)
+    return selector
+
+
+def _could_hide(declared: _Declared) -> bool:
+    """Whether the declarations hide text, or could on some background."""
+    if any(re.match("--|background|.*color", each.name) for each in declared):
+        return True
+    styled = appearance_of("div", {}, declared, Appearance())
+    return styled is not None and (styled.appearance.hidden or styled.appearance.doubtful or styled.covers)
 
 
 def _sheet(css: str, applies: _Applies) -> tuple[list[_Rule], bool]:
@@ -92,6 +151,9 @@ def _sheet(css: str, applies: _Applies) -> tuple[list[_Rule], bool]:
         for selectors, declared, holds in _all_rules(css, applies):
             if (room := room - sum(map(len, selectors))) < 0:
                 return found, False
+            if holds == _Applies.ELSEWHERE:
+                found += [(selector, _DOUBT, True) for selector in selectors if _could_hide(declared)]
+                holds = _Applies.NO
             if not (holds or any(each.name == "display" and each.value != "none" for each in declared)):
                 continue
             if holds == _Applies.PERHAPS or (holds and len(selectors) > 1 and not _all_valid(selectors)):
@@ -113,7 +175,7 @@ def _all_rules(css: str, applies: _Applies) -> Iterator[tuple[list[str], _Declar
         if head not in around:
             around[head] = min(applies, _at_rule_applies(tinycss2.parse_one_rule(tokens_of(head))))
         if declared := read_style(style):
-            yield _selectors(tokens_of(selectors), []), declared, around[head]
+            yield _own_selectors(selectors), declared, around[head]
     yield from _rules(tinycss2.parse_stylesheet(tokens_of(rest)), [], applies, 0)
 
 
@@ -133,6 +195,12 @@ def _rules(
         else:
             continue
         yield from _rules(tinycss2.parse_blocks_contents(node.content), inner, holds, depth + 1)
+
+
+def _own_selectors(written: str) -> list[str]:
+    if _SIMPLE_SELECTORS.fullmatch(written):
+        return [each.strip() for each in written.split(",")]
+    return _selectors(tokens_of(written), [])
 
 
 def _selectors(prelude: Iterable[Any], parents: list[str]) -> list[str]:
@@ -177,21 +245,26 @@ def _at_rule_applies(rule: Any) -> _Applies:
 
 def _media_applies(media: str) -> _Applies:
     def applies(query: str) -> _Applies:
-        if re.search("print|speech|dark|portrait|ratio|resolution", query):
+        if re.search("print|speech|dark|portrait", query):
             return _Applies.PERHAPS if "not" in query else _Applies.NO
         for kind, number, unit in _WIDTH.findall(query):
             width = int(number.partition(".")[0] or 0) * (16 if "em" in unit else 1)
             if width > WINDOW if kind == "min" else width < WINDOW:
-                return _Applies.PERHAPS if "not" in query else _Applies.NO
+                otherwise = _Applies.ELSEWHERE if kind == "min" else _Applies.NO
+                return _Applies.PERHAPS if "not" in query else otherwise
+        if re.search("ratio|resolution", query):
+            return _Applies.ELSEWHERE
         return _Applies.YES if _ANY_SCREEN.fullmatch(_WIDTH.sub("()", query)) else _Applies.PERHAPS
 
     return max(applies(query) for query in media.lower().split(","))
 
 
 @lru_cache(maxsize=1024)
-def _steps(selector: str) -> list[tuple[str, str]]:
-    """Each simple selector with the combinator before it. None of them if one is not supported."""
-    return [] if _UNSUPPORTED.search(selector) else _STEP.findall(selector)
+def _steps(selector: str) -> list[tuple[str, str]] | None:
+    """Each simple selector with the combinator before it, or None if one is not supported."""
+    if ":" in selector and _NOT_OF_TEXT.search(_without_brackets(selector)):
+        return []
+    return None if _UNSUPPORTED.search(selector) else _STEP.findall(selector)
 
 
 @lru_cache(maxsize=1024)
@@ -210,16 +283,21 @@ class _Matcher:
         self._markup = markup
         self._found: dict[str, list[int]] = {}
         self._by_parent: dict[str, dict[int, list[int]]] = {}
+        self._unknown: set[str] = set()
         self.work = 0
 
-    def select(self, selector: str) -> list[int]:
-        """The `mem_id` of each element that matches."""
+    def select(self, selector: str) -> list[int] | None:
+        """The `mem_id` of each element that matches, or None if we cannot tell."""
         self.work += 50
-        if self.work > MAX_WORK or len(selector) > _MAX_SELECTOR:
+        if self.work > MAX_WORK:
             return []
+        if len(selector) > _MAX_SELECTOR or (steps := _steps(selector)) is None:
+            return None
         reached: list[int] = []
-        for combinator, simple in _steps(selector):
+        for combinator, simple in steps:
             places = self._simple(simple)
+            if simple in self._unknown:
+                return None
             self.work += 10 * len(places)
             if not reached:
                 reached = places
@@ -269,7 +347,8 @@ class _Matcher:
         try:
             return sorted({self._places[node.mem_id] for node in self._markup.tree.css(query)})
         except SelectolaxError:
-            return []  # a browser skips a selector that it does not know
+            self._unknown.add(simple)  # A browser may know it.
+            return []
 
     def _children(self, parents: Sequence[int], simple: str) -> list[int]:
         if (by_parent := self._by_parent.get(simple)) is None:

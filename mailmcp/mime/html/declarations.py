@@ -7,6 +7,7 @@ mail programs accept, or that we cannot check, is marked as doubtful, and the te
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter, mul
 from typing import Any, NamedTuple
 
 import tinycss2
@@ -17,6 +18,11 @@ from mailmcp.mime.html import plain_css
 Colour = tuple[int, int, int, float]
 Values = dict[str, str]
 
+CLIPPING = ("hidden", "clip", "scroll", "auto", "overlay")
+# Stands for any declaration that could hide text, and whose effect we do not work out.
+UNJUDGED = "unjudged"
+
+_THICK = 20  # pixels
 _MAX_VALUE = 300
 _MAX_DEPTH = 4  # of functions inside functions
 
@@ -43,8 +49,10 @@ _GRAMMAR = {
         "font-size": _FONT_SIZE,
         "width height min-width min-height": f"auto|{_EXTENT}",
         "max-width max-height": f"none|{_EXTENT}",
-        "left top right bottom margin-left margin-top": f"auto|{_LENGTH}",
-        "text-indent": _LENGTH,
+        "left top right bottom margin-left margin-top margin-right margin-bottom": f"auto|{_LENGTH}",
+        "text-indent padding-top padding-bottom padding-left": _LENGTH,
+        "line-height": f"normal|{_NUMBER}|{_SIZE}",
+        "grid-area box-shadow outline border aspect-ratio background-size": ".+",
         "vertical-align": f"[a-z-]+|{_LENGTH}",
         "position": "static|relative|absolute|fixed|sticky",
         "overflow-x overflow-y": _OVERFLOW,
@@ -52,7 +60,7 @@ _GRAMMAR = {
         "background-clip": "text|(?:border|padding|content)-box",
         "background-image": r"none|url\(\)",
         "transform": f"none|{_TRANSFORM}",
-        "filter clip-path": "none",
+        "filter clip-path content": "none",
         "clip": "auto",
         "list-style-type": "[a-z-]+",
     }.items()
@@ -62,7 +70,8 @@ _COLOURS = ("color", "background-color", "-webkit-text-fill-color")
 _SHORTHANDS = {
     "font": ("font-size",),
     "background": ("background-color", "background-image"),
-    "margin": ("margin-top", "margin-left"),
+    "margin": ("margin-top", "margin-right", "margin-bottom", "margin-left"),
+    "padding": ("padding-top", "", "padding-bottom", "padding-left"),
     "inset": ("top", "right", "bottom", "left"),
     "overflow": ("overflow-x", "overflow-y"),
     "list-style": ("list-style-type",),
@@ -79,12 +88,50 @@ _ALIASES = {
     "inset-inline-start": "left",
     "inset-block-start": "top",
     "text-decoration": "text-decoration-line",
+    "outline-width": "outline",
+    **{
+        f"border{side}{part}": "border"
+        for side in ("", "-top", "-bottom", "-left")
+        for part in ("", "-width")
+    },
+    **dict.fromkeys(("grid-row", "grid-row-start"), "grid-area"),
+    **dict.fromkeys(("margin-block", "margin-block-end"), "margin-bottom"),
+    **dict.fromkeys(("padding-block", "padding-block-start", "padding-block-end"), "padding-top"),
 }
-_NAMES = {*_GRAMMAR, *_COLOURS, *_SHORTHANDS}
+# Every other property with which a browser can make text unreadable.
+_UNJUDGED = {
+    prefix + name
+    for prefix in ("", "-webkit-")
+    for name in (
+        *(
+            "mask",
+            "mask-image",
+            "mask-box-image",
+            "mask-box-image-source",
+            "mix-blend-mode",
+            "backdrop-filter",
+        ),
+        *("rotate", "offset", "offset-path", "animation", "animation-name", "contain", "line-clamp"),
+        *(
+            "text-security",
+            "text-stroke",
+            "text-stroke-width",
+            "font-size-adjust",
+            "text-decoration-thickness",
+        ),
+        *("border-image", "border-image-source"),
+    )
+}
+_HARMLESS = re.compile("none|normal|auto|from-font|inherit|initial|unset|revert|0|[012]px")
+_NAMES = {*_GRAMMAR, *_COLOURS, *_SHORTHANDS, *_UNJUDGED}
 _NAMED = re.compile(r"[ \t\n\r\f]*+(?:([a-z][a-z-]*+):|\Z)")
+_SIMPLE_WORD = r"(?:0|[1-9][0-9]{0,3}(?:px|%)|#[0-9a-f]++|[a-z][a-z-]*+)(?![^ ])"
+_SIMPLE = re.compile(rf"[ \t\n\r\f]*+([a-z][a-z-]*+):((?: *+{_SIMPLE_WORD})+) *")
+_IMPORTANCE, _IS_DOUBTFUL = attrgetter("important"), attrgetter("doubtful")
 _KEYWORDS = ("inherit", "initial", "unset", "revert")
-# Functions that we do not work out, and what only quirks mode accepts: no unit, or a colour with no "#".
-_DOUBTFUL = re.compile(rf".*\(.*|{_NUMBER}|[0-9a-f]{{6}}")
+_NEW_LENGTH = rf"{_NUMBER}(?:[dsl]v\w+|v[ib]|cq\w+|r?(?:lh|cap|ic)|rex|rch)"
+# Functions that we do not work out, new units, and what only quirks mode accepts: no unit, or no "#".
+_DOUBTFUL = re.compile(rf".*\(.*|{_NEW_LENGTH}|{_NUMBER}|[0-9a-f]{{6}}")
 _FONT = re.compile(
     r"(?:(?:normal|italic|oblique|small-caps|bold|bolder|lighter|[1-9]00) ){0,4}"
     rf"({_FONT_SIZE}|\w+\(.*\))(?: / (?:normal|[\d.]+|{_SIZE}))? [^\d/].*"
@@ -93,9 +140,22 @@ _BACKGROUND_LAYOUT = re.compile(
     rf"none|(?:no-)?repeat(?:-[xy])?|space|round|scroll|fixed|local|left|right|top|bottom|center|cover|contain"
     rf"|auto|\w+-box|[,/]|{_LENGTH}"
 )
-_SYSTEM_COLOURS = {"windowtext": "black", "canvastext": "black", "window": "white", "canvas": "white"}
-# White in the spaces that tinycss2 cannot convert to sRGB. Only their greys are worked out.
-_LIGHTNESS = {"lab": 100, "lch": 100, "oklab": 1, "oklch": 1}
+_SYSTEM_COLOURS = {
+    **{
+        f"{name}text": "black"
+        for name in ("window", "canvas", "button", "field", "menu", "info", "caption", "mark")
+    },
+    **{f"{name}text": "white" for name in ("highlight", "selecteditem", "accentcolor")},
+    **dict.fromkeys(
+        ("window", "canvas", "field", "menu", "scrollbar", "background", "infobackground"), "white"
+    ),
+    **dict.fromkeys(("appworkspace", "activecaption", "inactivecaption"), "white"),
+    **dict.fromkeys(("buttonface", "buttonhighlight", "buttonshadow", "threedface"), "#efefef"),
+}
+# tinycss2 converts these spaces only as far as XYZ. The rows lead on to linear sRGB (CSS Color 4, 19).
+_D50 = "xyz-d50", ((3.1341, -1.6174, -0.4907), (-0.9788, 1.9163, 0.0334), (0.0720, -0.2290, 1.4054))
+_D65 = "xyz-d65", ((3.2410, -1.5374, -0.4986), (-0.9692, 1.8760, 0.0416), (0.0556, -0.2040, 1.0570))
+_BY_XYZ = {"lab": _D50, "lch": _D50, "oklab": _D65, "oklch": _D65}
 _HEXADECIMAL = re.compile("#[0-9a-f]{6}")
 _LONG_NUMBER = re.compile(r"(\d{300})\d+")
 
@@ -137,9 +197,15 @@ def _parse(css: str) -> tuple[Declaration, ...]:
     return tuple(declarations(tinycss2.parse_blocks_contents(tokens_of(css))))
 
 
+def _parse_one(piece: str) -> tuple[Declaration, ...]:
+    """One declaration. The commonest are already in their normal form, and need no tokeniser."""
+    simple = _SIMPLE.fullmatch(piece)
+    return tuple(_spelled_out(simple[1], simple[2].split(), False)) if simple else _parse(piece)
+
+
 # A sender's mails repeat the same styles, and all mail the same declarations.
 _read_short_style = lru_cache(maxsize=4096)(_read_style)
-_parse_short = lru_cache(maxsize=2048)(_parse)
+_parse_short = lru_cache(maxsize=2048)(_parse_one)
 
 
 def declarations(nodes: Iterable[Any]) -> Iterator[Declaration]:
@@ -147,21 +213,31 @@ def declarations(nodes: Iterable[Any]) -> Iterator[Declaration]:
     for node in nodes:
         if node.type != "declaration":
             continue
-        name = _ALIASES.get(node.lower_name, node.lower_name)
-        if name.startswith("--"):
-            yield Declaration(name, " ".join(_words(node.value))[:_MAX_VALUE], node.important)
-        elif name in _NAMES and (words := _words(node.value)):
-            for longhand, value in _longhands(name, words).items():
-                sure = len(value) <= _MAX_VALUE and _is_valid(longhand, value)
-                if sure or _DOUBTFUL.fullmatch(value[:_MAX_VALUE]):
-                    sure = sure and name == node.lower_name  # not every mail program knows an alias
-                    yield Declaration(longhand, value[:_MAX_VALUE], node.important, not sure)
+        if node.name.startswith("--"):
+            yield Declaration(node.name, " ".join(_words(node.value))[:_MAX_VALUE], node.important)
+        elif _ALIASES.get(node.lower_name, node.lower_name) in _NAMES:
+            yield from _spelled_out(node.lower_name, _words(node.value), node.important)
+
+
+def _spelled_out(written: str, words: list[str], important: bool) -> Iterator[Declaration]:
+    name = _ALIASES.get(written, written)
+    if name in _UNJUDGED:
+        if not all(map(_HARMLESS.fullmatch, words)) or (name == "font-size-adjust" and "0" in words):
+            yield Declaration(UNJUDGED, name)
+    elif words and name in _NAMES:
+        for longhand, value in _longhands(name, words).items():
+            sure = len(value) <= _MAX_VALUE and _is_valid(longhand, value)
+            if sure or _DOUBTFUL.fullmatch(value[:_MAX_VALUE]):
+                sure = sure and name == written  # not every mail program knows an alias
+                yield Declaration(longhand, value[:_MAX_VALUE], important, not sure)
 
 
 def cascade(declared: Sequence[Declaration]) -> list[Values]:
     """The values that win the cascade: two sets if mail programs disagree on which declarations count."""
-    ordered = sorted(declared, key=lambda each: each.important)
+    ordered = sorted(declared, key=_IMPORTANCE)
     lenient = {each.name: each.value for each in ordered}
+    if not any(map(_IS_DOUBTFUL, declared)):
+        return [lenient]
     strict = lenient | {each.name: each.value for each in ordered if not each.doubtful}
     return [strict] if strict == lenient else [strict, lenient]
 
@@ -176,12 +252,14 @@ def colour_of(value: str) -> Colour | None:
         colour = color4.parse_color(_SYSTEM_COLOURS.get(value, value))
         if colour is None or isinstance(colour, str):
             return None
-        if colour.space in _LIGHTNESS:
-            lightness, *others = (each / _LIGHTNESS[colour.space] for each in colour.coordinates)
-            chroma = others[0] if colour.space.endswith("ch") else max(map(abs, others))
-            grey = round(255 * max(0, min(1, lightness)))
-            return (grey, grey, grey, colour.alpha) if chroma < 0.02 or colour.alpha < 0.1 else None
-        red, green, blue = (round(255 * max(0, min(1, each))) for each in colour.to("srgb").coordinates)
+        space, rows = _BY_XYZ.get(colour.space, ("srgb", ()))
+        channels = colour.to(space).coordinates
+        if rows:
+            linear = [sum(map(mul, row, channels)) for row in rows]
+            channels = [
+                1.055 * each ** (1 / 2.4) - 0.055 if each > 0.0031 else 12.92 * each for each in linear
+            ]
+        red, green, blue = (round(255 * max(0, min(1, each))) for each in channels)
     except (NotImplementedError, ValueError, ArithmeticError):
         return None
     return red, green, blue, colour.alpha
@@ -197,6 +275,9 @@ def _is_valid(name: str, value: str) -> bool:
 
 def _longhands(name: str, words: list[str]) -> Values:
     value = " ".join(words)
+    if name == "border":  # Only a thick one counts.
+        width = max(pixels(word) or 0 for word in words)
+        return {name: f"{width:g}px"} if width > _THICK else {}
     if name not in _SHORTHANDS:
         return {name: value}
     if value in _KEYWORDS:
@@ -209,12 +290,11 @@ def _longhands(name: str, words: list[str]) -> Values:
         return {"list-style-type": kinds[0]} if kinds else {}
     if name == "background":
         return _background(words)
-    part = _OVERFLOW if name == "overflow" else rf"auto|{_LENGTH}|{_NUMBER}|\w+\(.*"
+    part = _OVERFLOW if name == "overflow" else rf"auto|{_LENGTH}|{_NEW_LENGTH}|{_NUMBER}|\w+\(.*"
     if len(words) > (2 if name == "overflow" else 4) or not all(re.fullmatch(part, each) for each in words):
         return {}
-    top, right, bottom, left = (words * 4)[:4] if len(words) != 3 else (*words, words[1])
-    sides = (top, left) if name == "margin" else (top, right, bottom, left)
-    return dict(zip(_SHORTHANDS[name], sides, strict=False))
+    sides = words * 4 if len(words) != 3 else [*words, words[1]]
+    return {longhand: side for longhand, side in zip(_SHORTHANDS[name], sides, strict=False) if longhand}
 
 
 def _background(words: list[str]) -> Values:
@@ -223,7 +303,8 @@ def _background(words: list[str]) -> Values:
     colour = colours[0][:_MAX_VALUE] if colours else "transparent"
     if len(colours) > 1 or not (_is_valid("color", colour) or _DOUBTFUL.fullmatch(colour)):
         return {}
-    return {"background-color": colour, "background-image": images[0] if images else "none"}
+    sized = {"background-size": "?"} if "/" in words else {}
+    return {"background-color": colour, "background-image": " , ".join(images) or "none"} | sized
 
 
 def _words(tokens: Iterable[Any], depth: int = 0) -> list[str]:
@@ -236,6 +317,7 @@ def _words(tokens: Iterable[Any], depth: int = 0) -> list[str]:
             case "ident":
                 plain = re.fullmatch(r"-{0,2}[^\W\d][\w-]*|--[\w-]+", token.lower_value)
                 word = token.lower_value if plain else "?"  # an escape can make a name of "16px"
+                word = token.value if word[:2] == "--" else word  # Case counts in a variable's name.
             case "number":
                 # "000000" and "00cc00" may be colours with no "#".
                 hexadecimal = re.fullmatch("[0-9a-f]{6}", token.representation)

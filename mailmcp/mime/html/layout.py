@@ -10,6 +10,7 @@ BLOCKS = frozenset(
     {"div", "center", "dt", "dd", "caption", "figcaption", "main", "nav", "aside", "form", "fieldset"}
     | {"legend", "details", "summary", "button"}
 )
+STRUCK = frozenset({"s", "strike", "del"})
 _INLINE = frozenset({"span", "font", "b", "strong", "i", "em", "small", "label"})
 _SIGNED = re.compile(r"[-+−]?\d")
 
@@ -28,7 +29,7 @@ def is_set_apart(styles: Mapping[str, str], parent: Mapping[str, str]) -> bool:
 
 def is_struck(tag: str, styles: Mapping[str, str]) -> bool:
     """Whether its text is crossed out. A crossed-out price means the opposite of a plain one."""
-    return tag in ("s", "strike", "del") or "line-through" in styles.get("text-decoration-line", "")
+    return tag in STRUCK or "line-through" in styles.get("text-decoration-line", "")
 
 
 def struck(text: str) -> str:

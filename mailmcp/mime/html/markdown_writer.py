@@ -54,6 +54,9 @@ class Writer:
 
     def end_line(self, gap: bool = False) -> bool:
         """Ends the line, and returns whether it had any text."""
+        if not self.pieces:
+            self._gap |= gap
+            return False
         text = "".join(self.pieces)
         self.pieces = []
         if not text or text.isspace():

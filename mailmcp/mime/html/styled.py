@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from selectolax.lexbor import LexborNode
 
 from mailmcp.mime.html import layout, tree
 from mailmcp.mime.html.css import MAX_CSS, read_sheets
 from mailmcp.mime.html.declarations import Declaration, Values, pixels, read_style
-from mailmcp.mime.html.visibility import STYLED_BY_NAME, Appearance, appearance_of
+from mailmcp.mime.html.visibility import COUNTED, STYLED_BY_NAME, Appearance, Styled, appearance_of
 
 _NOT_TEXT = frozenset(
     {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
@@ -17,6 +18,8 @@ _NOT_TEXT = frozenset(
     | {"progress", "meter", "mphantom"}
 )
 _PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
+
+PREVIEW, VARIANT = "preview", "variant"  # the excuses for hidden text
 
 OnLeave = Callable[[], object] | None
 
@@ -28,12 +31,16 @@ class Element:
     attributes: Mapping[str, str | None]
     styles: Values  # its own, from the style sheets and its `style` attribute
     appearance: Appearance
+    space: float = 0  # its margins and padding, above and below
     is_set_apart: bool = False  # from the text before it, although no space stands between them
 
     def is_tiny(self) -> bool:
         """Whether it is too small to show anything, as a tracking pixel is."""
-        given = (self.styles.get(side) or self.attributes.get(side) for side in ("width", "height"))
-        return any((size := pixels(each, 900)) is not None and size < 8 for each in given)
+        for side in ("width", "height"):
+            size = pixels(self.styles.get(side) or self.attributes.get(side), 900)
+            if size is not None and size < 8:
+                return True
+        return False
 
 
 class StyledDocument:
@@ -43,7 +50,10 @@ class StyledDocument:
         self.cut = markup.cut  # it went past a limit, and the rest is missing
         self._sheets = read_sheets(markup)
         self.styles_unread = not self._sheets.complete
+        self.covered = self._sheets.covers  # something that was walked over may lie on top of text
+        self.remote_sheet = self._sheets.remote
         self._inline: dict[str, Sequence[Declaration]] = {}
+        self._alike: dict[object, tuple[Styled | None, Appearance]] = {}
         self._room = MAX_CSS
 
     def walk(
@@ -74,15 +84,39 @@ class StyledDocument:
 
     def _element(self, node: LexborNode, tag: str, parent: Appearance) -> Element:
         attributes = node.attributes
-        declared: Sequence[Declaration] = self._sheets.applied.get(node.mem_id, ())
-        if style := attributes.get("style"):
-            if (inline := self._inline.get(style)) is None:
-                self._room -= len(style)
-                inline = self._inline[style] = read_style(style) if self._room >= 0 else ()
-            declared = (*declared, *inline)
-        appearance, styles = appearance_of(tag, attributes, declared, parent)
-        if appearance.hidden and not appearance.excused and (declared or attributes or tag in STYLED_BY_NAME):
+        rules, style = self._sheets.applied.get(node.mem_id, ()), attributes.get("style")
+        if attributes and not COUNTED.isdisjoint(attributes):
+            styled = self._styled(tag, attributes, rules, style, parent)
+        elif rules or style or tag in STYLED_BY_NAME:
+            # Comparing by identity is quicker. The entry keeps its parent, so that no other gets that id.
+            key = (tag, style, id(parent), *map(id, rules))
+            if key not in self._alike:
+                self._alike[key] = self._styled(tag, attributes, rules, style, parent), parent
+            styled = self._alike[key][0]
+        else:
+            styled = None
+        if styled is None:
+            return Element(node, tag, attributes, {}, parent)
+        appearance, styles, covers, space = styled
+        if covers:
+            self.covered = True
+        if appearance.hidden and not appearance.excuse:
             names = f"{attributes.get('class')} {attributes.get('id')}"
-            if node.mem_id in self._sheets.responsive or _PREVIEW_CLASS.search(names):
-                appearance = appearance._replace(excused=True)
-        return Element(node, tag, attributes, styles, appearance)
+            if _PREVIEW_CLASS.search(names):
+                appearance = appearance._replace(excuse=PREVIEW)
+            elif node.mem_id in self._sheets.responsive:
+                appearance = appearance._replace(excuse=VARIANT)
+        return Element(node, tag, attributes, styles, appearance, space)
+
+    def _styled(
+        self,
+        tag: str,
+        attributes: Mapping[str, str | None],
+        rules: Sequence[Sequence[Declaration]],
+        style: str | None,
+        parent: Appearance,
+    ) -> Styled | None:
+        if style and style not in self._inline:
+            self._room -= len(style)
+            self._inline[style] = read_style(style) if self._room >= 0 else ()
+        return appearance_of(tag, attributes, (*chain(*rules), *self._inline.get(style or "", ())), parent)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import unquote
 
-from mailmcp.mime.html import layout, tree
+from mailmcp.mime.html import doubts, layout, tree
+from mailmcp.mime.html.declarations import pixels
 from mailmcp.mime.html.list_markers import Numbering
 from mailmcp.mime.html.markdown_writer import MAX_COLUMNS, MAX_INDENT, Position, Writer
-from mailmcp.mime.html.styled import Element, StyledDocument
+from mailmcp.mime.html.styled import VARIANT, Element, OnLeave, StyledDocument
 from mailmcp.mime.html.visibility import Appearance
 from mailmcp.mime.safety.invisible_characters import clean, clean_line, smuggles
 
@@ -28,6 +29,7 @@ _WRAPPED = re.compile(
     r"https://(?:[\w.]{1,20}\.safelinks\.protection\.outlook\.com/|www\.google\.com/url)"
     r"\?(?:url|q)=(https?(?::|%3[Aa])[^&]+)"
 )
+_LETTER = re.compile(r"[^\W_]")
 _ENDS_A_LINK = re.compile(r"[\s()<>]")
 _FILLER_ALT = re.compile(
     r"\W*(?:spacer|pixel|image|img|blank|bullet|cid:\S+|\S+\.(?:gif|png|jpe?g))?\W*", re.I
@@ -47,10 +49,14 @@ class Page:
     text: str = ""
     links: list[Link] = field(default_factory=list)
     hidden: str = ""  # dropped, with no ordinary reason for being hidden
-    excused: str = ""  # dropped too: meant for another size of screen, or marked as a preview
+    variant: str = ""  # dropped too: meant for another size of screen, or for dark mode
+    excused: str = ""  # dropped too: marked as a preview, or as for screen readers
     preview: str = ""  # dropped too: a short text before all else, which an inbox shows beside the subject
+    doubtful: str = ""  # kept, although a person may not see it
+    remote: str = ""  # kept: how it looks depends on a picture or style sheet, which we do not load
     worded: bool = False  # it has text besides the descriptions of its images
     designed: bool = False  # it has tables, images or links
+    laid_out: bool = False  # it has a template's nested tables; looked for only if there is `remote` text
     smuggled: bool = False  # invisible characters spelled something
     cut: bool = False
     styles_unread: bool = False
@@ -75,6 +81,11 @@ class _Reader:
         self._preview: list[str] = []
         self._hidden: list[str] = []
         self._excused: list[str] = []
+        self._variant: list[str] = []
+        self._doubtful: list[str] = []
+        self._remote: list[str] = []
+        self._gap = 0.0  # roughly, the pixels since the last text or picture
+        self._above_row = 0.0  # as many, where this row began: its cells stand side by side
 
     def read(self) -> Page:
         self._document.walk(self._enter, self._text)
@@ -88,28 +99,49 @@ class _Reader:
         self._page.text = self._out.text()
         self._page.hidden = "".join(self._hidden).strip()
         self._page.excused = "".join(self._excused).strip()
+        self._page.variant = "".join(self._variant).strip()
+        self._page.doubtful = self._page.text if self._document.covered else " ".join(self._doubtful)
+        self._page.remote = self._page.text if self._document.remote_sheet else " ".join(self._remote)
+        self._page.laid_out = bool(self._page.remote and self._document.tree.css_first("table table table"))
         return self._page
 
     def _text(self, text: str, appearance: Appearance) -> None:
         if text.isspace():
             if appearance.preformatted and not appearance.hidden:
                 self._out.verbatim(clean(text))
+                self._gap += appearance.line * text.count("\n")
             elif not appearance.removed:
-                self._out.pieces.append(" ")
+                if self._out.pieces:
+                    self._out.pieces.append(" ")
+                if not text.isascii() and appearance.size:
+                    self._gap += appearance.line * (1 + len(text) // doubts.LINE_LENGTH)
             return
-        self._page.smuggled |= smuggles(text)
+        if not text.isascii():
+            self._page.smuggled |= smuggles(text)
         text = text if self._plain else clean(text)  # a preview spells invisible characters out
         if appearance.hidden:
-            dropped = (
-                self._excused if appearance.excused else self._hidden if self._page.worded else self._preview
-            )
+            dropped = self._hidden if self._page.worded else self._preview
+            if appearance.excuse:
+                dropped = self._variant if appearance.excuse == VARIANT else self._excused
             dropped.append(f"{text} ")
+            self._gap += 0 if appearance.removed else min(appearance.line, appearance.size)
             return
-        self._page.worded = self._page.worded or bool(text.strip())
+        if not _LETTER.search(text):
+            self._page.worded = self._page.worded or bool(text.strip())
+            self._gap += appearance.line
+        else:
+            is_far = self._gap > doubts.LONG_GAP and self._page.worded
+            if is_far or appearance.doubtful or (appearance.preformatted and doubts.has_long_gap(text)):
+                self._doubtful.append(text)
+            elif appearance.pictured:
+                self._remote.append(text)
+            self._page.worded = True
+            self._gap = self._gap if is_far else 0
         if self._struck:
             text = layout.struck(text)
         if appearance.preformatted:
             self._out.verbatim(text)
+            self._gap += appearance.line * text.count("\n", len(text.rstrip()))
         else:
             self._out.pieces.append(text)
 
@@ -119,11 +151,35 @@ class _Reader:
             return None
         if element.is_set_apart:
             self._out.pieces.append(" ")
-        leave = self._enter_tag(element)
-        if not layout.is_struck(element.tag, element.styles):
+        leave, styles = self._enter_tag(element), element.styles
+        if "height" in element.attributes or (styles and ("height" in styles or "min-height" in styles)):
+            leave = self._enter_tall(element, leave)
+        if not (styles or element.tag in layout.STRUCK):
+            return leave
+        self._gap += element.space
+        if not layout.is_struck(element.tag, styles):
             return leave
         self._struck += 1
         return partial(self._leave_struck, leave)
+
+    def _enter_tall(self, element: Element, leave: OnLeave) -> OnLeave:
+        """Counts the part of an element's height that its content leaves empty."""
+        if element.tag == "img" and not element.is_tiny():
+            return leave
+        given = element.styles.get("height") or element.attributes.get("height")
+        height = max(pixels(given) or 0, pixels(element.styles.get("min-height")) or 0)
+        above = min(self._gap, self._above_row) if element.tag in ("td", "th", "img") else self._gap
+        if not 10 * doubts.LINE < height < 2 * doubts.LONG_GAP:  # Its text may stand at the bottom.
+            self._gap = max(self._gap, above + height)
+        if height <= 10 * doubts.LINE:
+            return leave
+        return partial(self._leave_tall, leave, height, above, len(self._out.lines))
+
+    def _leave_tall(self, leave: OnLeave, height: float, above: float, first_line: int) -> None:
+        if leave:
+            leave()
+        lines = len(self._out.lines) - first_line
+        self._gap = max(self._gap, height - 5 * doubts.LINE * lines + (0 if lines else above))
 
     def _enter_tag(self, element: Element) -> Callable[[], object] | None:
         out, tag, attributes = self._out, element.tag, element.attributes
@@ -134,8 +190,11 @@ class _Reader:
             return out.end_cell
         if tag == "tr":
             out.start_row()
+            self._above_row = self._gap
             return out.end_row
         if tag == "table":
+            if attributes.get("cellpadding", "0") != "0":
+                self._gap += _number(attributes["cellpadding"])
             out.start_table(layout=attributes.get("role") in ("presentation", "none"))
             return out.end_table
         if tag == "tbody" and not element.styles:  # The parser puts one in every table.
@@ -150,9 +209,11 @@ class _Reader:
             return partial(out.end_line, gap)
         if tag == "br":
             out.line_break()
+            self._gap += element.appearance.line
         elif tag == "img":
             self._image(element)
         elif tag == "hr":
+            self._gap += doubts.LINE / 2
             out.end_line(gap=True)
         elif tag == "sup" or (out.pieces and layout.is_raised(element.styles, out.pieces[-1])):
             return partial(self._superscript, out.position())
@@ -169,6 +230,7 @@ class _Reader:
             out.marker = _HEADINGS[tag]
             return self._leave_marked
         if tag == "li":
+            self._gap += doubts.LINE
             out.end_line()
             numbering = self._lists[-1] if self._lists else None
             indent = "  " * min(len(self._lists) - 1, MAX_INDENT)
@@ -212,6 +274,10 @@ class _Reader:
             self._out.pieces.append(layout.raised(text))
 
     def _image(self, image: Element) -> None:
+        if image.appearance.moved and not image.appearance.invisible and not image.is_tiny():
+            self._document.covered = True
+        if doubts.LONG_GAP / 4 < self._gap <= doubts.LONG_GAP and not image.is_tiny():
+            self._gap = 0
         alt = clean_line((image.attributes.get("alt") or "")[: 4 * MAX_ALT])[:MAX_ALT]
         if not alt or _FILLER_ALT.fullmatch(alt):
             alt = "image" if self._in_link and self._few_pictures else ""

@@ -37,10 +37,12 @@ _PAIR = re.compile(rf"([^{_S}/>][^{_S}/>=]*+)({_VALUE})?+")
 _WANTED = re.compile(
     "alt|background|bgcolor|class|color|colspan|dir|height|hidden|href|id|link|media|open|role|rowspan|size"
     "|src|start|style|text|type|width|v?align|border|cellpadding|cellspacing|face|reversed|value"
-    "|popover|display|visibility|opacity|font-size"
+    "|rel|popover|display|visibility|opacity|font-size"
 )
-_UNTRACKED = {"html", "head", "form", "frameset", "frame", "meta", "link", "base", "col", "wbr"}
-VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "param", "source", "track"}
+_NAME = re.compile("[a-z][a-z0-9-]*")
+_OTHERS = 20
+_UNTRACKED = {"html", "head", "form", "frameset", "frame", "meta", "base", "col", "wbr"}
+VOID = {"area", "body", "br", "embed", "hr", "image", "img", "input", "link", "param", "source", "track"}
 _SELF_ENDING = {"p", "li", "dt", "dd", "td", "th", "tr", "option", "x-a"}
 _CONTAINERS = {"table", "ul", "ol", "dl", "blockquote"}
 
@@ -104,15 +106,16 @@ def _rewrite(html: str) -> tuple[str, bool]:
             else:
                 if name in _SELF_ENDING:
                     close(name, {"table"} if name in ("td", "th", "tr") else _CONTAINERS)
-                out.append(f"<{name}{_attributes(token['attributes'])}>")
+                out.append(f"<{name}{_attributes(token['attributes'], _OTHERS)}>")
                 stack.append(name)
     return "".join(out), False
 
 
-def _attributes(source: str) -> str:
+def _attributes(source: str, others: int = 0) -> str:
+    """The attributes that we read, and some `others` that a selector may ask for."""
     kept: dict[str, str] = {}
     for pair in _PAIR.finditer(source):
-        if _WANTED.fullmatch(name := pair[1].lower()):
+        if _WANTED.fullmatch(name := pair[1].lower()) or (len(kept) < others and _NAME.fullmatch(name)):
             value = (pair[2] or "").lstrip("\t\n\f\r ")[1:].lstrip("\t\n\f\r ")
             value = value[1:].removesuffix(value[0]) if value[:1] in ("'", '"') else value
             kept.setdefault(name, value.replace('"', "&quot;").replace("<", "&lt;"))

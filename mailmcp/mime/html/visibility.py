@@ -1,35 +1,44 @@
 """Whether a person could see an element's text, given its styles and those it inherits."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from mailmcp.mime.html.declarations import Colour, Declaration, Values, cascade, colour_of, pixels
+from mailmcp.mime.html import doubts
+from mailmcp.mime.html.declarations import CLIPPING, Colour, Declaration, Values, cascade, colour_of, pixels
 
 SMALLEST_FONT = 3  # pixels
 _FAINTEST = 0.1
+_SOLID = 0.9  # an opacity through which no text can be read
 SAME_COLOUR = 20  # of 255, in the channel that differs most
 _OFF_SCREEN = -500  # pixels
 _FAR = 5_000  # pixels to the right or down
-_CLIPPING = ("hidden", "clip", "scroll", "auto", "overlay")
 _EFFECTS = ("zoom", "scale", "translate")
 _EFFECT_LISTS = ("transform", "filter", "clip", "clip-path")
 
+# These have their own ways to paint, place or cut off their text, or show it only at times.
+_DRAWN = ("svg", "math", "details", "object", "textarea")
 _SVG_STYLES = ("display", "visibility", "opacity", "font-size")
 # The attributes that `_appearance` is given. Of the second kind, it counts only that they are there.
 _READ = frozenset({"color", "size", "bgcolor", "background", "text", "link", *_SVG_STYLES})
 _NOTED = frozenset({"href", "hidden", "popover", "open"})
-_COUNTED = _READ | _NOTED
-STYLED_BY_NAME = frozenset({"pre", "xmp", "textarea", "plaintext", "dialog"})
+COUNTED = _READ | _NOTED
+STYLED_BY_NAME = frozenset({"pre", "xmp", "textarea", "plaintext", "dialog", "mark", *_DRAWN})
 _LONGEST_KEY = 1_000  # characters
 _MOST_KNOWN = 4_000
+_MOST_COLOURS = 12  # behind one text
+_CLEAR = (0, 0, 0, 0)
 _NAME_AND_VALUE = attrgetter("name", "value")
+_HOW_HIDDEN = attrgetter("appearance.removed", "appearance.hidden", "appearance.doubtful", "covers")
 _VARIABLE = re.compile(r"var\((--[\w-]+)(?: ,((?:[^()]|\([^()]*\))*))?\)")
 _FUNCTION = re.compile(r"([a-z]+)(?:3d)?\(([^()]*)\)")
+_GRADIENT = re.compile(r"[\w-]*gradient\(((?:[^()]|\([^()]*\))*)\)")
+_STOP = re.compile(r"[\w-]+\([^()]*\)|#\w+|\b[a-z]+")
 
+Backgrounds = tuple[Colour, ...]  # one colour, those of a gradient, or none where we cannot tell
 Variables = frozenset[tuple[str, str]]  # names with their values
 
 
@@ -41,31 +50,45 @@ class Appearance(NamedTuple):
     size: float = 16
     opacity: float = 1  # its own times that of the elements around it
     colour: Colour | None = (0, 0, 0, 1)  # None where we cannot tell
-    background: Colour | None = (255, 255, 255, 1)
+    background: Backgrounds = ((255, 255, 255, 1),)
     link_colour: Colour | None = (0, 0, 238, 1)
     variables: Variables = frozenset()
     preformatted: bool = False
-    excused: bool = False  # hidden for an ordinary reason, if it is hidden
+    excuse: str = ""  # the ordinary reason for which it is hidden, if it is
     hidden: bool = False
+    unjudged: bool = False  # it is in an element whose effect on text we cannot work out
+    moved: bool = False  # it is in an element that is out of its place
+    pictured: bool = False  # a picture is behind it
+    doubtful: bool = False  # its text may be hidden, for another reason than that picture
+    line: float = doubts.LINE  # the height of an empty line
+
+
+class Styled(NamedTuple):
+    """An element's appearance, and what its children do not inherit."""
+
+    appearance: Appearance
+    values: Values
+    covers: bool = False  # it paints where other text may be
+    space: float = 0  # above and below it
 
 
 # The rows of a table, and a sender's mails, repeat the same elements.
-_known: dict[object, tuple[Appearance, Values]] = {}
+_known: dict[object, Styled] = {}
 
 
 def appearance_of(
     tag: str, attributes: Mapping[str, str | None], declared: Sequence[Declaration], parent: Appearance
-) -> tuple[Appearance, Values]:
-    """An element's appearance, and the values behind it. `declared` is in the order of the cascade.
+) -> Styled | None:
+    """An element's appearance, or None if it has no styles. `declared` is in the order of the cascade.
 
     Where mail programs would disagree, the one that hides the text counts. Elements share the values.
     """
     own: tuple[tuple[str, str | None], ...] = ()
-    if not _COUNTED.isdisjoint(attributes):
-        counted = filter(_COUNTED.__contains__, attributes)
+    if not COUNTED.isdisjoint(attributes):
+        counted = filter(COUNTED.__contains__, attributes)
         own = tuple([(name, attributes[name] if name in _READ else "") for name in counted])
     elif not declared and tag not in STYLED_BY_NAME:
-        return parent, {}
+        return None
     key = (tag, own, tuple(declared), parent)
     if (found := _known.get(key)) is None:
         found = _appearance_of(tag, dict(own), declared, parent)
@@ -79,30 +102,34 @@ def appearance_of(
 
 def _appearance_of(
     tag: str, attributes: Mapping[str, str | None], declared: Sequence[Declaration], parent: Appearance
-) -> tuple[Appearance, Values]:
-    if not declared:
-        return _appearance(tag, attributes, {}, parent), {}
-    readings = [(_appearance(tag, attributes, styles, parent), styles) for styles in cascade(declared)]
-    return max(readings, key=lambda reading: (reading[0].removed, reading[0].hidden))
+) -> Styled:
+    readings = [_appearance(tag, attributes, styles, parent) for styles in cascade(declared)]
+    return max(readings, key=_HOW_HIDDEN)
 
 
-def _appearance(
-    tag: str, attributes: Mapping[str, str | None], styles: Values, parent: Appearance
-) -> Appearance:
-    removed, invisible, size, opacity, colour, background, link, variables, preformatted, excused, _ = parent
+def _appearance(tag: str, attributes: Mapping[str, str | None], values: Values, parent: Appearance) -> Styled:
+    removed, invisible, size, opacity, colour, background, link, variables, preformatted = parent[:9]
+    unjudged, moved, pictured, line = parent.unjudged, parent.moved, parent.pictured, parent.line
+    styles, paints, covers, space = values, tag == "svg", False, 0.0
     if tag == "a" and "href" in attributes:
         colour = link
     elif tag == "font":
-        colour = _colour(attributes.get("color"), colour)
+        colour = _old_colour(attributes.get("color")) or colour
         size = 13 if attributes.get("size") else size
     elif tag in ("body", "table", "tbody", "tr", "td", "th"):
-        background = _colour(attributes.get("bgcolor"), background)
-        background = None if attributes.get("background") else background
+        if fill := _old_colour(attributes.get("bgcolor")):
+            background, pictured, paints = (fill,), False, True
+        if attributes.get("background"):
+            styles = {"background-image": "url()"} | styles
         if tag == "body":
-            colour = _colour(attributes.get("text"), colour)
-            link = _colour(attributes.get("link"), link)
+            colour = _old_colour(attributes.get("text")) or colour
+            link = _old_colour(attributes.get("link")) or link
     elif tag in ("pre", "xmp", "textarea", "plaintext"):
         preformatted = True
+    elif tag == "mark":
+        styles = {"background-color": "yellow", "color": "black"} | styles
+    elif tag == "dialog":
+        styles = {"background-color": "white", "position": "absolute"} | styles
     elif tag in ("svg", "g", "text", "tspan"):  # SVG takes styles as attributes too
         styles = {name: value for name in _SVG_STYLES if (value := attributes.get(name))} | styles
     if "hidden" in attributes or "popover" in attributes or (tag == "dialog" and "open" not in attributes):
@@ -111,21 +138,38 @@ def _appearance(
         styles, variables = _resolved(styles, variables)
         if (own := pixels(styles.get("opacity"), 1)) is not None:
             opacity *= min(own, 1)
-        removed = removed or opacity < _FAINTEST or _is_removed(tag, styles, size)
+        is_plain = doubts.is_plain(styles)
+        removed = removed or opacity < _FAINTEST or styles.get("display") in ("none", "table-column")
+        removed = removed or (not is_plain and _is_removed(tag, styles, size))
         if styles.get("visibility") in ("hidden", "collapse", "visible"):
             invisible = styles["visibility"] != "visible"
         size = _font_size(styles.get("font-size"), size)
         colour = _colour("black" if styles.get("color") == "initial" else styles.get("color"), colour)
         colour = _colour(styles.get("-webkit-text-fill-color"), colour)
-        background = _background(styles, background, colour)
+        for layer in _layers(styles, colour):
+            background = _painted_over(background, layer or ())
+            is_solid = all(each[3] > _SOLID for each in layer or ())
+            pictured, paints = layer is None or (pictured and not is_solid), paints or is_solid
         if "text" in styles.get("background-clip", ""):
             colour = None  # painted with the background
         if "white-space" in styles:
             preformatted = styles["white-space"].startswith(("pre", "break"))
-    hidden = removed or invisible or size < SMALLEST_FONT or _blends(colour, background)
-    return Appearance(
-        removed, invisible, size, opacity, colour, background, link, variables, preformatted, excused, hidden
-    )
+        space, line = doubts.space_of(styles, size), doubts.line_of(styles, size, line)
+        if not is_plain:
+            unjudged = unjudged or doubts.is_unjudged(tag, styles, size)
+            shift, paints = doubts.shift_of(styles, size), paints or "border" in styles
+            moved = moved or shift > doubts.NUDGE
+            covers = doubts.spills(styles) or (paints and shift > doubts.NUDGE / 2)
+        covers = covers or (paints and doubts.is_padded_over_lines(tag, styles))
+    unjudged = unjudged or tag in _DRAWN
+    lost = [_blends(colour, each, opacity) for each in background or [None]]
+    hidden = removed or invisible or size < SMALLEST_FONT or all(lost)
+    is_unknown = colour is None or not (background or pictured)
+    doubtful = unjudged or moved or is_unknown or any(lost) or line > doubts.LONG_GAP
+    covers = (covers or (moved and paints)) and opacity > _SOLID and not (removed or invisible)
+    inherited = removed, invisible, size, opacity, colour, background, link, variables, preformatted
+    appearance = Appearance(*inherited, parent.excuse, hidden, unjudged, moved, pictured, doubtful, line)
+    return Styled(appearance, values, covers, 0 if removed else space)
 
 
 def _resolved(styles: Values, inherited: Variables) -> tuple[Values, Variables]:
@@ -157,7 +201,7 @@ def _is_removed(tag: str, styles: Values, size: float) -> bool:
         found = (pixels(value, 900 if "%" in value else size) for value in values)
         return [length for length in found if length is not None]
 
-    if styles.get("display") in ("none", "table-column") or styles.get("content-visibility") == "hidden":
+    if styles.get("content-visibility") == "hidden":
         return True
     offsets = ["text-indent", "margin-left", "margin-top"]
     if styles.get("position") in ("absolute", "fixed", "relative"):
@@ -166,7 +210,7 @@ def _is_removed(tag: str, styles: Values, size: float) -> bool:
         return True
     if any(length <= -size / 2 < 0 for length in lengths("letter-spacing")):
         return True
-    if styles.get("overflow-x") in _CLIPPING or styles.get("overflow-y") in _CLIPPING:
+    if styles.get("overflow-x") in CLIPPING or styles.get("overflow-y") in CLIPPING:
         for side in ("width",) if tag in ("td", "th") else ("width", "height"):  # a cell grows to its text
             given = lengths(side, f"max-{side}")
             if given and max([min(given), *lengths(f"min-{side}")]) < SMALLEST_FONT:
@@ -228,14 +272,34 @@ def _font_size(value: str | None, inherited: float) -> float:
     return 16 if re.search(r"small|medium|large|initial|\(", value) else inherited
 
 
-def _background(styles: Values, inherited: Colour | None, text: Colour | None) -> Colour | None:
-    if "(" in styles.get("background-image", ""):
-        return None
-    value = styles.get("background-color")
-    colour = text if value == "currentcolor" else _colour(value, inherited)
-    if colour is None or colour[3] > 0.9:
-        return colour
-    return inherited if colour[3] < _FAINTEST else None
+def _layers(styles: Values, text: Colour | None) -> Iterator[Backgrounds | None]:
+    """What an element paints behind its text, lowest first. None is a picture."""
+    if value := styles.get("background-color"):
+        colour = text if value == "currentcolor" else _colour(value, _CLEAR)
+        yield (colour,) if colour else ()
+    image = styles.get("background-image", "")
+    if gradient := _GRADIENT.fullmatch(image):
+        words = _STOP.findall(gradient[1])
+        stops = [text if word == "currentcolor" else colour_of(word) for word in words]
+        is_known = all(stop or "(" not in word for stop, word in zip(stops, words, strict=True))
+        stops += [_CLEAR] * ("background-size" in styles)  # It may not reach the text.
+        yield tuple(filter(None, stops)) if is_known else ()
+    elif "(" in image:
+        yield None if "url(" in image else ()
+
+
+@lru_cache(maxsize=1024)
+def _painted_over(below: Backgrounds, layer: Backgrounds) -> Backgrounds:
+    """The colours that result from a layer that may let those below it show through."""
+    found: dict[Colour, None] = {}
+    for over in layer:
+        share = over[3]
+        if share <= _SOLID and not below:
+            return ()
+        for under in below if share < 1 and below else [over]:
+            red, green, blue = (round(over[at] * share + under[at] * (1 - share)) for at in range(3))
+            found[red, green, blue, 1] = None
+    return tuple(found) if len(found) <= _MOST_COLOURS else ()
 
 
 def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
@@ -247,8 +311,23 @@ def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
     return colour_of(value) or (None if "(" in value else inherited)
 
 
+def _old_colour(value: str | None) -> Colour | None:
+    """The colour of an attribute, in which any text means one (HTML 2.3.6)."""
+    if not value or (value := value[:128].strip().lower()) in ("", "transparent"):
+        return None
+    if (colour := _colour(value, None)) and colour[3] == 1:
+        return colour
+    digits = re.sub("[^0-9a-f]", "0", value.removeprefix("#")) or "0"
+    width = -(-len(digits) // 3)
+    parts = [digits.ljust(3 * width, "0")[at * width :][:width][-8:] for at in range(3)]
+    while len(parts[0]) > 2 and all(part[0] == "0" for part in parts):
+        parts = [part[1:] for part in parts]
+    red, green, blue = (int(part[:2], 16) for part in parts)
+    return red, green, blue, 1
+
+
 @lru_cache(maxsize=1024)
-def _blends(text: Colour | None, background: Colour | None) -> bool:
+def _blends(text: Colour | None, background: Colour | None, opacity: float) -> bool:
     if text is None:
         return False
     if text[3] < _FAINTEST:
@@ -256,4 +335,4 @@ def _blends(text: Colour | None, background: Colour | None) -> bool:
     if background is None:
         return False
     difference = max(abs(text[0] - background[0]), abs(text[1] - background[1]), abs(text[2] - background[2]))
-    return difference * text[3] <= SAME_COLOUR
+    return difference * text[3] * opacity <= SAME_COLOUR

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mailmcp.mime.calendar import ical
+from mailmcp.mime.html import doubts
 from mailmcp.mime.html.to_markdown import Page, read_html
 from mailmcp.mime.message import charsets, containers, plain_text
 from mailmcp.mime.message.addresses import read_addresses
@@ -47,6 +48,7 @@ class Body:
         self.exceeded = set(tree.exceeded)
         self.encrypted = False
         self.smuggled = False
+        self.doubtful = False  # a person may not see some of its plain text
         self._omitted = omitted
         self._budget = MAX_SOURCE
         self._parts = 0
@@ -152,7 +154,8 @@ class Body:
             text = plain_text.unflowed(text, part.parameters.get("delsp", "").lower() == "yes")
         elif part.type in ("text/enriched", "text/richtext"):
             text = plain_text.unenriched(text)
-        text = plain_text.compact(text)
+        spaced, text = text, plain_text.compact(text)
+        self.doubtful |= len(spaced) - len(text) > 40 and doubts.has_long_gap(spaced)
         self.encrypted |= "\n-----BEGIN PGP MESSAGE-----\n" in f"\n{text}"
         self.sources.append((text, False))
         return text
@@ -207,6 +210,16 @@ class Body:
             # The text in a winmail.dat repeats the text beside it.
             repeats = bool(self.texts) and not containers.is_smime(part)
             self._read(inside.root, replace(context, shown=context.shown and not repeats))
+            for rich in inside.root.walk() if context.shown and not self.pages else ():
+                if rich.section == "0" and rich.type in ("text/html", containers.RICH_TEXT):
+                    self._compare(rich, context)
+
+    def _compare(self, rich: Part, context: _Context) -> None:
+        """Notes whether a winmail.dat's styled body, which Outlook shows, hides some of the plain text."""
+        texts, sources, damaged = len(self.texts), len(self.sources), len(self.damaged)
+        self._show(rich, context)
+        self.doubtful |= any(page.hidden or page.preview or page.doubtful for page in self.pages)
+        del self.texts[texts:], self.sources[sources:], self.damaged[damaged:], self.pages[:]
 
     def _forwarded(self, message: Part, context: _Context) -> None:
         if context.returned:

@@ -62,11 +62,13 @@ def _file(number: int, name: str, data: bytes) -> Part:
 def _winmail(data: bytes) -> Tree | None:
     winmail = tnef.read_winmail(data)
     root = Part(b"", "", Headers(), "multipart/mixed", {}, 0)
+    bodies = Part(b"", "", Headers(), "multipart/alternative", {}, 0)
     if body := (winmail.html or winmail.plain).encode("utf-8", "replace"):
         kind = "text/html" if winmail.html else "text/plain"
-        root.children.append(Part(body, "0", Headers(), kind, {"charset": "utf-8"}, 0, len(body)))
-    elif winmail.rtf:
-        root.children.append(Part(winmail.rtf, "0", Headers(), RICH_TEXT, {}, 0, len(winmail.rtf)))
+        bodies.children.append(Part(body, "0", Headers(), kind, {"charset": "utf-8"}, 0, len(body)))
+    if winmail.rtf and not winmail.html:
+        bodies.children.append(Part(winmail.rtf, "0", Headers(), RICH_TEXT, {}, 0, len(winmail.rtf)))
+    root.children += [bodies] if bodies.children else []
     for number, file in enumerate(winmail.files, 1):
         if file.data:
             root.children.append(_file(number, file.name, file.data))

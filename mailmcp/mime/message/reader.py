@@ -22,7 +22,7 @@ from mailmcp.mime.safety.invisible_characters import clean, clean_line
 from mailmcp.mime.safety.warnings import find_warnings, likely_verdicts, read_verdicts, stamped_by
 
 # Raise this when mail would be read differently: every mirror then reads its mail again.
-VERSION = 4
+VERSION = 5
 
 MAX_SUBJECT = 2_000
 MAX_THREAD_INDEX = 896  # whole groups of base64, and whole steps of five bytes after the first 22

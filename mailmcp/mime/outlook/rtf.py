@@ -24,7 +24,7 @@ _TOKEN = re.compile(
 )
 _FONT = re.compile(rb"\\f(\d{1,10})\\[^;{}]{0,80}?fcharset(\d{1,3})")
 _LINK = re.compile(rb'\s*\{\\\*\\fldinst[^"]{0,300}?HYPERLINK\s+"([^"]{1,2000})"')
-_PLAIN = looks.Look()
+_PLAIN = looks.Look(background=None)  # It has no colour of its own behind it.
 _CODE_PAGES = {128: 932, 129: 949, 134: 936, 136: 950, 161: 1253, 162: 1254, 163: 1258, 177: 1255}
 _CODE_PAGES |= {0: 1252, 178: 1256, 186: 1257, 204: 1251, 222: 874, 238: 1250}
 _NOT_TEXT = ("fonttbl", "colortbl", "stylesheet", "info", "pict", "nonshppict", "object")
@@ -32,6 +32,7 @@ _MARKS = {"pict": "picture", "shppict": "picture", "object": "embedded document"
 _NOTES = {"annotation": "comment", "footnote": "note"}
 _SWITCHES = {"v": "hidden", "strike": "struck", "striked": "struck", "super": "raised"}
 _CHANGES = {"revised": looks.INSERTED, "deleted": looks.DELETED}
+_OF_ROWS = ("trowd", "cellx", "clcbpat", "cell", "row")
 _COLOURS = re.compile(rb"\\colortbl([^}]*)")
 _CHARACTERS = dict.fromkeys(("par", "line", "row", "page", "sect", "\n", "\r"), "\n")
 _CHARACTERS |= {"tab": "\t", "cell": " | ", "~": " ", "_": "-", "bullet": "•", "endash": "–", "emdash": "—"}
@@ -72,7 +73,8 @@ class _Group:
     suppressed: bool = False  # RTF's own rendering of the HTML that it wraps
     markup: bool = False
     look: looks.Look = _PLAIN
-    shaded: bool = False  # its paragraph is, or is in a table
+    shading: int = 0  # the number of its paragraph's colour
+    in_table: bool = False
     change: str = "{}"
     closing: str = ""  # what ends the link or note that it is in
 
@@ -95,6 +97,8 @@ class _Converter:
         self._out: list[str] = []
         self._bytes = bytearray()  # a character may take two
         self._to_skip = 0
+        self._cells = [0]  # the number of each cell's colour in this row, and of the one being defined
+        self._column = 0
 
     def html(self) -> str:
         at = 0
@@ -132,6 +136,8 @@ class _Converter:
 
     def _command(self, word: str, number: int, at: int) -> None:
         group = self._group
+        if word in _OF_ROWS:
+            self._follow_row(word, number)
         if word in _CHARACTERS:
             self._write(_CHARACTERS[word])
         elif word == "u":
@@ -156,8 +162,12 @@ class _Converter:
             self._group = replace(group, skipped=False, closing=f"]{group.closing}")
         elif word in _CHANGES:
             self._group = replace(group, change=_CHANGES[word] if number else "{}")
-        elif word in ("cbpat", "intbl", "pard"):
-            self._group = replace(group, shaded=word != "pard" and bool(number))
+        elif word == "cbpat":
+            self._group = replace(group, shading=number)
+        elif word == "intbl":
+            self._group = replace(group, in_table=True)
+        elif word == "pard":
+            self._group = replace(group, shading=0, in_table=False)
         elif word == "plain":
             self._group = replace(group, look=_PLAIN, change="{}")
         elif look := self._look(word, number):
@@ -165,6 +175,25 @@ class _Converter:
         elif word == "field" and not self._wraps_html and (link := _LINK.match(self._rtf, at)):
             self._out.append(f'<a href="{escape(charsets.decode(link[1]))}">')
             self._group = replace(group, closing=f"</a>{group.closing}")
+
+    def _follow_row(self, word: str, number: int) -> None:
+        if word == "trowd":
+            self._cells = [0]
+        elif word == "cellx":
+            self._cells.append(0)
+        elif word == "clcbpat":
+            self._cells[-1] = number
+        else:
+            self._column = self._column + 1 if word == "cell" else 0
+
+    def _behind(self) -> looks.Colour | None:
+        """The colour of the paragraph or cell. None in a row that is defined only after its text."""
+        shading = self._group.shading
+        if self._group.in_table and not shading:
+            if self._column >= len(self._cells) - 1:
+                return None
+            shading = self._cells[self._column]
+        return self._colours.get(shading) or looks.WHITE
 
     def _look(self, word: str, number: int) -> looks.Look | None:
         """The look after a command, or None if the command is of another kind."""
@@ -179,7 +208,7 @@ class _Converter:
         if word == "cf":
             return replace(look, colour=self._colours.get(number))
         if word in ("cb", "chcbpat", "highlight"):
-            return replace(look, background=self._colours.get(number) or looks.WHITE)
+            return replace(look, background=self._colours.get(number))
         return None
 
     def _write(self, text: str) -> None:
@@ -189,8 +218,9 @@ class _Converter:
         if not group.markup:
             text = escape(text, quote=False)
         if not self._wraps_html:
-            look = replace(group.look, background=None) if group.shaded else group.look
+            look = replace(group.look, background=group.look.background or self._behind())
             text = group.change.format(look.marked(text)) if text.strip() else text
             text = text.replace("\n", "<br>")
             text = f"<span hidden>{text}</span>" if look.unseen else text
+            text = f'<span style="color:unknown()">{text}</span>' if look.doubtful else text
         self._out.append(text)

@@ -57,6 +57,15 @@ def find_warnings(
         found.append(Notice("hidden_text", "Text that a person would not see was dropped from this message."))
     elif body.smuggled or any(smuggles(decode_words(headers.get(name))) for name in ("subject", "from")):
         found.append(Notice("hidden_text", "Invisible characters that hide or reverse text were dropped."))
+    elif any(_new_words(f"{page.variant} {page.hidden}", page) for page in body.pages):
+        text = "Text that a desktop in light mode does not show, such as a version for phones, was left out."
+        found.append(Notice("left_out", text))
+    if body.doubtful or any(_may_hide_text(page, newsletter) for page in body.pages):
+        text = (
+            "A person may not see some of this text: it may be covered, masked, far below the rest, "
+            "or the colour of what is behind it."
+        )
+        found.append(Notice("maybe_hidden", text))
     if body.damaged:
         text = f"Part {', '.join(dict.fromkeys(body.damaged[:10]))} is damaged, so some of it may be missing."
         found.append(Notice("damaged_part", text))
@@ -77,13 +86,22 @@ def _without_client(sender: Address, dmarc: set[str]) -> Address:
 
 
 def _hides_text(page: Page, newsletter: bool) -> bool:
-    if _TO_A_MACHINE.search(f"{page.preview} {page.excused} {page.hidden}"):
+    if _TO_A_MACHINE.search(f"{page.preview} {page.excused} {page.variant} {page.hidden}"):
         return True
     hidden = page.hidden if newsletter or page.designed else f"{page.preview} {page.hidden}".strip()
-    if not hidden:
-        return False
-    unseen = set(_WORD.findall(hidden.lower())) - set(_WORD.findall(page.text.lower()))
-    return len(unseen) >= (_NEWSLETTER_WORDS if newsletter else 1)
+    return _new_words(hidden, page) >= (_NEWSLETTER_WORDS if newsletter else 1)
+
+
+def _new_words(dropped: str, page: Page) -> int:
+    """How many words of the dropped text the page's text lacks."""
+    words = set(_WORD.findall(dropped.lower()))
+    return len(words - set(_WORD.findall(page.text.lower()))) if words else 0
+
+
+def _may_hide_text(page: Page, newsletter: bool) -> bool:
+    # One designed mail in five has words on a picture.
+    remote = "" if (newsletter or page.laid_out) and not _TO_A_MACHINE.search(page.remote) else page.remote
+    return bool(_WORD.search(page.doubtful) or _WORD.search(remote))
 
 
 def _host(shown: str) -> str:
