@@ -114,7 +114,7 @@ def read_sheets(markup: Markup) -> Sheets:
 def _unjudged(selector: str, declared: _Declared, sheets: Sheets) -> tuple[list[int], _Declared]:
     """For a selector that we cannot match, every element that it might mean, if its rule could hide them."""
     bare = _without_brackets(selector)
-    styled = appearance_of("div", {}, declared, Appearance())
+    styled = appearance_of("div", (), declared, Appearance())
     if styled is None or _NOT_OF_TEXT.search(bare):
         return [], ()
     wider = _PSEUDO.sub("", re.sub(r"(?<![^\s>+~])(?=:|\0)", "*", bare)).replace("\0", "")
@@ -139,7 +139,7 @@ def _could_hide(declared: _Declared) -> bool:
     """Whether the declarations hide text, or could on some background."""
     if any(re.match("--|background|.*color", each.name) for each in declared):
         return True
-    styled = appearance_of("div", {}, declared, Appearance())
+    styled = appearance_of("div", (), declared, Appearance())
     return styled is not None and (styled.appearance.hidden or styled.appearance.doubtful or styled.covers)
 
 

@@ -128,6 +128,9 @@ _NAMED = re.compile(r"[ \t\n\r\f]*+(?:([a-z][a-z-]*+):|\Z)")
 _SIMPLE_WORD = r"(?:0|[1-9][0-9]{0,3}(?:px|%)|#[0-9a-f]++|[a-z][a-z-]*+)(?![^ ])"
 _SIMPLE = re.compile(rf"[ \t\n\r\f]*+([a-z][a-z-]*+):((?: *+{_SIMPLE_WORD})+) *")
 _IMPORTANCE, _IS_DOUBTFUL = attrgetter("important"), attrgetter("doubtful")
+# Small values of these are everywhere and change nothing. One that undoes a large value leaves only a doubt.
+_ONLY_IF_LARGE = ("padding-top", "padding-bottom", "padding-left", "margin-right", "margin-bottom")
+_SMALL = re.compile("0|auto|[0-9]px")
 _KEYWORDS = ("inherit", "initial", "unset", "revert")
 _NEW_LENGTH = rf"{_NUMBER}(?:[dsl]v\w+|v[ib]|cq\w+|r?(?:lh|cap|ic)|rex|rch)"
 # Functions that we do not work out, new units, and what only quirks mode accepts: no unit, or no "#".
@@ -226,6 +229,8 @@ def _spelled_out(written: str, words: list[str], important: bool) -> Iterator[De
             yield Declaration(UNJUDGED, name)
     elif words and name in _NAMES:
         for longhand, value in _longhands(name, words).items():
+            if longhand in _ONLY_IF_LARGE and _SMALL.fullmatch(value):
+                continue
             sure = len(value) <= _MAX_VALUE and _is_valid(longhand, value)
             if sure or _DOUBTFUL.fullmatch(value[:_MAX_VALUE]):
                 sure = sure and name == written  # not every mail program knows an alias

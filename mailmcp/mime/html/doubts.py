@@ -108,9 +108,10 @@ def _space(value: str, size: float) -> float:
     return max(pixels(value, 900 if "%" in value else size) or 0, 0)
 
 
-def has_long_gap(text: str) -> bool:
-    """Whether empty lines push some of a plain text far down."""
-    return _EMPTY_LINES.search(text) is not None
+def has_long_gap(text: str, compact: str = "") -> bool:
+    """Whether empty lines push some of a plain text far down. Its `compact` form only saves a search."""
+    dropped = len(text) - len(compact) >= 40 and text.count("\n") - compact.count("\n") >= 40
+    return dropped and _EMPTY_LINES.search(text) is not None
 
 
 def _widest(value: str) -> float:

@@ -10,13 +10,15 @@ from selectolax.lexbor import LexborNode
 from mailmcp.mime.html import layout, tree
 from mailmcp.mime.html.css import MAX_CSS, read_sheets
 from mailmcp.mime.html.declarations import Declaration, Values, pixels, read_style
-from mailmcp.mime.html.visibility import COUNTED, STYLED_BY_NAME, Appearance, Styled, appearance_of
+from mailmcp.mime.html.visibility import COUNTED, STYLED_BY_NAME, Appearance, Styled, appearance_of, counted
 
 _NOT_TEXT = frozenset(
     {"head", "title", "style", "script", "template", "iframe", "noembed", "noframes", "select", "datalist"}
     | {"desc", "defs", "metadata", "audio", "video", "canvas", "rp", "map", "xml", "annotation"}
     | {"progress", "meter", "mphantom"}
 )
+_STYLING = COUNTED | {"style"}
+_HOLDS_CELLS = frozenset({"table", "tbody", "tr"})
 _PREVIEW_CLASS = re.compile("pre-?header|preview|sr-only|visually-?hidden", re.I)
 
 PREVIEW, VARIANT = "preview", "variant"  # the excuses for hidden text
@@ -61,41 +63,53 @@ class StyledDocument:
     ) -> None:
         """Calls back for each element and text, hidden or not. `on_enter` says what to call at its end."""
         # No recursion: old mail leaves hundreds of <font> tags open.
-        stack: list[tuple[LexborNode, Appearance, Values, OnLeave]] = []
-        node, appearance = self.tree.root, Appearance()
+        stack: list[tuple[LexborNode, Appearance, Values, bool, OnLeave]] = []
+        node, appearance, between_cells = self.tree.root, Appearance(), False
         around: Values = {}
+        applied = self._sheets.applied
         while node is not None or stack:
             if node is None:
-                node, appearance, around, on_leave = stack.pop()
+                node, appearance, around, between_cells, on_leave = stack.pop()
                 if on_leave:
                     on_leave()
             elif self._room < 0:
                 self.cut = True  # what follows may be hidden by a style that was not read
             elif (text := node.text_content) is not None:
-                on_text(text, appearance)
+                if not (between_cells and text.isspace()):
+                    on_text(text, appearance)
             elif (tag := node.tag or "-")[0] != "-" and tag not in _NOT_TEXT:
-                element = self._element(node, tag.removeprefix(tree.RENAMED), appearance)
+                tag = tag.removeprefix(tree.RENAMED) if tag[0] == "x" else tag
+                attributes, rules = node.attributes, applied.get(node.mem_id, ()) if applied else ()
+                if rules or tag in STYLED_BY_NAME or not _STYLING.isdisjoint(attributes):
+                    element = self._element(node, tag, attributes, rules, appearance)
+                else:
+                    element = Element(node, tag, attributes, {}, appearance)
                 if ("display" in element.styles or "display" in around) and stack:
                     element.is_set_apart = layout.is_set_apart(element.styles, around)
-                stack.append((node, appearance, around, on_enter(element)))
+                stack.append((node, appearance, around, between_cells, on_enter(element)))
                 node, appearance, around = node.first_child, element.appearance, element.styles
+                between_cells = tag in _HOLDS_CELLS
                 continue
             node = node.next
 
-    def _element(self, node: LexborNode, tag: str, parent: Appearance) -> Element:
-        attributes = node.attributes
-        rules, style = self._sheets.applied.get(node.mem_id, ()), attributes.get("style")
-        if attributes and not COUNTED.isdisjoint(attributes):
-            styled = self._styled(tag, attributes, rules, style, parent)
-        elif rules or style or tag in STYLED_BY_NAME:
-            # Comparing by identity is quicker. The entry keeps its parent, so that no other gets that id.
-            key = (tag, style, id(parent), *map(id, rules))
-            if key not in self._alike:
-                self._alike[key] = self._styled(tag, attributes, rules, style, parent), parent
-            styled = self._alike[key][0]
-        else:
-            styled = None
-        if styled is None:
+    def _element(
+        self,
+        node: LexborNode,
+        tag: str,
+        attributes: Mapping[str, str | None],
+        rules: Sequence[Sequence[Declaration]],
+        parent: Appearance,
+    ) -> Element:
+        # Comparing by identity is quicker. The entry keeps its parent, so that no other gets that id.
+        own, style = counted(attributes), attributes.get("style") or ""
+        key = (tag, own, style, id(parent), *map(id, rules))
+        if (found := self._alike.get(key)) is None:
+            if style not in self._inline:
+                self._room -= len(style)
+                self._inline[style] = read_style(style) if self._room >= 0 else ()
+            declared = (*chain(*rules), *self._inline[style])
+            found = self._alike[key] = appearance_of(tag, own, declared, parent), parent
+        if (styled := found[0]) is None:
             return Element(node, tag, attributes, {}, parent)
         appearance, styles, covers, space = styled
         if covers:
@@ -107,16 +121,3 @@ class StyledDocument:
             elif node.mem_id in self._sheets.responsive:
                 appearance = appearance._replace(excuse=VARIANT)
         return Element(node, tag, attributes, styles, appearance, space)
-
-    def _styled(
-        self,
-        tag: str,
-        attributes: Mapping[str, str | None],
-        rules: Sequence[Sequence[Declaration]],
-        style: str | None,
-        parent: Appearance,
-    ) -> Styled | None:
-        if style and style not in self._inline:
-            self._room -= len(style)
-            self._inline[style] = read_style(style) if self._room >= 0 else ()
-        return appearance_of(tag, attributes, (*chain(*rules), *self._inline.get(style or "", ())), parent)

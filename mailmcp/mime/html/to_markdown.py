@@ -126,7 +126,7 @@ class _Reader:
             dropped.append(f"{text} ")
             self._gap += 0 if appearance.removed else min(appearance.line, appearance.size)
             return
-        if not _LETTER.search(text):
+        if not (text[:1].isalnum() or _LETTER.search(text)):
             self._page.worded = self._page.worded or bool(text.strip())
             self._gap += appearance.line
         else:
@@ -152,7 +152,7 @@ class _Reader:
         if element.is_set_apart:
             self._out.pieces.append(" ")
         leave, styles = self._enter_tag(element), element.styles
-        if "height" in element.attributes or (styles and ("height" in styles or "min-height" in styles)):
+        if len(element.attributes.get("height") or "") > 1 or "height" in styles or "min-height" in styles:
             leave = self._enter_tall(element, leave)
         if not (styles or element.tag in layout.STRUCK):
             return leave
@@ -164,10 +164,10 @@ class _Reader:
 
     def _enter_tall(self, element: Element, leave: OnLeave) -> OnLeave:
         """Counts the part of an element's height that its content leaves empty."""
-        if element.tag == "img" and not element.is_tiny():
-            return leave
         given = element.styles.get("height") or element.attributes.get("height")
         height = max(pixels(given) or 0, pixels(element.styles.get("min-height")) or 0)
+        if height < doubts.LINE / 2 or (element.tag == "img" and not element.is_tiny()):
+            return leave
         above = min(self._gap, self._above_row) if element.tag in ("td", "th", "img") else self._gap
         if not 10 * doubts.LINE < height < 2 * doubts.LONG_GAP:  # Its text may stand at the bottom.
             self._gap = max(self._gap, above + height)

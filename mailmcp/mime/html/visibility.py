@@ -39,6 +39,7 @@ _GRADIENT = re.compile(r"[\w-]*gradient\(((?:[^()]|\([^()]*\))*)\)")
 _STOP = re.compile(r"[\w-]+\([^()]*\)|#\w+|\b[a-z]+")
 
 Backgrounds = tuple[Colour, ...]  # one colour, those of a gradient, or none where we cannot tell
+Counted = tuple[tuple[str, str | None], ...]
 Variables = frozenset[tuple[str, str]]  # names with their values
 
 
@@ -76,18 +77,23 @@ class Styled(NamedTuple):
 _known: dict[object, Styled] = {}
 
 
+def counted(attributes: Mapping[str, str | None]) -> Counted:
+    """The attributes that bear on an element's appearance."""
+    if COUNTED.isdisjoint(attributes):
+        return ()
+    return tuple(
+        [(name, attributes[name] if name in _READ else "") for name in attributes if name in COUNTED]
+    )
+
+
 def appearance_of(
-    tag: str, attributes: Mapping[str, str | None], declared: Sequence[Declaration], parent: Appearance
+    tag: str, own: Counted, declared: Sequence[Declaration], parent: Appearance
 ) -> Styled | None:
     """An element's appearance, or None if it has no styles. `declared` is in the order of the cascade.
 
     Where mail programs would disagree, the one that hides the text counts. Elements share the values.
     """
-    own: tuple[tuple[str, str | None], ...] = ()
-    if not COUNTED.isdisjoint(attributes):
-        counted = filter(COUNTED.__contains__, attributes)
-        own = tuple([(name, attributes[name] if name in _READ else "") for name in counted])
-    elif not declared and tag not in STYLED_BY_NAME:
+    if not (own or declared or tag in STYLED_BY_NAME):
         return None
     key = (tag, own, tuple(declared), parent)
     if (found := _known.get(key)) is None:
@@ -104,7 +110,7 @@ def _appearance_of(
     tag: str, attributes: Mapping[str, str | None], declared: Sequence[Declaration], parent: Appearance
 ) -> Styled:
     readings = [_appearance(tag, attributes, styles, parent) for styles in cascade(declared)]
-    return max(readings, key=_HOW_HIDDEN)
+    return max(readings, key=_HOW_HIDDEN) if len(readings) > 1 else readings[0]
 
 
 def _appearance(tag: str, attributes: Mapping[str, str | None], values: Values, parent: Appearance) -> Styled:
@@ -136,7 +142,7 @@ def _appearance(tag: str, attributes: Mapping[str, str | None], values: Values, 
         styles = {"display": "none"} | styles
     if styles:
         styles, variables = _resolved(styles, variables)
-        if (own := pixels(styles.get("opacity"), 1)) is not None:
+        if "opacity" in styles and (own := pixels(styles["opacity"], 1)) is not None:
             opacity *= min(own, 1)
         is_plain = doubts.is_plain(styles)
         removed = removed or opacity < _FAINTEST or styles.get("display") in ("none", "table-column")
@@ -145,11 +151,15 @@ def _appearance(tag: str, attributes: Mapping[str, str | None], values: Values, 
             invisible = styles["visibility"] != "visible"
         size = _font_size(styles.get("font-size"), size)
         colour = _colour("black" if styles.get("color") == "initial" else styles.get("color"), colour)
-        colour = _colour(styles.get("-webkit-text-fill-color"), colour)
-        for layer in _layers(styles, colour):
-            background = _painted_over(background, layer or ())
-            is_solid = all(each[3] > _SOLID for each in layer or ())
-            pictured, paints = layer is None or (pictured and not is_solid), paints or is_solid
+        if "-webkit-text-fill-color" in styles:
+            colour = _colour(styles["-webkit-text-fill-color"], colour)
+        fill_value, image = styles.get("background-color"), styles.get("background-image", "")
+        if fill_value or image:
+            is_sized = "background-size" in styles
+            background, pictured, is_solid = _painted(
+                background, pictured, colour, fill_value, image, is_sized
+            )
+            paints = paints or is_solid
         if "text" in styles.get("background-clip", ""):
             colour = None  # painted with the background
         if "white-space" in styles:
@@ -272,23 +282,36 @@ def _font_size(value: str | None, inherited: float) -> float:
     return 16 if re.search(r"small|medium|large|initial|\(", value) else inherited
 
 
-def _layers(styles: Values, text: Colour | None) -> Iterator[Backgrounds | None]:
+@lru_cache(maxsize=1024)
+def _painted(
+    below: Backgrounds, pictured: bool, text: Colour | None, fill: str | None, image: str, is_sized: bool
+) -> tuple[Backgrounds, bool, bool]:
+    """The colours behind an element's text, whether a picture is there, and whether it paints solidly."""
+    paints = False
+    for layer in _layers(text, fill, image, is_sized):
+        below = _painted_over(below, layer or ())
+        is_solid = all(each[3] > _SOLID for each in layer or ())
+        pictured, paints = layer is None or (pictured and not is_solid), paints or is_solid
+    return below, pictured, paints
+
+
+def _layers(
+    text: Colour | None, fill: str | None, image: str, is_sized: bool
+) -> Iterator[Backgrounds | None]:
     """What an element paints behind its text, lowest first. None is a picture."""
-    if value := styles.get("background-color"):
-        colour = text if value == "currentcolor" else _colour(value, _CLEAR)
+    if fill:
+        colour = text if fill == "currentcolor" else _colour(fill, _CLEAR)
         yield (colour,) if colour else ()
-    image = styles.get("background-image", "")
     if gradient := _GRADIENT.fullmatch(image):
         words = _STOP.findall(gradient[1])
         stops = [text if word == "currentcolor" else colour_of(word) for word in words]
         is_known = all(stop or "(" not in word for stop, word in zip(stops, words, strict=True))
-        stops += [_CLEAR] * ("background-size" in styles)  # It may not reach the text.
+        stops += [_CLEAR] * is_sized  # It may not reach the text.
         yield tuple(filter(None, stops)) if is_known else ()
     elif "(" in image:
         yield None if "url(" in image else ()
 
 
-@lru_cache(maxsize=1024)
 def _painted_over(below: Backgrounds, layer: Backgrounds) -> Backgrounds:
     """The colours that result from a layer that may let those below it show through."""
     found: dict[Colour, None] = {}

@@ -155,7 +155,7 @@ class Body:
         elif part.type in ("text/enriched", "text/richtext"):
             text = plain_text.unenriched(text)
         spaced, text = text, plain_text.compact(text)
-        self.doubtful |= len(spaced) - len(text) > 40 and doubts.has_long_gap(spaced)
+        self.doubtful |= doubts.has_long_gap(spaced, text)
         self.encrypted |= "\n-----BEGIN PGP MESSAGE-----\n" in f"\n{text}"
         self.sources.append((text, False))
         return text
