@@ -1,8 +1,10 @@
 """One quick case for each kind of fault that `tests/documents/run` or public files showed."""
 
+import io
 import re
 import struct
 from random import Random
+from zipfile import ZipFile
 
 import pytest
 
@@ -12,7 +14,7 @@ from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.documents.sheets import formatted
 from mailmcp.mime.message.content import File
 from tests.compound_files import doc, xls
-from tests.documents import PICTURE, docx, drawn_pdf, odf, paragraph, pdf, samples
+from tests.documents import PICTURE, archive, docx, drawn_pdf, odf, paragraph, pdf, pptx, samples
 from tests.documents.compare import misplaced
 
 
@@ -209,6 +211,24 @@ def test_white_text_on_something_unknown_is_given_with_a_warning():
     sheet = odf("spreadsheet", f'<table:table table:name="S">{rows}</table:table>', styles=ODF_STYLES)
     for document in map(read, (word, sheet)):
         assert document.text.endswith("Heading") and codes(document) == ["maybe_hidden"]
+
+
+def test_a_shape_that_may_cover_text_is_reported():
+    def slide(left):
+        def box(x):
+            return f'<a:xfrm><a:off x="{x}" y="0"/><a:ext cx="90" cy="90"/></a:xfrm>'
+
+        with ZipFile(io.BytesIO(pptx("Fee"))) as zipped:
+            files = {name: zipped.read(name).decode() for name in zipped.namelist()}
+        start = f"<p:cSld><p:spTree><p:sp><p:spPr>{box(0)}</p:spPr><p:txBody>"
+        end = f"</p:txBody></p:sp><p:sp><p:spPr>{box(left)}<a:solidFill/></p:spPr></p:sp></p:spTree></p:cSld>"
+        return archive(
+            {n: x.replace("<p:txBody>", start).replace("</p:txBody>", end) for n, x in files.items()}
+        )
+
+    floating = "<w:r><w:drawing><w:anchor><w:wrapNone/></w:anchor></w:drawing></w:r>"
+    files = docx(f"<w:p>{run('Fee')}{floating}</w:p>"), slide(10), slide(100)
+    assert [codes(read(each)) for each in files] == [["maybe_hidden"], ["maybe_hidden"], []]
 
 
 def test_a_row_that_starts_late_keeps_its_columns():

@@ -129,6 +129,11 @@ def test_each_event_is_as_its_latest_mail_has_it(case):
     assert ([each.start[5:16] for each in found.entries], found.unreadable) == (starts, [])
 
 
+def test_a_time_in_an_unknown_zone_has_no_offset_and_one_in_no_zone_is_local():
+    found = (worked_out(mail(f"DTSTART{zone}:20300319T090000")) for zone in (";TZID=Nowhere", ""))
+    assert [each.entries[0].start for each in found] == ["2030-03-19T09:00:00", "2030-03-19T09:00:00+01:00"]
+
+
 def test_my_answer_is_my_latest_to_that_version():
     def answers(*given):
         return [each.answer for each in worked_out(*given).entries]

@@ -165,6 +165,8 @@ class _Event:
             times = [start, start + length]
             if not all_day:
                 times = [(begins.astimezone(UTC) + step).astimezone(zone) for step in (_NO_TIME, length)]
+            if invite.zone and isinstance(first, datetime) and not first.tzinfo:  # Its zone is unknown.
+                times = [begins.replace(tzinfo=None) + step for step in (_NO_TIME, length)]
             serial = zlib.crc32(f"{invite.uid} {invite.organizer} {invite.title} {at}".encode())
             yield Entry(
                 position=(int(begins.timestamp()), serial),

@@ -42,5 +42,5 @@ TRACKED = Notice(
 HIDDEN = Notice("hidden_text", "The file holds hidden text, which was left out.")
 DOUBTFUL = Notice(
     "maybe_hidden",
-    "The file has white text, which is given here. A person sees it only if something darker is behind it.",
+    "A person may not see some of this file's text: it is white, or a shape or picture may cover it.",
 )

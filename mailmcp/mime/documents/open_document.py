@@ -80,11 +80,13 @@ class _Reader(package.Walk):
         painted = any(
             looks.rgb(attribute(each, "background-color")) not in (None, looks.WHITE) for each in pages
         )
-        behind = any(
-            attribute(each, "run-through") == "background" and attribute(each, "wrap") == "run-through"
+        behind = [
+            attribute(each, "run-through") == "background"
             for each in self._content.iterfind(".//{*}graphic-properties")
-        )
-        look = Look(background=None if painted or behind else looks.WHITE)
+            if attribute(each, "wrap") == "run-through"
+        ]
+        self.doubted = not all(behind)
+        look = Look(background=None if painted or any(behind) else looks.WHITE)
         pieces = [self.inside(body, look)]
         self._styles |= self._styles_of(self._shared)  # Its automatic styles have the names of the content's.
         self._styled.clear()

@@ -17,12 +17,33 @@ _NUMBERS = {
     "romanUc": "upper-roman",
 }
 _PAINTED = (".//{*}blipFill", ".//{*}gradFill", ".//{*}spPr/{*}solidFill", ".//{*}fillRef")
+_FILLS = ("{*}blipFill", "{*}spPr/{*}solidFill", "{*}spPr/{*}gradFill", "{*}style/{*}fillRef")
+_MOST_SHAPES = 500
 
 
 def read_slides(archive: ZipFile, main: str) -> Document:
     reader = Drawings(archive)
     listed = [reader.target(each) for each in reader.open(main).iterfind("{*}sldIdLst/{*}sldId")]
     return reader.document("\n\n".join(reader.slide(path, number) for number, path in enumerate(listed, 1)))
+
+
+def _covers_text(slide: Element) -> bool:
+    """Whether a filled shape or a picture lies on the middle of an earlier text box."""
+    middles: list[tuple[int, int]] = []
+    for shape in slide.findall("{*}cSld/{*}spTree/*")[:_MOST_SHAPES]:
+        corner, size = (shape.find(f"{{*}}spPr/{{*}}xfrm/{{*}}{tag}") for tag in ("off", "ext"))
+        if corner is None or size is None:
+            continue
+        left, top = integer(corner.get("x")), integer(corner.get("y"))
+        right, bottom = left + integer(size.get("cx")), top + integer(size.get("cy"))
+        is_filled = shape.find("{*}spPr/{*}noFill") is None and any(
+            shape.find(each) is not None for each in _FILLS
+        )
+        if is_filled and any(left < x < right and top < y < bottom for x, y in middles):
+            return True
+        if shape.findtext(".//{*}t"):
+            middles.append(((left + right) // 2, (top + bottom) // 2))
+    return False
 
 
 class Drawings(package.Walk):
@@ -39,6 +60,7 @@ class Drawings(package.Walk):
         if slide.get("show") in ("0", "false"):
             self.hid_text = True
             return ""
+        self.doubted |= _covers_text(slide)
         pieces = [f"[Slide {number}]\n{self.text(slide, Look(background=self._background(slide)))}"]
         for kind, other in list(self.links.values()):
             if kind == "notesSlide" and (text := self.text(self.open(other), Look(background=None)).strip()):

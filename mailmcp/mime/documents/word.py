@@ -123,8 +123,10 @@ class _Reader(package.Walk):
                 return self._paragraph(element, look)
             case "body" | "hdr" | "ftr":
                 # What a floating shape lies behind is known only to a program that lays the page out.
-                has_shape = any(map(_may_be_behind_text, element.iterfind(".//{*}anchor")))
-                return self.inside(element, replace(look, background=None) if has_shape else look)
+                floating = element.iterfind(".//{*}anchor/{*}wrapNone/..")
+                behind = [each.get("behindDoc") in ("1", "true") for each in floating]
+                self.doubted |= name == "body" and not all(behind)
+                return self.inside(element, replace(look, background=None) if any(behind) else look)
             case "hyperlink":
                 return package.link(self.inside(element, look), self.target(element))
             case "tbl":
@@ -266,7 +268,3 @@ class _Reader(package.Walk):
         }
         text = " ".join(filter(None, marks)) + self.inside((box for box in boxes if box not in inner), look)
         return text or (looks.mark("drawing") if local(element.tag) == "drawing" else "")
-
-
-def _may_be_behind_text(anchor: Element) -> bool:
-    return anchor.get("behindDoc") in ("1", "true") and anchor.find("{*}wrapNone") is not None

@@ -7,7 +7,7 @@ from sqlalchemy import Text, column, inspect, select, table
 from mailmcp.errors import Refused
 from mailmcp.store.db.sql import Tx
 
-HEAD = "0034"
+HEAD = "0035"
 
 _package = Path(__file__).parents[2]
 SCRIPTS = _package / "migrations" if (_package / "migrations").is_dir() else _package.parent / "alembic"
