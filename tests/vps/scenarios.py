@@ -373,7 +373,7 @@ async def test_the_guides_demo_and_its_way_without_root(machine, owner):
         git config --global user.name Test; git config --global user.email test@localhost
         git init --quiet; git add .; git commit --quiet -m All
         git clone --quiet --bare . /srv/mailmcp.git; chown -R ann /srv/mailmcp.git
-        runuser -u ann git clone /srv/mailmcp.git /home/ann/clone
+        runuser -u ann -- git clone --quiet /srv/mailmcp.git /home/ann/clone
         systemd-run --quiet --uid ann --property PAMName=login sleep infinity"""
     )
     machine.wait_for("systemctl is-active user@1000")
