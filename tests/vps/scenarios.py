@@ -295,8 +295,10 @@ async def test_a_laptop_which_later_gets_a_name_beside_another_site(machine, own
     await owner.read_and_send()
     journal = machine.run("journalctl -u 'mailmcp@*'")
     assert "No password is set" in journal and "first-password" not in journal
+    for block in commands("guide.md", "Connect your agent"):
+        machine.run(block.replace("you@example.com", owner.account.address))
     machine.run("mailmcp password --password-stdin", stdin=PASSWORD)  # as if it were forgotten
-    machine.run("useradd ann")
+    machine.run(f"mailmcp mailbox set {owner.account.address} --trust none --delay 0; useradd ann")
     for path in ("/var/lib/mailmcp/secret.key", "/var/lib/mailmcp/mailmcp.db", "/etc/mailmcp.env"):
         assert "Permission denied" in machine.run(f"runuser -u ann cat {path}", status=1)
     assert "sudo" in machine.run("runuser -u ann mailmcp token create mine", status=1)
@@ -400,7 +402,8 @@ async def test_the_guides_demo_and_its_way_without_root(machine, owner):
     # A new release.
     machine.run(
         """echo 'NEW = True' >>mailmcp/errors.py; git commit --quiet --all -m New
-        chown -R root /srv/mailmcp.git; git push --quiet /srv/mailmcp.git; chown -R ann /srv/mailmcp.git"""
+        chown -R root /srv/mailmcp.git; git push --quiet /srv/mailmcp.git HEAD
+        chown -R ann /srv/mailmcp.git"""
     )
     assert owner.url in ann(commands(OPERATING, "Upgrading")[1])
     ann("grep NEW $(find ~/.local -path '*/mailmcp/errors.py')")
