@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailmcp.mail.changes.reversal import Move, net_mark, net_move
+from mailmcp.mail.changes.reversal import Move, Scope, net_mark, net_move
 from mailmcp.store.changes.steps import Flagged, Moved
 from mailmcp.store.mirror.placements import State
 
@@ -47,6 +48,45 @@ def test_undoing_any_series_of_steps_gives_the_first_state(edits):
         f"label {name}": True for name in now.labels
     }
     assert net_marks(steps) == {mark: False for mark, on in changed.items() if on}
+
+
+class Moves:
+    """One message that an agent moves and undoes. An undo is planned at once, and its job may run later."""
+
+    def __init__(self):
+        self.folders, self.steps, self.undoes, self.changes = [INBOX], [], {}, 0
+
+    def move(self, to, change):
+        if to != self.folders:
+            step = Moved(1, self.folders, to, id=len(self.steps) + 1, change_id=change)
+            self.folders, self.steps = to, [*self.steps, step]
+
+    def new_change(self):
+        self.changes += 1
+        return self.changes
+
+    def plan_undo(self, changes):
+        own = {step.id for step in self.steps if step.change_id in changes}
+        scope = Scope(own, changes, self.undoes, set().union(*self.undoes.values()))
+        move = net_move(scope.split(self.steps).taken)
+        back = move and move.back_from(Counter(self.folders))
+        change, expected = self.new_change(), self.folders
+        self.undoes[change] = changes
+        return lambda: back and self.folders == expected and self.move(sorted(back.elements()), change)
+
+
+def test_undoing_everything_gives_the_first_folder_although_earlier_undos_ran_late():
+    for seed in range(3000):
+        dice, moves, jobs = random.Random(seed), Moves(), []
+        for _ in range(dice.randint(1, 14)):
+            if moves.changes and dice.random() < 0.5:
+                jobs.append(moves.plan_undo({dice.randint(max(1, moves.changes - 4), moves.changes)}))
+            else:
+                moves.move([dice.randint(1, 4)], moves.new_change())
+            while jobs and dice.random() < 0.5:
+                jobs.pop(0)()
+        moves.plan_undo(set(range(1, moves.changes + 1)))()
+        assert moves.folders == [INBOX], (moves.steps, moves.undoes)
 
 
 def test_undoing_stops_at_what_the_owner_did_in_between():

@@ -45,23 +45,27 @@ class Scope:
                 taken.append(step)
         return Split(taken[::-1], overtaken[::-1], every[::-1])
 
-    def _in_effect(self, history: Sequence[S]) -> list[S]:
-        """The steps, newest first, without those that cancel out."""
+    def _in_effect(self, history: Sequence[S], plain: Collection[int] = ()) -> list[S]:
+        """The steps, newest first, without those that cancel out. Those in `plain` do not count as undos."""
         found = []
+        unmatched: set[int] = set()
         undoing: list[tuple[set[int], S]] = []  # the later undos that can reach this far back
         for step in reversed(history):
-            undoes = self.undone_by.get(step.change_id or 0)
+            undoes = None if step.id in plain else self.undone_by.get(step.change_id or 0)
             if undoes and step.id in self.step_ids and _went_elsewhere(step, undoes, history):
                 undoes = None
             if reached := [at for at, (ids, _) in enumerate(undoing) if step.change_id in ids]:
+                unmatched -= {undoing[at][1].id for at in reached}
                 del undoing[reached[-1] + 1 :]
             # To take back an undo, without what it undid, is to do that again.
             elif undoes and (step.id not in self.step_ids or undoes <= self.change_ids):
                 undoing.append((undoes, step))
+                unmatched.add(step.id)
             else:
                 undoing = [each for each in undoing if each[1].touches.isdisjoint(step.touches)]
                 found.append(step)
-        return found
+        # An undo whose job waited may have run after other changes. Then it cancels nothing.
+        return self._in_effect(history, {*plain, *unmatched}) if unmatched else found
 
     def _without_round_trips(self, newest_first: list[S]) -> list[S]:
         """Drops the runs of steps that were undone without a step, since they end where they began."""
