@@ -166,7 +166,7 @@ def _mail(handles: Iterable[str], known: dict[str, Subject]) -> list[Subject]:
 
 
 def _seen(shown: dict[str, str]) -> str:
-    """A run of reads as far as it showed the mail that is sought."""
+    """Describe a run of reads, counting only the mail that the owner searched for."""
     counts = Counter(shown.values()).items()
     return " and ".join(mail_history.showing(how, f"{n:,} message{'s' * (n != 1)}") for how, n in counts)
 

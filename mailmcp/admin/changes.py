@@ -104,7 +104,7 @@ class Preview:
 
 
 def counted(messages: int, folders: int, rules: int = 0) -> str:
-    """Write a count in words, such as "1 folder and 3 messages". Empty if both are 0."""
+    """Write a count in words, such as "1 folder and 3 messages". Empty if all are 0."""
     counts = {"rule": rules, "folder": folders, "message": messages}
     return history.joined(
         [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
@@ -237,7 +237,7 @@ def _since(
 
 
 def _is_theirs(tx: Tx, owner: Owner, change: Change) -> bool:
-    """Whether a change is this person's. Owners' changes share one maker, so mailboxes decide."""
+    """Whether a change is this person's. All owners share one grant id, so for it the mailboxes decide."""
     if change.grant_id != audit.OWNER:
         return change.grant_id in owner.agent_names(tx)
     return changes.is_in(tx, change.id, owner.view(tx).mailbox_ids)

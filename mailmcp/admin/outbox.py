@@ -237,7 +237,8 @@ async def reject(
 async def arrived(owner: Owner, handle: str, code: str | None = None) -> State:
     """Record that a mail whose outcome is unknown was delivered."""
     draft = await find(owner, handle)
-    await owner.prove("say that a mail arrived", by_session=True)  # It lifts the doubt that holds its twins.
+    # It needs proof, since identical mails are held for as long as this one's outcome is unknown.
+    await owner.prove("say that a mail arrived", by_session=True)
     return await approval.arrived(owner.installation, draft.handle, code)
 
 

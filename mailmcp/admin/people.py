@@ -101,7 +101,7 @@ def check_removable(owner: Owner) -> None:
 async def remove(owner: Owner) -> list[str]:
     """Put a person's waiting mail back, end their sessions and tokens, and erase all that is theirs.
 
-    Returns the addresses whose mail could not be put back. Nobody can stay by keeping a mailbox out of reach.
+    Returns the addresses whose mail could not be put back. An unreachable mailbox does not stop the removal.
     """
     check_removable(owner)
     await owner.prove(f"erase all that is stored for {owner.person.name}")

@@ -26,7 +26,7 @@ def meant(given: dict[str, Any], schema: dict[str, Any], cleared_by_blank: Colle
         _is_pointless(value, fields[name]) for name, value in optional.items() if name not in cleared_by_blank
     ):
         return present
-    # Whoever gives null for one switch means the false of the other.
+    # A caller that gives null for one switch knows how to omit it, so its false for the other is meant.
     off = [name for name in SWITCHES if optional.get(name) is False]
     if off and all(name in present for name in SWITCHES if name in fields):
         raise Invalid(

@@ -1,4 +1,4 @@
-"""`mailmcp migrate`: only migrates, as every command does first."""
+"""`mailmcp migrate`: migrates the database, which other commands do when they open it."""
 
 import asyncio
 from typing import Annotated

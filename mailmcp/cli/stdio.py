@@ -25,7 +25,7 @@ async def command(owner: Owner, scope: Scopes = None, mailbox: Mailboxes = None,
     """Serve one local host over standard input and output, and the owner's pages if no server does."""
     start_logging()
     if urlsplit(owner.installation.settings.public_url).hostname in LOOPBACK:
-        # On this machine, what really runs is known.
+        # Ignore a loopback URL: links then go to the address at which a replica is really serving.
         owner = replace(owner, installation=owner.installation.at(""))
     folder, limits = await stdio_limits(owner, scope, mailbox, files)
     admission = Admission(owner, limits)

@@ -63,7 +63,7 @@ class StdioPages:
                     self._serving = asyncio.create_task(self._replica.serve_pages(listener, self._stop))
 
     def _claim(self, tx: Tx) -> socket.socket | None:
-        """Listen and say so in one transaction, so that of two hosts which start together one serves."""
+        """Open the port and record it in one transaction, so that only one of two starting hosts serves."""
         # The port is tried even if another has reported it: a host may have killed that one.
         listener = _listen(int(key_values.get(tx, PORT) or 0))
         if not (listener or replicas.address(tx)):

@@ -41,7 +41,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         cells = [printable(" ".join(str(cell).split())) for cell in row]
         table.add_row(*map(Text, cells))
-        # It is there to be copied into the next command.
+        # A handle is not wrapped, so that it can be copied into the next command.
         table.columns[0].no_wrap |= bool(handles.tidy(cells[0]))
     # In a pipe, a row stays on one line for grep.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)

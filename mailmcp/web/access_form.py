@@ -34,7 +34,7 @@ def without_later(access: Access, choices: Choices) -> Access:
 
 
 def revision_of(grant: Grant) -> str:
-    """Name an agent as a page shows it."""
+    """Return the form value that names an agent and the revision that the page shows."""
     return f"{grant.id}:{grant.revision}"
 
 

@@ -35,7 +35,7 @@ class Question:
 
     @property
     def expected(self) -> list[Candidate]:
-        """The agents that are ticked to be continued at first, so that registering anew ends no pause."""
+        """The agents to continue by default: this client's, else paused ones, so that a pause lasts."""
         own = [each for each in self.candidates if each.same_client]
         return own or [each for each in self.candidates if each.agent.grant.paused]
 

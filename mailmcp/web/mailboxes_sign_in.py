@@ -87,7 +87,7 @@ async def change_servers(page: PageRequest) -> Response:
     typed = {name: form.get(name, "") for name in SERVER_FIELDS} | (
         {"smtp": ""} if "no_sending" in form else {}
     )
-    # A server that stays does not become one from a page, which would have to be public.
+    # Only changed fields are passed on, since a server typed on a page must have a public address.
     stored = _server_fields(old)
     new: dict[str, Any] = {name: text for name, text in typed.items() if text.split() != stored[name].split()}
     try:

@@ -48,7 +48,7 @@ class Pages:
     ) -> Route:
         """Make a route for a page's handler. `if_stale` may answer a form whose session has ended.
 
-        With `long_text`, a long form is read even then. With `own_repeats`, the handler gets second taps.
+        With `long_text`, a long form is read even then. With `own_repeats`, `repeats.once` is skipped.
         """
 
         async def respond(request: Request) -> Response:

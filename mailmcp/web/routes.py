@@ -1,4 +1,4 @@
-"""Everything that is served beside /mcp and /healthz."""
+"""The routes of the owner's pages, OAuth and the static files."""
 
 from functools import partial
 
