@@ -1,4 +1,4 @@
-"""A message's id is its date in seconds above a serial, so that id order is date order."""
+"""A message's id is its date in seconds with a serial in the low bits, so that id order is date order."""
 
 SERIAL_BITS = 30
 LATEST_DATE = 2 ** (63 - SERIAL_BITS) - 1

@@ -5,7 +5,7 @@ from typing import Literal
 
 Reader = Literal["agent", "page", "terminal"]
 
-# Stands in a cause where `said` belongs.
+# The placeholder in a cause that `Problem.said` replaces.
 SAID = "{said}"
 NO_SHELL = "Ask whoever runs this server to look into it."
 
@@ -23,7 +23,7 @@ class Problem:
 
     @classmethod
     def of(cls, *parts: "Problem | str") -> "Problem":
-        """Join sentences and problems into one. Only the first `said` stays apart."""
+        """Join sentences and problems into one. Each `said` but the first is written into its cause."""
         whole = cls()
         for part in parts:
             new = cls(part) if isinstance(part, str) else part

@@ -187,7 +187,7 @@ class Settings(BaseSettings):
 
 @cache
 def zone_names() -> list[str]:
-    # Who says EST in July means New York, whose clocks then differ from it.
+    # EST, MST and HST are fixed offsets, but someone who types EST in July means New York's time.
     return sorted(available_timezones() - {"Factory", "localtime", "EST", "MST", "HST"})
 
 

@@ -1,4 +1,4 @@
-"""Waits for a task without taking it along when the waiter is cancelled."""
+"""Waits for a task without cancelling it when the waiter is cancelled."""
 
 import asyncio
 from typing import Any, TypeVar

@@ -1,1 +1,1 @@
-"""Parses and composes mail, without I/O: headers, bodies, HTML, calendars and attached documents."""
+"""Parses and composes mail: headers, bodies, HTML, calendars and attached documents."""

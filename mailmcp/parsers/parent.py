@@ -1,4 +1,4 @@
-"""The process that has loaded the readers of files, and forks once for each file. It never sees one itself.
+"""The fork server: it loads the file readers and forks once for each file. It reads no attachment itself.
 
 Its standard input is a socket. A request with two pipes is answered with the id of a fork that serves them.
 A request that is such an id collects that fork: until then no other process can get the id.

@@ -1,1 +1,1 @@
-"""Search without I/O: the query language, the terms of the index, and ranking."""
+"""Search without SQL: the query language, the terms of the index, and ranking."""

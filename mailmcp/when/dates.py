@@ -215,7 +215,7 @@ def _in_figures(typed: str) -> str:
 
 
 def _hour(typed: str, clock: re.Match[str], part: str) -> int:
-    """The hour from 0 to 23, or above that for one after midnight in the night of the day that is named."""
+    """The hour from 0 to 23, or 24 and up for one after midnight, as in "friday night at 1am"."""
     hour, half = int(clock["hour"]), clock["half"]
     if hour > 23 or (half and not 1 <= hour <= 12):
         raise ValueError

@@ -201,7 +201,7 @@ class _Event:
                     yield moved if isinstance(first, datetime) else moved.date(), planned.timestamp()
 
     def _follows(self, at: float, onset: float | None) -> bool:
-        """Whether an occurrence is as the change at `onset` has it, or for None as the series has it."""
+        """Whether the change at `onset` governs the occurrence at `at`. None stands for the series."""
         latest = max((each for each in self._onsets if each <= at), default=None)
         return at not in self._changed and latest == onset
 

@@ -17,7 +17,7 @@ class Event:
     end: str  # of an all-day event, its last day
     zone: str  # an IANA name
     place: str = ""
-    rule: str = ""  # an RRULE whose UNTIL is the last day; see recurrence.py
+    rule: str = ""  # an RRULE whose UNTIL is the last day; see when/recurrence.py
     sequence: int = 0  # how many mails about it went before
     cancelled: bool = False  # for the mail's recipients
     # Those whom earlier mails invited, in lower case. If a cancellation leaves some out, they still meet.

@@ -24,7 +24,7 @@ def instant(when: date, zone: tzinfo) -> datetime:
 
 
 def day_of(when: date) -> date:
-    """Outlook names an occurrence of an all-day series by midnight in the organiser's zone."""
+    """The date alone. Outlook names an all-day occurrence by midnight in the organiser's zone."""
     return when.date() if isinstance(when, datetime) else when
 
 
@@ -35,7 +35,7 @@ class Series:
     zone: tzinfo  # the reader's
 
     def starts(self, since: datetime, until: datetime) -> list[date]:
-        """The starts from `since` to `until`, in order. Raises ValueError for a rule that is of no use."""
+        """The starts from `since` to `until`, in order. Raises ValueError for a rule that cannot be read."""
         line = self.event.first("DTSTART")
         if (first := ical.time_of(line, self.calendar)[0]) is None:
             raise ValueError("no start")
@@ -68,7 +68,7 @@ class Series:
     def _by_rule(
         self, rule: str, line: Line, first: datetime, since: datetime, until: datetime
     ) -> list[date]:
-        """Repeat the time on the clock, and give each its offset afterwards, since summer time changes it."""
+        """Expand an RRULE in local time. Offsets are added afterwards, since summer time changes them."""
         parts = ical.rule_parts(rule.strip("; "))
         if last := ical.plain_time(parts.pop("UNTIL", "")):
             last = last if isinstance(last, datetime) else datetime.combine(last, time.max)

@@ -10,7 +10,7 @@ Format = Literal["markdown", "text"]
 
 # Stands before the quote. No author can write it: a body is escaped, and other HTML loses its comments.
 QUOTE_MARK = "<!--quote-->"
-# The Content-ID of an attachment that the body shows starts so.
+# The prefix of the Content-ID of an attachment that the body shows.
 IN_TEXT = "attached."
 
 

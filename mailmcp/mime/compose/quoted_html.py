@@ -35,8 +35,8 @@ class Quote:
     pictures: list[Picture]
 
 
-# The inline pictures of a reply, as encoded. Photos beyond that would only go back to their sender.
 LARGE_FILE_BYTES = 1_000_000
+# The inline pictures of a reply, as encoded. Photos beyond that would only go back to their sender.
 REPLY_PICTURE_BYTES = 2_000_000
 MAX_PICTURES = 100
 
@@ -96,7 +96,7 @@ def quote(raw: bytes, forward: bool) -> Quote | None:
     source = body_html(raw)
     if not source:
         return None
-    # Cleaning comes first, so that only pictures which stay are attached, and last, to have the last word.
+    # It is cleaned twice: first so that only pictures which stay are attached, then to check our own edits.
     page = LexborHTMLParser(CLEANER.clean(source))
     inline = _inline_pictures(raw, float("inf") if forward else REPLY_PICTURE_BYTES)
     used: dict[str, Picture] = {}

@@ -57,12 +57,12 @@ def rgb(value: str | None) -> Colour | None:
 
 
 def joined(text: str) -> str:
-    """The text with one pair of marks around neighbouring runs that have the same."""
+    """The text with neighbouring runs merged where both are crossed out, inserted or deleted."""
     return text.replace("~~~~", "").replace("+}{+", "").replace("-][-", "")
 
 
 def mark(kind: str, words: str = "") -> str:
-    """What stands in the place of a picture, a chart or a comment."""
+    """The placeholder for a picture, a chart or a comment, such as "[chart: Sales]"."""
     return f"[{kind}: {' '.join(words.split())}]" if words.strip() else f"[{kind}]"
 
 

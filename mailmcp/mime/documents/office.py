@@ -36,7 +36,7 @@ def read_zip(data: bytes, needed: int) -> Document:
     main = package.related(package.relations(archive, ""), "officeDocument")
     if main.endswith(".bin"):
         return old_office.read_xlsb(data, needed)
-    # The folders' names are only a habit. The root's name is the rule.
+    # Folder names such as word/ are only a convention, so the root element decides.
     with archive.open(main) if main in names else io.BytesIO() as start:
         root = re.search(rb"<(?:\w+:)?(document|workbook|presentation)\s", start.read(4096))
     match root and root[1]:

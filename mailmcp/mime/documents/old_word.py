@@ -1,4 +1,4 @@
-"""DOC, through anydoc. It sees no colours, sizes or tracked changes, so those are settled in the bytes first.
+"""Reads DOC through anydoc, which sees no colours, sizes or tracked changes, so the bytes are edited first.
 
 The sections named are those of [MS-DOC].
 """

@@ -98,7 +98,7 @@ class Walk:
         return "".join(self.text(element, look) for element in elements)
 
     def shown(self, text: str, look: Look) -> str:
-        """A run of text as its look makes it read."""
+        """A run of text, marked if it is crossed out or raised, and dropped if it is unseen."""
         if text.strip() and look.unseen:
             self.hid_text = True
             return "" if look.hidden else " "

@@ -1,4 +1,4 @@
-"""PDF, through PDFium: each page's text, forms, links and comments, and a picture where text falls short."""
+"""Reads PDF through PDFium: text, forms, links and comments, and images of pages with scans or pictures."""
 
 import ctypes
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class _Annotation:
 
 
 def read_pdf(data: bytes, first_scan: int | None, portion: int) -> Document:
-    """One portion of the pages."""
+    """Read one portion of a PDF, which is `PAGES_AT_ONCE` pages."""
     try:
         pdf = pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:

@@ -78,7 +78,7 @@ class Sheets:
         self._hidden = sorted(hidden_columns)
 
     def shown(self, text: str, look: looks.Look) -> str:
-        """A cell's text as its look makes it read."""
+        """A cell's text, marked if it is crossed out or raised, and dropped if it is unseen."""
         self._hid_text |= look.unseen and bool(text.strip())
         self._doubted |= look.doubtful and bool(text.strip())
         return "" if look.unseen else look.marked(text)

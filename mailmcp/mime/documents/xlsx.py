@@ -123,7 +123,7 @@ class _Reader(Drawings):
 
     def _sheet(self, name: str, path: str) -> None:
         data, self.links = self.archive.read(path), package.relations(self.archive, path)
-        # What stands after the rows is needed first.
+        # Links and conditional formats come after the rows, so the sheet is first parsed without its rows.
         start, end = _ROWS_START.search(data), data.rfind(b"</", 0, max(data.rfind(b"sheetData>"), 0))
         frame = fromstring(data[: start.end()] + data[end:] if start else data)
         hidden = [

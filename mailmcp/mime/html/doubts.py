@@ -109,7 +109,7 @@ def _space(value: str, size: float) -> float:
 
 
 def has_long_gap(text: str, compact: str = "") -> bool:
-    """Whether empty lines push some of a plain text far down. Its `compact` form only saves a search."""
+    """Whether empty lines push some of a plain text far down. `compact` serves only a quick first test."""
     dropped = len(text) - len(compact) >= 40 and text.count("\n") - compact.count("\n") >= 40
     return dropped and _EMPTY_LINES.search(text) is not None
 

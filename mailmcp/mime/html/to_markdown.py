@@ -85,7 +85,7 @@ class _Reader:
         self._doubtful: list[str] = []
         self._remote: list[str] = []
         self._gap = 0.0  # roughly, the pixels since the last text or picture
-        self._above_row = 0.0  # as many, where this row began: its cells stand side by side
+        self._above_row = 0.0  # `_gap` where this row began, since its cells stand side by side
 
     def read(self) -> Page:
         self._document.walk(self._enter, self._text)

@@ -335,7 +335,7 @@ def _colour(value: str | None, inherited: Colour | None) -> Colour | None:
 
 
 def _old_colour(value: str | None) -> Colour | None:
-    """The colour of an attribute, in which any text means one (HTML 2.3.6)."""
+    """Parse a legacy colour attribute such as bgcolor, where any text is a colour (HTML 2.3.6)."""
     if not value or (value := value[:128].strip().lower()) in ("", "transparent"):
         return None
     if (colour := _colour(value, None)) and colour[3] == 1:

@@ -105,7 +105,7 @@ def _header(message: Message, name: str) -> str:
 
 
 def _text(part: Message) -> str:
-    """A part's text. The parser takes a message/* part apart, so that is put together again."""
+    """A part's text. The standard library's parser splits a message/* part, which is joined again."""
     if not part.is_multipart():
         data = part.get_payload(decode=True)
         return (

@@ -1,4 +1,4 @@
-"""Links with a long opaque value, such as a newsletter has for each reader and each button."""
+"""Shortens links that have a long opaque value, such as a newsletter's tracking token."""
 
 import re
 
@@ -30,5 +30,5 @@ def shortened(text: str) -> str:
 
 
 def _is_opaque(value: str) -> bool:
-    """Whether it is no title with dashes between its words."""
+    """Whether it looks like a token, and not like a title with dashes between its words."""
     return bool(_UNBROKEN.search(value) and _DIGIT.search(value))

@@ -1,4 +1,4 @@
-"""Draws a PDF or a picture anew, so that the owner's browser never opens the file itself.
+"""Renders a PDF or a picture as a new image, so that the owner's browser never opens the file itself.
 
 The libraries are imported late: a replica only names these functions, and a parser process runs them.
 """

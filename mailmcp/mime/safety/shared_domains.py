@@ -14,6 +14,6 @@ _ALSO = frozenset(
 
 
 def covers_the_public(pattern: str) -> bool:
-    """Whether the pattern is `*@domain` for such a domain."""
+    """Whether the pattern is `*@domain` for a domain at which anybody can get an address."""
     local, _, domain = pattern.lower().rpartition("@")
     return local == "*" and (domain.rstrip(".") in whitelist or domain.rstrip(".") in _ALSO)

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-# It comes to the point at once. What a long mail says further down is a footer.
+# Such mail gives its secret near the top. What a long mail says further down is a footer.
 LEAD_CHARS = 1_200
 _READ_CHARS = 20_000  # in which the lead is sought, since links are long
 _MOST_PLACES = 16  # of one word, which bounds the work
@@ -44,7 +44,7 @@ _BREAKS = re.compile(r"[\s!-/:-@\[-`{-~¡¿«»،؟।\u2000-\u206f\u3001-\u3003
 
 
 def carries_code(subject: str, text: str, *, discussed: bool = False) -> bool:
-    """Whether the mail is such a one. `discussed` is for replies and lists, whose subjects prove little."""
+    """Whether the mail has a sign-in secret. If `discussed` (a reply or a list), its subject counts less."""
     title, lead = _Passage(subject), _Passage(text[:_READ_CHARS])
     whole = title + lead
     if title.has("ordinary") and not _names_code(title) and not _names_link(title):

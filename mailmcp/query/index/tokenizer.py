@@ -32,7 +32,7 @@ _BREAK = "."
 _SAME = {"ł": "l", "ø": "o", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "ё": "е", "\u02bc": _BREAK}
 _SAME |= dict.fromkeys("أإآٱ", "ا") | dict.fromkeys("ىی", "ي") | {"ک": "ك"}
 
-# How they are typed on a keyboard that lacks them.
+# How these letters are typed on a keyboard that lacks them.
 _UMLAUTS = {"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"}
 _UMLAUTS |= {letter.upper(): pair for letter, pair in _UMLAUTS.items()}
 _DECOMPOSED = re.compile("[aouAOU][\u0308\u030a]")  # as macOS writes the names of files

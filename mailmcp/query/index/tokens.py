@@ -39,7 +39,7 @@ GAP = "_"
 # The field of the words inside attachments, which are many, and the term that stands before them.
 IN_FILE = "c"
 FILES = "_files"
-# The term of a text with more than so many words, where one of them says half as much as in a usual mail.
+# The term of a text with more than LONG_WORDS words. In the rough order, a word in it counts half.
 LONG = "_long"
 LONG_WORDS = 750
 # The field of the subject with its brackets and such marks as words.
@@ -82,7 +82,7 @@ class Document:
 
 
 def document(content: Content) -> Document:
-    """The terms of a message. Headers give two each: a plain word, and one marked with its field."""
+    """The terms of a message. Each word of a header gives two: one plain, and one marked with its field."""
     groups = {
         "from": [content.sender] if content.sender else [],
         "to": content.to[:MAX_PEOPLE],

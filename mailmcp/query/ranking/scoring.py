@@ -242,7 +242,7 @@ class Scorer:
 
 
 def _compound_count(word: Word, terms: str, outline: Outline, scale: Mapping[Zone, float]) -> float:
-    """What the first longer word that holds this one counts for. 0 if no one word has all its pieces."""
+    """The weight of the zone of the first compound that holds the word, or 0 if no compound does."""
     if (found := terms.find(word.as_part)) < 0:
         return ELSEWHERE if len(terms.encode()) > START_BYTES - 4 else 0  # it may be past the start
     place = terms.count(" ", 0, found) - 1
