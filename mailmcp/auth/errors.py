@@ -1,4 +1,4 @@
-"""The two failures that OAuth gives a form of their own."""
+"""The errors that have a response format of their own in OAuth."""
 
 from mailmcp.errors import MailError
 

@@ -1,4 +1,7 @@
-"""The one place where an agent's access begins or grows. It takes the owner's proof to get here."""
+"""Adds and changes grants. Adding or widening one needs the owner's `Proof`.
+
+Only the demo and the doctor add a grant without it.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -33,7 +36,7 @@ def add(
     seconds: float | None = None,
     refused: Collection[str] = (),
 ) -> Grant:
-    """Let a new agent in. `refused` are the scopes that it asked for in vain."""
+    """Add the grant of a new agent. `refused` are the scopes that it asked for and did not get."""
     grant = grants.add(tx, kind, name, access, holder, seconds, proof.person_id)
     grants.note_refused(tx, grant.id, refused)
     return grant

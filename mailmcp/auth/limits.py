@@ -54,7 +54,7 @@ class Limits:
                 await asyncio.sleep(0)
 
     def note_person(self, token: str, grant: Grant) -> None:
-        """Remember for this minute whose turn a token waits for, since checking it already takes a turn."""
+        """Remember a token's person for this minute, since `wait_for_turn` comes before its check."""
         self._people[hash(token)] = grant.person_id
 
     def _refuse_past(self, key: str, per_minute: int, whose: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Each person's password, and the sessions that it opens. No agent's token is worth anything here."""
+"""Each person's password, and the sessions that it opens. An agent's token opens none."""
 
 import asyncio
 import hmac

@@ -38,7 +38,7 @@ def covering(tx: Tx, person_id: int, limits: Access) -> Grant | None:
 
 
 def within(grant: Grant, limits: Access) -> Grant:
-    """Return the grant as a host with these limits has it."""
+    """Return the grant, narrowed to these limits."""
     ids = grant.mailbox_ids
     if limits.mailbox_ids is not None:
         ids = frozenset(each for each in limits.mailbox_ids if ids is None or each in ids)

@@ -61,7 +61,7 @@ class Caller:
     # The addresses of the mailboxes that this request has used, for the audit log.
     used: set[str] = field(default_factory=set)
     local_folder: LocalFolder | None = None  # of `mailmcp stdio --files`
-    # The messages that it has used or shown, likewise.
+    # The messages that this request has used or shown, for the audit log.
     shown: Showings = field(default_factory=Showings)
     refusal: Problem = PAUSED  # what it is told while its grant is paused
     over_stdio: bool = False

@@ -104,7 +104,7 @@ async def _folder(caller: Caller, own: Mailbox) -> Folder:
     check_writable(own)
     every = await caller.db.look_up(folders.of, [own.id])
     ours, named = await caller.db.look_up(snoozes.folder_ids, own.id), snoozes.with_our_name(every)
-    # Mail of the owner's that lies in one would be taken for snoozed mail with no time.
+    # Only an empty folder will do: mail already in it would be taken for snoozed mail with no time.
     empty = [each for each in named if not (each.role or each.messages or each.on_server)]
     found = ([each for each in named if each.id in ours] or empty)[-1:]
     if caller.view.folder_ids is not None:

@@ -26,11 +26,14 @@ class FollowUp:
 
     @property
     def topic(self) -> str:
-        """What the subject of a reply in the conversation holds."""
+        """The parent's subject without prefixes, which a reply's subject contains."""
         return subjects.topic(self.parent.content.subject) if self.parent else ""
 
     def last_word(self, written: float) -> int:
-        """Return when I last wrote to them before the draft was `written`. Mail from then on is an answer."""
+        """Return the time from which mail counts as an answer.
+
+        That is the parent's time, or that of the owner's last mail to the recipients before `written`.
+        """
         if self.parent is None:
             return int(written)
         to_them = [
@@ -54,7 +57,7 @@ class FollowUp:
         return sorted(found, key=lambda mail: (mail.time, mail.id))
 
     def placed(self, outside: Iterable[Mail]) -> list[Mail]:
-        """Of mail outside the thread, what is in the conversation or from those who are waited for."""
+        """Keep the mail that is from an awaited sender or refers to the thread. The latter joins it."""
         ids = {mail.content.message_id for mail in self.thread} - {""}
         return [
             replace(mail, thread=self.thread[0].thread) if ids.intersection(mail.content.references) else mail

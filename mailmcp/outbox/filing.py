@@ -1,7 +1,7 @@
 """Files a sent mail in the Sent folder. The job can be cut off after any command and run again.
 
 A provider may file the mail itself, a moment after it took it. The first mail waits for that, and shows
-whether later ones must. A copy that does not come is always made up for. If a second one comes after all,
+whether later ones must. If the provider's copy does not come, we file one. If a second comes after all,
 from the provider or from a replica that froze while filing, the one that we filed is removed.
 """
 

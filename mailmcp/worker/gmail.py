@@ -152,7 +152,10 @@ class GmailLayout(Layout):
         return self._all_mail()  # Mail that leaves the trash is back in it.
 
     def _order_of_leaving(self, placement: Placement) -> tuple[bool, bool, bool]:
-        """A move to the trash takes off the label that it starts from, and the owner's own should stay."""
+        """The sort key that picks the placement from which a message is moved to trash or junk.
+
+        That move takes off the label that it starts from, and the owner's own labels should stay.
+        """
         role = self.roles[placement.folder_id]
         return role != "inbox", placement.folder_id not in self.snooze_folders, role != ALL_MAIL
 

@@ -61,13 +61,13 @@ HANDLERS: Handlers = {
 
 
 async def run(leased: LeasedMailbox, handlers: Handlers = HANDLERS) -> None:
-    """Connects and works, again after each failure. Returns once only the owner can mend the sign-in."""
+    """Connects and works, again after each failure. Returns when the owner has to sign in again."""
     parsing.start_parser()
     mailbox = await leased.db.read(mailboxes.get, leased.mailbox.id)
     if mailbox is None or mailbox.state == "needs_sign_in":
         return
     downloaders: Downloaders = defaultdict(Downloader)
-    strikes: Counter[int] = Counter()  # of the attachments' index
+    strikes: Counter[int] = Counter()  # connections lost while indexing each message's attachments
     failures = 0
     while True:
         steady = asyncio.Event()
@@ -170,7 +170,7 @@ async def _work(
             watcher.result()
         if due.is_set():
             # After sleep or a change of network, the job then starts again on a new connection.
-            if not first_turn:  # There it may take as long as it needs.
+            if not first_turn:  # A new connection is not doubted.
                 session.imap.doubt()
             first_turn = False
             await sync.reporter.report_if_slow()

@@ -111,7 +111,7 @@ async def move_messages(
 
 
 async def _check_same_account(caller: Caller, selection: Selection) -> None:
-    """Refuse a move whose `mailbox` names the goal, and not the account that holds the mail."""
+    """Refuse a move whose `mailbox` names the destination, and not the account that holds the mail."""
     if len(caller.view.mailboxes) < 2 or not (selection.mailbox and selection.messages):
         return
     goal, given = caller.mailbox(selection.mailbox), [handles.tidy(each) for each in selection.messages]

@@ -73,7 +73,7 @@ class Plan:
     expect: int | None = None  # where a query chose the messages
     # The rest is for an undo.
     undoes: dict[int, set[Key]] = field(default_factory=dict)  # what each change had changed
-    stayed: set[tuple[int, Key]] = field(default_factory=set)  # of those
+    stayed: set[tuple[int, Key]] = field(default_factory=set)  # those that stay, by change and key
     ending_rules: list[Rule] = field(default_factory=list)
     returning_rules: list[Rule] = field(default_factory=list)
 

@@ -50,7 +50,7 @@ class FolderUndo:
                 self._rename(step, step.folder_id, step.before, step.followed)
             else:
                 self.stays.append((step, f"Another folder now has its earlier name, {step.before}."))
-        # Where labels are folders, what `first` make of each one's name.
+        # Where labels are folders: each one's name after the `first` jobs, by its name now.
         self.labels = {
             each.name: self._folders[each.id].name for each in every if any(s.labels for s in steps)
         }
@@ -68,7 +68,7 @@ class FolderUndo:
             del self._made[id]
             return
         if any(each.name == name for each in self._folders.values()) and not self._make_room(step, name):
-            return  # The name is there, which is all that an empty folder was.
+            return  # It was empty, so another folder of its name will do.
         if self._made.pop(id, None):
             self._rename(step, id, name, None)
         else:

@@ -57,7 +57,7 @@ class Scope:
             if reached := [at for at, (ids, _) in enumerate(undoing) if step.change_id in ids]:
                 unmatched -= {undoing[at][1].id for at in reached}
                 del undoing[reached[-1] + 1 :]
-            # To take back an undo, without what it undid, is to do that again.
+            # An undo cancels what it undid, unless it is taken back alone: that redoes the change.
             elif undoes and (step.id not in self.step_ids or undoes <= self.change_ids):
                 undoing.append((undoes, step))
                 unmatched.add(step.id)

@@ -60,7 +60,7 @@ class Selection:
             raise Invalid("Pass either `messages`, or `query` with `expect`: the total from count_messages.")
         view = caller.within(self.mailbox)
         if self.query:
-            # To set a label on the mail that lacks it is how it first comes into use.
+            # A flag call may negate a label that no mail has yet, in order to set it for the first time.
             if choose is not to_flag:
                 await searching.check_for_move(caller, view, parser.parse(self.query, caller.zone))
             return await self._by_query(caller, view, self.query)

@@ -30,7 +30,7 @@ from mailmcp.when import event_times, recurrence
 
 
 class EventFields(BaseModel):
-    # The schema is kept short, since each tool's costs the model context.
+    # The schema is kept short, since it takes up the model's context.
     model_config = ConfigDict(
         extra="forbid", json_schema_extra=lambda schema: schema.pop("additionalProperties")
     )

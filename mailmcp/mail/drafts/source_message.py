@@ -88,7 +88,7 @@ async def _quote(
     down = caller.mailbox_by_id(parent.mailbox_id).state in ("unreachable", "needs_sign_in")
     async with asyncio.timeout(DOWN_SECONDS if down else HTML_SECONDS):
         raw = await collector.original(parent)
-    # The parser would hold a second copy of them.
+    # The parser would hold a second copy of the large files.
     raw = await asyncio.to_thread(quoted_html.without_large_files, raw)
     return await runner.messages.run(quoted_html.quote, raw, forward)
 

@@ -77,7 +77,7 @@ class Offer:
     @classmethod
     @asynccontextmanager
     async def of(cls, caller: Caller, name: str, mailbox_id: int) -> AsyncIterator["Offer"]:
-        """Begin one. It is removed if the block fails."""
+        """Begin storing an export. It is removed if the block fails."""
         secret = secrets.token_urlsafe(24)
 
         def add(tx: Tx) -> Transfer:

@@ -70,7 +70,7 @@ def _deciding_folders(tx: Tx, mailbox: Mailbox, settings: Settings, in_inbox: bo
     checker = RuleChecker(tx, mailbox, settings)
     found = {each.id for each in checker.folders if each.role in ("inbox", "sent") and not in_inbox}
     for ready in _ready(checker, rules.of(tx, [mailbox.id])):
-        if len(ready.filter.mentioned) < len(ready.filter.folders):  # `in:anywhere` holds whatever they hold
+        if len(ready.filter.mentioned) < len(ready.filter.folders):  # `in:anywhere` depends on none
             found.update(each.id for each in ready.filter.mentioned)
     return found
 

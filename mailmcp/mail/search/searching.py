@@ -212,7 +212,7 @@ def _has_labels(node: Node) -> bool:
 
 
 async def _not_indexed(caller: Caller, view: View, node: Node) -> list[str]:
-    """What the index lacks for an exact search. Ask first, or what it gains meanwhile goes unnoticed."""
+    """What the index lacks for an exact search. Call it before searching: the index may catch up."""
     if not any(isinstance(leaf, tree.Words | tree.Me) for leaf, _ in tree.leaves(node)):
         return []
     in_files = any(word.in_file for word in tree.wanted_words(node))
@@ -269,7 +269,7 @@ async def matching(caller: Caller, view: View, query: str, limit: int) -> list[i
 
 
 async def check_for_move(caller: Caller, view: View, query: Node) -> None:
-    """Refuse a negation that would spare less mail than it says, since a move takes all the rest."""
+    """Refuse a move's query if a negation in it may fail to exclude the mail that it names."""
     if _has_labels(query):
         for name, wanted in await caller.db.read(misses.unused_labels, view, query):
             if not wanted:

@@ -168,7 +168,7 @@ class JobContext:
         return status, found
 
     async def settle(self, folder: FolderState, placed: Collection[Placement]) -> None:
-        """Drops from the mirror those of these placements that we have just moved or removed."""
+        """After a move or removal, drops from the mirror those of these placements that are gone."""
         if placed:
             try:
                 left = await self.check(folder, placed)

@@ -24,7 +24,7 @@ Handler = Callable[[JobContext, Job[W]], Awaitable[Done]]
 
 
 def joined(handler: Handler[W]) -> Handler[W]:
-    """The handler, which now takes along the waiting jobs that are like the one it is given."""
+    """Wraps a handler so that it runs a rule's job together with the waiting jobs that are like it."""
 
     async def handle(context: JobContext, job: Job[W]) -> Done:
         leased, joins = context.leased, job.work.by_rule and not job.started

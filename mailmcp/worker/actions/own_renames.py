@@ -1,7 +1,7 @@
-"""Mirrors the renames that our own jobs make, with all that names the folders.
+"""Mirrors the folder renames that our own jobs make, and updates exclusions, grants and rules to match.
 
 Every listing comes through here, also the first after a crash, before the job runs again. So a rename is
-followed by its record and not by a guess, though the folder be empty or have a new UIDVALIDITY.
+known from its job's plan and need not be guessed, even if the folder is empty or has a new UIDVALIDITY.
 """
 
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Renaming:
     separator: str
     subscribed: list[str]
     has_followed: bool = False  # whether the settings have been rewritten
-    followed: Json | None = None  # as the step has it
+    followed: Json | None = None  # what an undo needs to put those settings back
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,10 @@ async def take_moved(session: Session, folder: FolderState, moved: Mapping[int, 
 
 
 async def probe(session: Session, folder: FolderState, below: int) -> list[bool]:
-    """Whether the open folder is `folder` under a new name, judged by the messages at its last few UIDs."""
+    """For each of the last few mirrored UIDs under `below`, whether the open folder has the same mail.
+
+    UIDs that the open folder lacks are left out.
+    """
     db = session.leased.db
     newest = await db.read(placements.window, folder.id, below, PROBED)
     mirrored = await db.read(ingest.identities, folder.id, newest)

@@ -1,4 +1,4 @@
-"""All that is read in excluded folders: their mail's ids, and the headers that may answer a follow-up."""
+"""Scans excluded folders, for ids that keep copies out of the mirror and for answers to follow-ups."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

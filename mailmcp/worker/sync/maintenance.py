@@ -29,7 +29,8 @@ class Maintenance:
         session = self.session
         if time.monotonic() >= self._round_at and self._below is None:
             self._round_at = time.monotonic() + ROUND_SECONDS
-            # Some may have been hidden, or in a folder that would not open. Without any, an index is enough.
+            # Outdated mail may have been hidden, or in a folder that would not open. If the last round found
+            # none, this one looks only for mail without text (version 1), which is quick.
             self._version = parsed_message.VERSION if self._found_outdated else 1
             self._purging, self._below, self._found_outdated = True, NEWEST, False
             self.fetcher.forget_failures()

@@ -31,7 +31,7 @@ class BackfillParser:
         return await parse(sources)
 
     def rest(self) -> None:
-        """Gives back the memory that a large sync took. New processes have half that of the used ones."""
+        """Gives back the memory that a large sync took. A fresh parser process is half the size."""
         if self._messages >= RENEW_AFTER or self.is_heavy():
             self._messages = self._bytes = 0
             runner.messages.close()
