@@ -1,1 +1,1 @@
-"""Other people's servers: IMAP, SMTP, provider presets and sign-in."""
+"""Clients for other servers: IMAP, SMTP, Graph, webhooks, and providers' presets and sign-in."""

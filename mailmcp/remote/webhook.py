@@ -1,4 +1,4 @@
-"""Posts a note to the owner's own webhook, as Slack, Discord or Telegram take it, and else as ntfy does."""
+"""Posts a note to the owner's webhook, in the format of Slack, Discord or Telegram, or else of ntfy."""
 
 import asyncio
 import base64
@@ -13,7 +13,7 @@ from mailmcp.errors import Invalid, Refused, Unavailable
 from mailmcp.remote import public
 
 SECONDS = 5
-# One that was set on the command line may be in the owner's own network.
+# A webhook that was set on the command line may be in the owner's own network.
 ANYWHERE = public.Network(permits=lambda address: True)
 SERVICES = {
     "slack": r"hooks\.slack(-gov)?\.com",

@@ -70,7 +70,7 @@ class Connection:
 
     @property
     def compression(self) -> float:
-        """How many bytes each one that came has stood for, so far."""
+        """The compression ratio of what has been received so far, or 1 without COMPRESS."""
         return max(1, self._wire.received / self._wire.meter.received)
 
     @property
@@ -150,8 +150,8 @@ class Connection:
     async def select(self, name: str, *, write: bool = False) -> Status:
         """Opens a folder, read-only unless `write`, and gives its counters as of now.
 
-        One that is open for writing stays so, and gives its first counters again. UIDs keep their meaning
-        for as long (RFC 3501 2.3.1.1), and a new SELECT can make the server read the whole folder.
+        With `write`, a folder that is open for writing is not selected again, and gives its first counters.
+        Its UIDs stay valid meanwhile (RFC 3501 2.3.1.1), and a SELECT can make the server read all of it.
         """
         if write and self._writable and self.selected == name:
             if self._doubted:
@@ -313,7 +313,10 @@ class Connection:
             await self._run("UID STORE", chunk, f"{'+' if add else '-'}X-GM-LABELS", f"({words})")
 
     async def move(self, uids: Collection[int], to: str, doubling: Doubling | None = None) -> Copied:
-        """Without MOVE, `doubling` gets the UIDs that will be in both folders, and `[]` once none are."""
+        """Moves messages out of the open folder, by MOVE or else by COPY and removal.
+
+        Without MOVE, `doubling` gets the UIDs that will be in both folders, and `[]` once none are.
+        """
         lines = []
         for some in _chunks(uids):
             if "MOVE" in self.capabilities:

@@ -11,8 +11,8 @@ class Transfer:
     def __init__(self, outline: Outline) -> None:
         self.outline = outline
         self.received = 0  # bytes
-        # Whether a section ended before its stated size. Exchange only estimates sizes, but so would a
-        # message end that was deleted half way.
+        # Whether a section ended before its stated size. Either the size was an estimate, as on
+        # Exchange, or the message was deleted during the download.
         self.ended_early = False
         self._pending = [piece for piece in outline.pieces if isinstance(piece, str)]
         self._chunks: dict[str, list[bytes]] = {}

@@ -240,7 +240,7 @@ class Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
         self._flush()
 
     def _flush(self) -> None:
-        """Sends as much as the connection takes. Given a whole mail, TLS would copy it and keep the room."""
+        """Writes pieces until the transport is full. Given a whole mail, TLS would keep a buffer as large."""
         while self._unsent and not (self._full or self.failure or self.transport.is_closing()):
             line = self._unsent.popleft()
             if rest := line[UPLOAD_PIECE:]:

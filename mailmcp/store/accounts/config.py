@@ -42,7 +42,7 @@ class MailboxConfig(Stored):
     plain_text: bool = False
     read_only: bool = False  # nothing is written to the provider at all
     files_sent: bool = False  # the provider puts submitted mail in Sent itself
-    seen_filing: dict[str, bool] = {}  # whether it was seen to, by SMTP server; see outbox/filing.py
+    seen_filing: dict[str, bool] = {}  # `files_sent` as observed, by SMTP server; see outbox/filing.py
     authserv: str = ""  # the receiving server's name in Authentication-Results
 
     send: Literal["off", "approve", "auto"] = "approve"

@@ -53,7 +53,7 @@ def _shut_out(tx: Tx, person_id: int) -> None:
 
 
 def _delete_person(tx: Tx, person_id: int) -> bool:
-    """Delete the person with their last rows, and return True, unless much of theirs is left."""
+    """Delete the person and their last rows. Returns False while a mailbox or audit entries are left."""
     people.lock(tx, person_id)
     if mailboxes.of(tx, person_id) or audit.erase_some(tx, person_id):
         return False

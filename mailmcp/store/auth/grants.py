@@ -22,7 +22,7 @@ from mailmcp.store.tables.outbox import drafts
 READ, ORGANIZE, DRAFT, SEND = SCOPES = ("mail:read", "mail:organize", "mail:draft", "mail:send")
 # A link to a file can be passed to a stranger. So this one is in no default, and "all" does not include it.
 FILES = "mail:files"
-# Nor is this one, since a sign-in code opens the owner's other accounts.
+# Also given only by name, since a sign-in code opens the owner's other accounts.
 CODES = "mail:codes"
 NAMED_ONLY = frozenset({FILES, CODES})
 KNOWN_SCOPES = (*SCOPES, FILES, CODES)
@@ -237,7 +237,7 @@ def revise(tx: Tx, grant_id: str, **values: Any) -> Grant:
 
 
 def revise_all(tx: Tx, person_id: int) -> None:
-    """Call `revise` on each of a person's live grants, after a change to something that they all carry."""
+    """Raise the revision of all a person's live grants, after a change to something that they all carry."""
     own = update(grants).where(grants.c.person_id == person_id, IS_LIVE)
     tx.execute(own.values(revision=grants.c.revision + 1))
 

@@ -1,4 +1,4 @@
-"""The changes behind `chg_` handles: who made each, its jobs' ends, and which of them were undone."""
+"""Stores the changes behind `chg_` handles: who made each, what its jobs did, and what undid it."""
 
 import time
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""What a move must not get round: the daily cap on trash and junk, and the trust in Sent and Drafts."""
+"""Enforces the daily cap on trash and junk, and records the mail that agents move into Sent or Drafts."""
 
 import time
 from collections.abc import Collection

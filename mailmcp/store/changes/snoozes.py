@@ -41,7 +41,7 @@ class Snooze:
 
 
 class Summary(NamedTuple):
-    """Of a mailbox's rows that have not ended."""
+    """A summary of a mailbox's snoozes that have not ended, by which the worker knows when to act."""
 
     next_due: float | None
     first_event: int

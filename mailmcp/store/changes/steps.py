@@ -1,7 +1,7 @@
 """The steps of changes: what was done to one message, folder or rule. Their ids are in the order of time.
 
-What a mail program does to a message is a step too, of no change, once the message has other steps. So an
-undo can tell who came last.
+Once a message has steps, what a mail program does to it is stored as a step too, without a `change_id`.
+So an undo can tell who came last.
 """
 
 import time

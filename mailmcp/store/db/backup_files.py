@@ -19,7 +19,7 @@ from mailmcp.store.db.database import Database
 from mailmcp.vault import derived, fingerprint
 
 FIRST_WORDS = b"mailmcp backup, under key "
-# How a SQLite file and an archive of pg_dump start. Released backups are these, unencrypted.
+# How a SQLite file and an archive of pg_dump start. Unencrypted backups of these kinds are restored too.
 PLAIN = {"sqlite": b"SQLite format 3\0", "postgresql": b"PGDMP"}
 PIECE = 2**20
 SCRATCH = ".mailmcp-backup-"
@@ -38,7 +38,7 @@ def scratch(folder: Path) -> Iterator[Path]:
 
 
 def private_scratch(settings: Settings) -> contextlib.AbstractContextManager[Path]:
-    """Such a file for unencrypted mail, which must not pass through the place where backups are kept."""
+    """A `scratch` file for unencrypted mail, which must not pass through the place where backups are kept."""
     return scratch(settings.home if settings.home.is_dir() else Path(tempfile.gettempdir()))
 
 

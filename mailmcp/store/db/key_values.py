@@ -1,4 +1,4 @@
-"""Single values that belong to the whole installation."""
+"""Single named values of the installation, or of one person under a name from `people.key`."""
 
 from sqlalchemy import bindparam, delete, select, update
 

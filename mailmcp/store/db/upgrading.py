@@ -1,4 +1,4 @@
-"""The one safe step from a release to the next: no replica runs, a backup is made, and the schema changes."""
+"""Upgrades the database: checks that no replica runs, makes a backup, and then migrates the schema."""
 
 import contextlib
 import logging

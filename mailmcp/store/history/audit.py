@@ -189,7 +189,7 @@ def prune(tx: Tx) -> bool:
 
 
 def _past_their_share(tx: Tx, person_ids: list[int]) -> ColumnElement[bool]:
-    """The condition for entries beyond each person's newest, so that no flood pushes out another's."""
+    """The condition for entries beyond a person's share of MOST_CALLS, so that none pushes out another's."""
     oldest = select(audit.c.at).order_by(audit.c.at.desc()).offset(MOST_CALLS // len(person_ids)).limit(1)
     edges = {id: tx.scalar(oldest.where(audit.c.person_id == id)) for id in person_ids}
     return or_(false(), *((audit.c.person_id == id) & (audit.c.at <= at) for id, at in edges.items() if at))

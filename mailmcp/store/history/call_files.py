@@ -66,7 +66,10 @@ class CallFiles:
 
 
 async def _take_in(db: Database, path: Path, source: Path | int) -> None:
-    """`source` is our descriptor, or the path of a file that someone may have begun to take in."""
+    """Store the entries of a file that no other process has locked, and delete it.
+
+    `source` is our descriptor, or the path of a file that someone may have begun to take in.
+    """
     with contextlib.suppress(OSError), open(source, "rb") as file:
         if _lock(file.fileno()):
             file.seek(0)

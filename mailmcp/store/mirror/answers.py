@@ -91,7 +91,7 @@ def about(tx: Tx, mailbox_ids: Collection[int], topic: str, since: int) -> list[
 
 
 def _since(tx: Tx, which: ColumnElement[bool], since: int) -> list[Mail]:
-    """Goes by the time of arrival, whatever a mail's Date says."""
+    """The latest matching mail that has arrived since a time, whatever its Date says."""
     # As two queries, so that each uses its index.
     dated = select(_m.id).where(which, _m.id >= first_id(since))
     late = select(_m.id).where(which, _m.arrived >= since)

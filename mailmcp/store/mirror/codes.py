@@ -35,7 +35,7 @@ def carries(content: Content) -> bool:
 
 
 def guarded(node: Node) -> Node:
-    """The query as it is if withheld mail has no words but its people's, so that none can be guessed."""
+    """Rewrite a query so that words match withheld mail only in From, To and Cc, and reveal no code."""
     if isinstance(node, And | Or) and not _only_words(node):
         parts = [guarded(part) for part in node.parts]
         if isinstance(node, Or):

@@ -74,7 +74,7 @@ def copies(tx: Tx, mailbox_id: int, identities: Mapping[int, str]) -> set[int]:
 
 
 def note(tx: Tx, mailbox_id: int, name: str, reached: Scanned, found: Sequence[Found]) -> list[Placement]:
-    """Records mail in an excluded folder, and drops the replies to it and its copies. Returns the latter."""
+    """Records mail in an excluded folder, and drops its copies and replies. Returns where the copies were."""
     row = upsert(tx, excluded_folders).values(mailbox_id=mailbox_id, name=name, **reached._asdict())
     saved = row.on_conflict_do_update(index_elements=["mailbox_id", "name"], set_=reached._asdict())
     folder_id = tx.scalar(saved.returning(_f.id))
@@ -159,7 +159,7 @@ def _drop(tx: Tx, mailbox_id: int, message_ids: Collection[int]) -> list[Placeme
 
 
 def _judge(tx: Tx, mailbox_id: int, contents: Iterable[Content]) -> Callable[[Content, bool], bool]:
-    """A test for each of these messages, given whether it is in Sent or Drafts."""
+    """A test of whether one of these messages is the owner's reply to excluded mail."""
     excluded = _ever_held(tx, mailbox_id, {key for content in contents for key in links(content).parents})
     mailbox = mailboxes.get(tx, mailbox_id) if excluded else None
     me = answers.addresses_of([mailbox] if mailbox else [])

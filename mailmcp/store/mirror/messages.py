@@ -1,4 +1,4 @@
-"""Reads single messages and threads from the mirror, always through a view."""
+"""Reads single messages and threads from the mirror. Their contents are read only through a view."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

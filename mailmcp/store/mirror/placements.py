@@ -212,7 +212,7 @@ def invalidate(tx: Tx, folder_id: int) -> None:
 
 
 def _as_steps(edits: Edits) -> list[MessageStep]:
-    """The folders that messages gained, and their changed marks. Coming into sight again is neither."""
+    """Steps for the folders that messages gained and for their changed marks. Hidden mail gets none."""
     seen: list[MessageStep] = []
     for id, (before, after) in edits.items():
         if before.folders and after.folders and before != after:

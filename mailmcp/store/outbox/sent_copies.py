@@ -131,6 +131,6 @@ def _note_read(tx: Tx, reply_id: int, parent: str) -> None:
 
 
 def _contents(tx: Tx, placed: Collection[Placement]) -> dict[int, Content]:
-    """By message, oldest first."""
+    """The contents of these placements' messages by id, oldest first."""
     packed = maintenance.packed(tx, [each.message_id for each in placed])
     return {id: unpack(packed[id]) for id in sorted(packed)}

@@ -28,13 +28,13 @@ from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import messages
 
 POOL = 100  # messages that are scored, and so can be results
-PER_THREAD = 5  # of one thread count towards that, so that a long one leaves room for others
+PER_THREAD = 5  # messages of one thread count towards POOL, so that a long one leaves room for others
 LARGEST_POOL = 600
 # A filter that fewer messages pass is asked for all of them, rather than tried on each candidate.
 FEW = 2_000
 # A word that more messages hold is common, provided that the rarer words bring in half as many.
 COMMON = 8_000
-# Where the view has five times as many messages, a common word is counted in so many of the newest.
+# In a view of over 5 * SAMPLE messages, a common word's count is estimated from the newest SAMPLE.
 SAMPLE = 20_000
 SHORTEST_PART = 5  # letters, of a compound word in the question
 
@@ -174,7 +174,7 @@ class _Index:
         self._statements: dict[Summary, Select[Any]] = {}
 
     def ids(self, node: Node, in_order: bool = True) -> str:
-        """Without `in_order`, the words of a phrase may stand anywhere."""
+        """The ids of the matches, with commas. Without `in_order`, a phrase's words may stand anywhere."""
         return self._ask(node, _listed, in_order) or ""
 
     def count(self, node: Node, most: int = 2**62, since: int = 0) -> int:

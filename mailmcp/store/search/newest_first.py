@@ -96,7 +96,7 @@ def _back_from_snooze(conditions: Conditions) -> dict[int, int]:
         return {}
     returned = snoozes.returned(conditions.tx, conditions.view.mailbox_ids)
     matching = [id for some in in_batches(returned) for id in passing(conditions, some)]
-    # The place below the end of the second is the message's own, so that a cursor stays true.
+    # The offset from the second's last id depends only on the message, so that a cursor stays valid.
     return {id: max(id, last_id(int(returned[id])) - id % 1_000_003) for id in matching}
 
 
@@ -194,7 +194,7 @@ def _scan(conditions: Conditions, source: Select[Any] | None, parts: list[Node])
 
 
 def _recent(conditions: Conditions, words: Node, before: int, count: int) -> Select[Any]:
-    """Those with the words, of the newest `count` messages in the view's own mailboxes."""
+    """The ids of the messages that have the words, among the newest `count` in the view's mailboxes."""
     own = messages.alias().c
     newest = select(own.id).where(own.mailbox_id.in_(conditions.view.mailbox_ids), own.id < before)
     id = newest.order_by(own.id.desc()).limit(count).subquery().c.id

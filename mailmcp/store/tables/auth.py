@@ -1,4 +1,4 @@
-"""Who may do what, and who did. A secret is stored only as its hash, so no row here depends on the key."""
+"""Grants, OAuth state, sessions, rate counters and the audit log. Tokens are stored only as hashes."""
 
 from sqlalchemy import (
     JSON,

@@ -75,8 +75,8 @@ trashed_drafts = Table(
     Column("at", Double, nullable=False),
 )
 
-# A message is snoozed while its row has a `due` and it is in the row's folder and not in the inbox. So a move
-# by anyone calls a snooze off. A row that has ended stays, since an undo may take the mail back.
+# A message is snoozed while its row has a `due` and it is in the row's folder (if that is a label, and not in
+# the inbox). So a move by anyone calls a snooze off. An ended row stays, since an undo may resume it.
 snoozes = Table(
     "snoozes",
     metadata,

@@ -40,7 +40,7 @@ def mailbox_column(*, primary_key: bool = False) -> Column[Any]:
     return Column("mailbox_id", Id, owner, nullable=False, primary_key=primary_key)
 
 
-# Holds all that was stored before there were people, and cannot be removed.
+# Every installation has this person, who cannot be removed.
 FIRST_PERSON = 1
 
 
@@ -65,7 +65,7 @@ persons = Table(
     sqlite_autoincrement=True,
 )
 
-# Single values that belong to the whole installation.
+# Single named values of the installation, or of one person.
 key_values = Table(
     "key_values",
     metadata,

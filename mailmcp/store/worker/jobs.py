@@ -64,7 +64,7 @@ UNFINISHED = or_(_c.state == "running", _WAITING)
 _COLUMNS = [_c.kind, _c.args, *(_c[name] for name in Job.__dataclass_fields__ if name != "work")]
 _THIS = _c.id == bindparam("job")
 _DUE = _WAITING, _c.run_at <= NOW
-# These come back again and again for their turn at large mail, whose holder may be waiting for a later job.
+# These go last, since they retry until they get a turn at large mail, whose holder may wait for a later job.
 _TRIED_COPY = and_(or_(_c.kind == KeepCopy.kind, _c.kind == FileSent.kind), _c.attempts > 0)
 _NEXT = (
     select(_c.id)

@@ -4,7 +4,7 @@ import asyncio
 
 from mailmcp.store.db.postgres.connections import CONNECT_SECONDS, LOST, Connection, Connector
 
-# A query that has taken this long is asked after, and again after each such time.
+# How often a running query is looked up in pg_stat_activity.
 CHECK_SECONDS = 3.0
 # A session that has been idle for longer than this never got our query, or its answer was lost.
 _AT_WORK = (

@@ -21,14 +21,14 @@ BATCH = 1000
 DUE = "scrub_due"
 # When the first message that waits was erased, and how many wait.
 PUT_OFF = "scrub_put_off"
-# They wait until they are one in so many of the rest, or for so long.
+# Their words stay until they number 1/ONE_IN of the other messages, or for LONGEST_WAIT_SECONDS.
 ONE_IN = 20
 LONGEST_WAIT_SECONDS = 7 * 86400
 
 
 @contextlib.contextmanager
 def put_off(db: sqlite3.Connection, count: int) -> Iterator[None]:
-    """Let the words of the `count` messages that this block deletes wait. Use it inside a transaction."""
+    """Postpone the scrub for the `count` messages that this block deletes. Use it inside a transaction."""
     was_due = _value(db, DUE) is not None
     yield
     since, waiting = _waiting(db)
