@@ -204,6 +204,59 @@ def test_what_the_look_of_a_word_file_means_is_kept(inside, text):
     assert (document.text, codes(document)) == (text, [])
 
 
+VANISH = "<w:vanish/>"
+BOX = f"<w:txbxContent>{paragraph('secret')}</w:txbxContent>"
+
+
+def in_run(inside, properties=""):
+    return f"<w:r><w:rPr>{properties}</w:rPr>{inside}</w:r>"
+
+
+def link_field(address, words, properties=""):
+    begin, separate, end = (f'<w:fldChar w:fldCharType="{kind}"/>' for kind in ("begin", "separate", "end"))
+    code = f'{begin}<w:instrText>HYPERLINK "{address}"</w:instrText>{separate}'
+    return in_run(code, properties) + words + in_run(end, properties)
+
+
+@pytest.mark.parametrize(
+    "unseen",
+    [
+        link_field("secret", "", VANISH),
+        link_field("secret", run("here", VANISH)),
+        f'<w:hyperlink r:id="r0">{run("here", WHITE)}</w:hyperlink>',
+        field('<w:ddList><w:listEntry w:val="secret"/></w:ddList>').replace(
+            "<w:r>", f"<w:r><w:rPr>{VANISH}</w:rPr>"
+        ),
+        in_run(f"<w:pict>{BOX}</w:pict>", VANISH),
+        in_run('<w:pict><w:textpath string="secret"/></w:pict>', VANISH),
+        in_run(f'<w:pict><w:shape style="visibility:hidden">{BOX}</w:shape></w:pict>'),
+        in_run(f'<w:drawing><w:inline><w:docPr hidden="1"/>{BOX}</w:inline></w:drawing>'),
+    ],
+    ids=["field", "field's words", "white link", "choice", "box", "watermark", "shape", "drawing"],
+)
+def test_what_is_hidden_in_a_word_file_takes_its_links_and_boxes_with_it(unseen):
+    document = read(docx(f"<w:p>{link_field('https://x.example/', run('Seen'))}{unseen}</w:p>"))
+    assert (document.text, codes(document)) == ("Seen <https://x.example/>", ["hidden_text"])
+
+
+@pytest.mark.parametrize(
+    "unseen",
+    [
+        '<text:p text:style-name="Unseen"><office:annotation><text:p>x</text:p></office:annotation></text:p>',
+        '<text:p text:style-name="Unseen"><draw:control draw:control="c"/></text:p>',
+        '<text:p text:style-name="Unseen"><draw:frame><draw:text-box><text:p>x</text:p></draw:text-box>'
+        "</draw:frame></text:p>",
+        '<text:p text:style-name="White"><text:a text:href="secret">x</text:a></text:p>',
+        '<text:p><text:hidden-paragraph text:is-hidden="true"/>x</text:p>',
+    ],
+    ids=["comment", "control", "box", "white link", "paragraph"],
+)
+def test_what_is_hidden_in_an_open_document_takes_its_links_and_boxes_with_it(unseen):
+    form = '<office:forms><office:form><text:x text:id="c" text:label="x"/></office:form></office:forms>'
+    document = read(odf("text", f"{form}<text:p>Seen</text:p>{unseen}", styles=ODF_STYLES))
+    assert (document.text, codes(document)) == ("Seen", ["hidden_text"])
+
+
 def test_white_text_on_something_unknown_is_given_with_a_warning():
     word = docx(f'<w:p><w:pPr><w:shd w:val="pct5"/></w:pPr>{run("Heading", WHITE)}</w:p>')
     cell = '<table:table-cell table:style-name="White"><text:p>Heading</text:p></table:table-cell>'

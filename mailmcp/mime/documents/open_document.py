@@ -112,6 +112,8 @@ class _Reader(package.Walk):
         match name:
             case "p" | "h":
                 label, self._label = self._label, ""
+                if attribute(element.find("{*}hidden-paragraph"), "is-hidden") == "true":
+                    look = replace(look, hidden=True)
                 if name == "h":
                     depth = min(max(integer(attribute(element, "outline-level"), 1), 1), 10)
                     if (
@@ -140,12 +142,13 @@ class _Reader(package.Walk):
                 return f" {looks.mark('note', self.inside(element, look))}"
             case "annotation":
                 author, text = element.findtext("{*}creator"), self.inside(element.iterfind("{*}p"), Look())
-                return f" {looks.mark('comment', f'{author}: {text}' if author else text)}"
+                comment = looks.mark("comment", f"{author}: {text}" if author else text)
+                return self.unless_hidden(f" {comment}", look)
             case "frame":
                 # Its children are one thing in several forms, the best first.
                 first = next((child for child in element if local(child.tag) in _FRAMED), element)
                 if kind := _FRAMED.get(local(first.tag)):
-                    return f"{looks.mark(kind)}\n"
+                    return self.unless_hidden(f"{looks.mark(kind)}\n", look)
                 look = look if self._slide and local(first.tag) != "table" else replace(look, background=None)
                 return "" if first is element else f"\n{self.text(first, look)}"
             case "control":
@@ -157,7 +160,8 @@ class _Reader(package.Walk):
                 tick = (looks.TICKED if is_ticked else looks.UNTICKED) * (
                     local(control.tag) in ("checkbox", "radio")
                 )
-                return f"{tick} {attribute(control, 'label') or attribute(control, 'current-value')}".strip()
+                words = attribute(control, "label") or attribute(control, "current-value")
+                return self.unless_hidden(f"{tick} {words}".strip(), look)
             case "change" | "change-start" | "change-end":
                 return self._change(name, self._changes.pop(attribute(element, "change-id"), element), look)
             case "custom-shape" | "rect" | "ellipse" if not self._slide:

@@ -68,7 +68,7 @@ def integer(value: str | None, otherwise: int = 0) -> int:
 
 
 def link(text: str, url: str) -> str:
-    return f"[{text}]({url})" if text and url and url != text and not url.startswith("#") else text
+    return f"[{text}]({url})" if text.strip() and url and url != text and not url.startswith("#") else text
 
 
 def titled(title: str, texts: Iterable[str]) -> list[str]:
@@ -104,6 +104,10 @@ class Walk:
             return "" if look.hidden else " "
         self.doubted |= look.doubtful and bool(text.strip())
         return look.marked(text)
+
+    def unless_hidden(self, text: str, look: Look) -> str:
+        """The words of a drawing, control or comment, which has its own font but is hidden with its place."""
+        return self.shown(text, look) if look.hidden else text
 
     def changed(self, form: str, text: str) -> str:
         """Text as a tracked insertion or deletion."""

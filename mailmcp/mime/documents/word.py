@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree.ElementTree import Element
 from zipfile import ZipFile
@@ -69,6 +69,19 @@ def _with_font(look: Look, properties: Element | None) -> Look:
     return replace(look, **changes) if changes else look
 
 
+def _is_hidden(drawing: Element) -> bool:
+    if any(each.get("hidden") in ("1", "true") for each in drawing.iterfind("*/{*}docPr")):
+        return True
+    return any(re.search(r"visibility:\s*hidden", shape.get("style", "")) for shape in drawing)
+
+
+@dataclass
+class _Field:
+    instruction: str = ""
+    hidden: bool = False  # some of the instruction is
+    seen: bool = False  # it shows words or a drawing
+
+
 class _Reader(package.Walk):
     def __init__(self, archive: ZipFile, main: str) -> None:
         super().__init__(archive)
@@ -91,7 +104,7 @@ class _Reader(package.Walk):
         self._lists = {attribute(each, "numId"): each for each in numbering.iterfind("{*}num")}
         self._levels: dict[str, tuple[Counters, dict[int, Level], dict[int, int]]] = {}
         self._counters: dict[str, Counters] = defaultdict(Counters)
-        self._fields: list[str] = []  # the instruction of each open field
+        self._fields: list[_Field] = []  # the open ones
 
     def read(self) -> Document:
         body = self.open(self._main)
@@ -113,7 +126,7 @@ class _Reader(package.Walk):
             return ""
         match name:
             case "t" | "delText":
-                return self.shown(element.text or "", look)
+                return self._in_field(self.shown(element.text or "", look))
             case "r":
                 properties = element.find("{*}rPr")
                 if properties is not None:
@@ -141,7 +154,8 @@ class _Reader(package.Walk):
                 text = self.inside(element, _shaded(look, element.find("{*}tcPr")))
                 return package.table_cell(text, integer(_value(element, "tcPr/gridSpan"), 1))
             case "drawing" | "pict" | "object":
-                return self._drawing(element, look)
+                look = replace(look, hidden=look.hidden or _is_hidden(element))
+                return self._in_field(self.unless_hidden(self._drawing(element, look), look))
             case "txbxContent":
                 return f"\n{self.inside(element, replace(self._look, background=None))}"
             case "footnoteReference" | "endnoteReference" | "commentReference":
@@ -150,7 +164,7 @@ class _Reader(package.Walk):
                 author, text = attribute(element, "author"), self.inside(element, look)
                 return text and f"[^{name[0]}{attribute(element, 'id')}]: {author and f'{author}: '}{text}"
             case "fldChar" | "instrText":
-                return self._field(element)
+                return self._field(element, look)
             case "sym":
                 code = attribute(element, "char").upper()[-2:]
                 known = _WINGDINGS.get(code) if attribute(element, "font") == "Wingdings" else None
@@ -169,9 +183,10 @@ class _Reader(package.Walk):
     def _paragraph(self, paragraph: Element, look: Look) -> str:
         own = paragraph.find("{*}pPr")
         style = _value(own, "pStyle") or self._usual_style
-        text = self.inside(paragraph, _shaded(self._with_style(look, style), own)).strip()
+        look = _shaded(self._with_style(look, style), own)
+        text = self.inside(paragraph, look).strip()
         chain = self._chain(style)
-        if not text and own is not None and own.find("{*}rPr/{*}vanish") is not None:
+        if not text and _with_font(look, paragraph.find("{*}pPr/{*}rPr")).hidden:
             return ""  # It takes no number.
         label = self._label([own, *(each.find("{*}pPr") for each in reversed(chain))])
         # A style's id is in the author's language; its name is in English.
@@ -225,6 +240,7 @@ class _Reader(package.Walk):
         for level in [*self._abstract.get(id, listed).iterfind("{*}lvl"), *listed.iterfind("*/{*}lvl")]:
             form = attribute(level.find(".//{*}numFmt"), "val")
             pattern = "-" if form == "bullet" else _value(level, "lvlText")
+            pattern = "" if _with_font(Look(), level.find("{*}rPr")).hidden else pattern
             levels[integer(attribute(level, "ilvl"))] = Level(
                 re.sub("%[1-9]", "", pattern) if form == "none" else pattern,
                 _NUMBERS.get(form, "decimal"),
@@ -234,24 +250,40 @@ class _Reader(package.Walk):
         starts = {attribute(each, "ilvl"): _value(each, "startOverride") for each in listed}
         return self._counters[id], levels, {integer(at): integer(n) for at, n in starts.items() if n}
 
-    def _field(self, element: Element) -> str:
+    def _in_field(self, text: str) -> str:
+        """Notes that the innermost open field shows this text."""
+        if self._fields and text.strip():
+            self._fields[-1].seen = True
+        return text
+
+    def _field(self, element: Element, look: Look) -> str:
         """The tick or choice of a form's field, or the address after the words of a link."""
         kind = attribute(element, "fldCharType")
         if kind == "begin":
-            self._fields.append("")
+            self._fields.append(_Field())
         elif self._fields and kind == "end":
-            address = re.match(r'\s*HYPERLINK\s+"([^"]+)"', self._fields.pop())
-            return f" <{address[1]}>" if address else ""
-        elif self._fields:
-            self._fields[-1] = (self._fields[-1] + (element.text or ""))[:3000]
+            return self._address(self._fields.pop())
+        elif self._fields and element.text:
+            field = self._fields[-1]
+            field.instruction = (field.instruction + element.text)[:3000]
+            field.hidden |= look.hidden
         if (box := element.find("{*}ffData/{*}checkBox")) is not None:
             state = next(
                 (each for name in ("checked", "default") for each in box.iterfind("{*}" + name)), None
             )
-            return looks.UNTICKED if state is None or attribute(state, "val") in _OFF else looks.TICKED
+            is_off = state is None or attribute(state, "val") in _OFF
+            return self.unless_hidden(looks.UNTICKED if is_off else looks.TICKED, look)
         choices = element.findall("{*}ffData/{*}ddList/{*}listEntry")
         chosen = integer(_value(element, "ffData/ddList/result") or _value(element, "ffData/ddList/default"))
-        return attribute(choices[chosen], "val") if 0 <= chosen < len(choices) else ""
+        return self.shown(attribute(choices[chosen], "val"), look) if 0 <= chosen < len(choices) else ""
+
+    def _address(self, field: _Field) -> str:
+        """Where a field that has ended leads, if it is a link that a person can see."""
+        if field.seen and self._fields:
+            self._fields[-1].seen = True
+        address = re.match(r'\s*HYPERLINK\s+"([^"]+)"', field.instruction)
+        self.hid_text |= bool(address) and field.hidden
+        return f" <{address[1]}>" if address and field.seen and not field.hidden else ""
 
     def _drawing(self, element: Element, look: Look) -> str:
         marks = [self.graphic(data) for data in element.iterfind("*/{*}graphic/{*}graphicData")]
