@@ -1,6 +1,7 @@
 """Dates, times and durations as people write them. A spelling with two meanings is refused."""
 
 import re
+from calendar import isleap
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from mailmcp.errors import Invalid
@@ -11,16 +12,10 @@ MAX_LENGTH = 100
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _TO_TWELVE = "one two three four five six seven eight nine ten eleven twelve"
-_NUMBERS = {word: number for number, word in enumerate(_TO_TWELVE.split(), 1)}
-_NUMBERS |= {
-    "fourteen": 14,
-    "fifteen": 15,
-    "twenty": 20,
-    "thirty": 30,
-    "forty": 40,
-    "sixty": 60,
-    "ninety": 90,
-}
+_TEENS = "thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NUMBERS = {word: number for number, word in enumerate(f"{_TO_TWELVE} {_TEENS}".split(), 1)}
+_NUMBERS |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
 _NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1, "day after tomorrow": 2, "day before yesterday": -2}
 # The hours of each part of a day, and the one that it means by itself. A night runs into the next day.
 _DAY_PARTS = {
@@ -310,8 +305,10 @@ def _date(typed: str, parts: list[str], today: date, future: bool) -> date:
             return date(max(numbers), month, min(numbers) if len(numbers) == 2 else 1)
         case [month], "n" if month:
             wanted, current = (month, numbers[0]), (today.month, today.day)
-            years = (wanted < current) if future else -(wanted > current)
-            return date(today.year + years, month, numbers[0])
+            year = today.year + ((wanted < current) if future else -(wanted > current))
+            while wanted == (2, 29) and not isleap(year):
+                year += 1 if future else -1
+            return date(year, month, numbers[0])
         case [month], "" if month and not future:
             return date(today.year - (month > today.month), month, 1)
         case _, "nnn" | "nn" if all(months):
