@@ -12,11 +12,18 @@ import tinycss2
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from mailmcp.mime.html import doubts, plain_css
-from mailmcp.mime.html.declarations import UNJUDGED, Declaration, declarations, pixels, read_style, tokens_of
+from mailmcp.mime.html.declarations import (
+    UNJUDGED,
+    WINDOW,
+    Declaration,
+    declarations,
+    pixels,
+    read_style,
+    tokens_of,
+)
 from mailmcp.mime.html.tree import FORMATTING, RENAMED, Markup
 from mailmcp.mime.html.visibility import Appearance, appearance_of
 
-WINDOW = 900  # pixels
 MAX_CSS = 1_000_000  # characters of style sheets, and as many of different `style` attributes
 # Simple selectors times tags. A heavy newsletter has 500 of the one and 3,000 of the other.
 MAX_WORK = 5_000_000

@@ -18,6 +18,7 @@ from mailmcp.mime.html import plain_css
 Colour = tuple[int, int, int, float]
 Values = dict[str, str]
 
+WINDOW = 900  # pixels across the desktop window in which a mail is judged
 CLIPPING = ("hidden", "clip", "scroll", "auto", "overlay")
 # Stands for any declaration that could hide text, and whose effect we do not work out.
 UNJUDGED = "unjudged"

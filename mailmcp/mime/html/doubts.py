@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from mailmcp.mime.html.declarations import CLIPPING, UNJUDGED, Values, pixels
+from mailmcp.mime.html.declarations import CLIPPING, UNJUDGED, WINDOW, Values, pixels
 
 LINE = 20  # pixels
 LINE_LENGTH = 200  # spaces
@@ -105,7 +105,7 @@ def space_of(styles: Values, size: float) -> float:
 
 @lru_cache(maxsize=1024)
 def _space(value: str, size: float) -> float:
-    return max(pixels(value, 900 if "%" in value else size) or 0, 0)
+    return max(pixels(value, WINDOW if "%" in value else size) or 0, 0)
 
 
 def has_long_gap(text: str, compact: str = "") -> bool:
@@ -123,5 +123,5 @@ def _lengths(styles: Values, size: float, names: tuple[str, ...]) -> list[float]
     found = []
     for name in names:
         if (value := styles.get(name)) and not ("%" in value and "height" in name and value != "0%"):
-            found.append(pixels(value, 900 if "%" in value else size))
+            found.append(pixels(value, WINDOW if "%" in value else size))
     return [length for length in found if length is not None]

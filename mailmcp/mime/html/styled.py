@@ -9,7 +9,7 @@ from selectolax.lexbor import LexborNode
 
 from mailmcp.mime.html import layout, tree
 from mailmcp.mime.html.css import MAX_CSS, read_sheets
-from mailmcp.mime.html.declarations import Declaration, Values, pixels, read_style
+from mailmcp.mime.html.declarations import WINDOW, Declaration, Values, pixels, read_style
 from mailmcp.mime.html.visibility import COUNTED, STYLED_BY_NAME, Appearance, Styled, appearance_of, counted
 
 _NOT_TEXT = frozenset(
@@ -39,7 +39,7 @@ class Element:
     def is_tiny(self) -> bool:
         """Whether it is too small to show anything, as a tracking pixel is."""
         for side in ("width", "height"):
-            size = pixels(self.styles.get(side) or self.attributes.get(side), 900)
+            size = pixels(self.styles.get(side) or self.attributes.get(side), WINDOW)
             if size is not None and size < 8:
                 return True
         return False

@@ -8,7 +8,16 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from mailmcp.mime.html import doubts
-from mailmcp.mime.html.declarations import CLIPPING, Colour, Declaration, Values, cascade, colour_of, pixels
+from mailmcp.mime.html.declarations import (
+    CLIPPING,
+    WINDOW,
+    Colour,
+    Declaration,
+    Values,
+    cascade,
+    colour_of,
+    pixels,
+)
 
 SMALLEST_FONT = 3  # pixels
 _FAINTEST = 0.1
@@ -208,7 +217,7 @@ def _is_removed(tag: str, styles: Values, size: float) -> bool:
         if styles.keys().isdisjoint(names):
             return []
         values = [styles[name] for name in names if name in styles]
-        found = (pixels(value, 900 if "%" in value else size) for value in values)
+        found = (pixels(value, WINDOW if "%" in value else size) for value in values)
         return [length for length in found if length is not None]
 
     if styles.get("content-visibility") == "hidden":
@@ -267,7 +276,7 @@ def _effect_hides(name: str, arguments: list[str]) -> bool:
             sides = ((top, bottom), (left, right))
             return any(end is not None and end - (start or 0) <= 1 for start, end in sides)
         case "inset":
-            shares = [(pixels(each, 900) or 0) / 900 for each in arguments[:4]]
+            shares = [(pixels(each, WINDOW) or 0) / WINDOW for each in arguments[:4]]
             above, after, below, before = (shares * 4)[:4] if len(shares) != 3 else (*shares, shares[1])
             return max(above + below, before + after) >= 1
     return False
