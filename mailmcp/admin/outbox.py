@@ -204,11 +204,11 @@ async def file(owner: Owner, handle: str, part: str) -> File:
 
 async def count_pages(attached: File) -> int:
     """How many pages `draw_page` can give of a PDF or a picture."""
-    return await runner.files.run(pages.count_pages, attached.data, pdf=True)
+    return await runner.files.run(pages.count_pages, attached, pdf=True)
 
 
 async def draw_page(attached: File, number: int) -> Picture:
-    return await runner.files.run(pages.draw_page, attached.data, number, pdf=True)
+    return await runner.files.run(pages.draw_page, attached, number, pdf=True)
 
 
 async def styled_html(owner: Owner, handle: str) -> str:

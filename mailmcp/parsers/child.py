@@ -47,11 +47,11 @@ def main(memory: int) -> None:
 
 
 def _answer(function: Callable[..., object], arguments: tuple[Any, ...]) -> bytes:
-    """Calls the function, and packs ("", its result) or (the exception's name, its text)."""
+    """Calls the function, and packs ("", its result) or (the exception's name, its Problem)."""
     try:
         return _packed("", function(*arguments))
     except Exception as error:
-        return _packed(type(error).__name__, str(error) if isinstance(error, MailError) else "")
+        return _packed(type(error).__name__, error.problem if isinstance(error, MailError) else "")
 
 
 def _packed(*answer: object) -> bytes:

@@ -1,12 +1,13 @@
-"""Reads an attached file in a process of its own."""
+"""Takes an attached file out of its mail, and reads it in a process of its own."""
 
 import asyncio
 import hashlib
 import time
 
-from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Document, unreadable
+from mailmcp.mime.documents.document import MAX_FILE_BYTES, TOO_LARGE, Document, is_pdf, unreadable
 from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message.content import File
+from mailmcp.mime.message.reader import extract
 from mailmcp.parsers import runner
 
 REMEMBERED = 4
@@ -17,6 +18,14 @@ _CRASHED = unreadable("too_large", "The file is damaged, or reading it needs mor
 # Paging through a long file reads each portion once. The key is the content, so only a caller who holds
 # the bytes gets their text, and it cannot be stale.
 _recent: dict[tuple[str, str, bytes, int, int], Document] = {}
+
+
+async def take_out(raw: bytes, part: str) -> File:
+    """The file that an Attachment's `part` names. Raises Stopped if unpacking it goes past a limit."""
+    if "/" in part:  # It is inside a container, such as winmail.dat.
+        return await runner.messages.run(extract, raw, part)
+    # Cutting out a part takes one bounded pass, and a process would hold several more copies of a large mail.
+    return await asyncio.to_thread(extract, raw, part)
 
 
 async def read(file: File, first_scan: int = 0, portion: int = 0) -> Document:
@@ -47,9 +56,8 @@ async def start_of_text(file: File, length: int) -> str:
 
 async def _run(file: File, first_scan: int | None, portion: int, *, background: bool) -> Document:
     try:
-        pdf = file.data.startswith(b"%PDF-")
         return await runner.files.run(
-            read_document, file, first_scan, portion, background=background, pdf=pdf
+            read_document, file, first_scan, portion, background=background, pdf=is_pdf(file)
         )
     except runner.TooSlow:
         return _TOO_SLOW

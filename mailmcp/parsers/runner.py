@@ -22,7 +22,7 @@ from typing import IO, Any, TypeVar, TypeVarTuple, get_type_hints
 import msgpack
 from pydantic import TypeAdapter
 
-from mailmcp.errors import Invalid, NotFound, Unavailable
+from mailmcp.errors import Invalid, NotFound, Problem, Unavailable
 from mailmcp.fairness import Turns
 from mailmcp.parsers import child, parent
 
@@ -135,11 +135,11 @@ class Runner:
         if time.monotonic() > call.start_by:
             raise Unavailable("Too many files are being read now. Try again soon.")
         error, value = self._exchange(call)
-        if error in _PASSED_ON:
-            raise _PASSED_ON[error](str(value))
-        if error:
+        if error and error not in _PASSED_ON:
             raise Crashed from RuntimeError(f"{call.function.__name__} raised {error[:100]!r}")
         try:
+            if error:
+                raise _PASSED_ON[error](TypeAdapter(Problem).validate_python(value))
             return _validator(call.function)(value)
         except ValueError:
             raise Crashed from None

@@ -11,6 +11,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from mailmcp.errors import Invalid
 from mailmcp.mime.html.markdown_writer import MAX_INDENT
+from mailmcp.mime.message.content import File
 from mailmcp.mime.preview import markup, message, pages
 
 
@@ -138,9 +139,10 @@ def test_no_markup_leaves_its_box_or_brings_a_style(pieces):
 def test_files_are_drawn_anew_or_refused():
     pdf, colours = io.BytesIO(), [Image.new("RGB", (20, 20), colour) for colour in ("red", "blue")]
     colours[0].save(pdf, "PDF", save_all=True, append_images=colours[1:])
-    assert pages.count_pages(pdf.getvalue()) == 2
-    red, _, blue = Image.open(io.BytesIO(pages.draw_page(pdf.getvalue(), 2).data)).getpixel((99, 99))
+    file = File("a", "", pdf.getvalue())
+    assert pages.count_pages(file) == 2
+    red, _, blue = Image.open(io.BytesIO(pages.draw_page(file, 2).data)).getpixel((99, 99))
     assert blue > 200 > red
     for data, number in [(b"<svg onload=x>", 1), (b"%PDF-1.4 broken", 1), (pdf.getvalue(), 3)]:
         with pytest.raises(Invalid, match="Download it"):
-            pages.draw_page(data, number)
+            pages.draw_page(File("a", "", data), number)

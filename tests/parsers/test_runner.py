@@ -9,6 +9,7 @@ import time
 import pytest
 
 from mailmcp.errors import NotFound, Unavailable
+from mailmcp.mime.documents.document import is_pdf
 from mailmcp.mime.documents.reader import read_document
 from mailmcp.mime.message.content import File
 from mailmcp.mime.message.reader import extract, read_message
@@ -80,11 +81,30 @@ async def test_the_process_gives_what_the_reader_does_and_gets_no_secrets(starte
 async def test_one_process_serves_call_after_call_and_is_replaced_if_it_dies(started, resident):
     raw = multipart(part("Привіт"), part(b"GIF", "image/gif"), from_="Ann <a@x.org>")
     assert await resident.run(read_message, raw) == read_message(raw)
-    with pytest.raises(NotFound, match="no such attachment"):
+    with pytest.raises(NotFound, match="no such attachment") as raised:
         await resident.run(extract, raw, "9")
+    assert raised.value.problem.text("page") == "The message has no such attachment."
+    assert "Call read_message" in raised.value.problem.text("agent")
     assert len(started) == 1
     started[0].kill()
     assert await resident.run(read_message, raw) == read_message(raw)
+
+
+async def test_a_packed_file_is_taken_out_in_a_process_and_a_plain_one_in_place(
+    started, resident, monkeypatch
+):
+    monkeypatch.setattr(runner, "messages", resident)
+    raw = multipart(part(b"begin 644 a.csv\n#82QB\n`\nend\n"), part(b"GIF", "image/gif"))
+    assert ((await files.take_out(raw, "2")).data, len(started)) == (b"GIF", 0)
+    assert ((await files.take_out(raw, "1/1")).data, len(started)) == (b"a,b", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "expected"),
+    [("a", b"%PDF-1", True), ("a.PDF", b"\n%PDF-1", True), ("a.txt", b"Starts with %PDF-1", False)],
+)
+def test_a_pdf_that_starts_late_needs_its_label(name, data, expected):
+    assert is_pdf(File(name, "", data)) == expected
 
 
 async def test_each_file_gets_a_fresh_fork_of_one_parent_which_is_replaced_if_it_dies(started, forks):

@@ -19,7 +19,7 @@ from mailmcp.mime.compose.serialize import without_bcc
 from mailmcp.mime.message.content import Content, File
 from mailmcp.mime.message.file_names import given_name, type_by_name
 from mailmcp.mime.message.parts import MESSAGE_TYPES
-from mailmcp.mime.message.reader import extract
+from mailmcp.parsers.files import take_out
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror.messages import Message
 from mailmcp.store.outbox.draft_content import DraftFile, digest, sources_named
@@ -110,7 +110,7 @@ class FileCollector:
         return [await self.part(message, file.part) for file in listed]
 
     async def part(self, message: Message, part: str) -> DraftFile:
-        file = await asyncio.to_thread(extract, await self.original(message), part)
+        file = await take_out(await self.original(message), part)
         return await self._add_part(message, part, file)
 
     async def original(self, message: Message) -> bytes:

@@ -1,6 +1,5 @@
 """Attached files: their exact bytes, and their text and pictures a page at a time."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
@@ -11,7 +10,6 @@ from mailmcp.mail.caller import Caller, needs
 from mailmcp.mail.results import PAGE_BYTES, Outside, cut, fitting, json_size
 from mailmcp.mime.documents.document import MAX_FILE_BYTES, MAX_TEXT, TOO_LARGE, Picture
 from mailmcp.mime.message.content import Attachment, File, Notice
-from mailmcp.mime.message.reader import extract
 from mailmcp.parsers import files
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.mirror import messages
@@ -83,7 +81,7 @@ async def attached_file(caller: Caller, handle: str, held: AsyncExitStack) -> tu
 async def file_of(caller: Caller, message: Message, part: str) -> File:
     """One part of a message that was read through the caller's view."""
     raw = await originals.fetch(caller.db, caller.mailbox_by_id(message.mailbox_id), message.id, part)
-    return await asyncio.to_thread(extract, raw, part)
+    return await files.take_out(raw, part)
 
 
 async def find_attachment(caller: Caller, handle: str) -> tuple[Message, Attachment]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from mailmcp.mime.message.content import Notice
+from mailmcp.mime.message.content import File, Notice
 
 MAX_FILE_BYTES = 60_000_000
 MAX_TEXT = 2_000_000  # characters in one portion of a text
@@ -24,6 +24,12 @@ class Document:
     scans: int = 0  # pages of this portion that are shown as pictures; `pictures` holds a few of them
     warnings: list[Notice] = field(default_factory=list)
     continues: bool = False  # the text has another portion
+
+
+def is_pdf(file: File) -> bool:
+    """Whether it starts as a PDF does, or does so after some stray bytes and is labelled as one."""
+    labelled = "pdf" in file.type.lower() or file.name.lower().endswith("pdf")
+    return file.data.startswith(b"%PDF-") or (labelled and b"%PDF-" in file.data[:1024])
 
 
 def unreadable(code: str, why: str) -> Document:

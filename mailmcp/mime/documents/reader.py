@@ -13,6 +13,7 @@ from mailmcp.mime.documents.document import (
     TOO_LARGE,
     TRACKED,
     Document,
+    is_pdf,
     unreadable,
 )
 from mailmcp.mime.message import charsets, containers
@@ -81,7 +82,7 @@ def _read(file: File, first_scan: int | None, portion: int, depth: int) -> Docum
     if depth < MAX_MAIL_DEPTH and (signed := containers.signed_content(data)):
         inner = _read(File(name.removesuffix(".p7m"), "", signed), first_scan, portion, depth + 1)
         return replace(inner, warnings=[*inner.warnings, _SIGNED])
-    if data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and "pdf" in kind + name[-3:]):
+    if is_pdf(file):
         from mailmcp.mime.documents.pdf import read_pdf
 
         pages = read_pdf(data, first_scan, portion)

@@ -4,23 +4,24 @@ The libraries are imported late: a replica only names these functions, and a par
 """
 
 from mailmcp.errors import Invalid
-from mailmcp.mime.documents.document import Picture
+from mailmcp.mime.documents.document import Picture, is_pdf
+from mailmcp.mime.message.content import File
 
 _UNREADABLE = "This file cannot be shown here: it is damaged, too large or locked. Download it instead."
 
 
-def count_pages(data: bytes) -> int:
+def count_pages(file: File) -> int:
     import pypdfium2 as pdfium
 
     from mailmcp.mime.documents.images import read_image
 
     try:
-        return len(pdfium.PdfDocument(data)) if _is_pdf(data) else read_image(data, 0).scans or 1
+        return len(pdfium.PdfDocument(file.data)) if is_pdf(file) else read_image(file.data, 0).scans or 1
     except (pdfium.PdfiumError, OSError, ValueError):
         raise Invalid(_UNREADABLE) from None
 
 
-def draw_page(data: bytes, number: int) -> Picture:
+def draw_page(file: File, number: int) -> Picture:
     """A page as a picture. The first is number 1."""
     import pypdfium2 as pdfium
 
@@ -28,14 +29,10 @@ def draw_page(data: bytes, number: int) -> Picture:
     from mailmcp.mime.documents.pdf import render_page
 
     try:
-        if not _is_pdf(data):
-            return read_image(data, number - 1).pictures[0]
-        document = pdfium.PdfDocument(data)
+        if not is_pdf(file):
+            return read_image(file.data, number - 1).pictures[0]
+        document = pdfium.PdfDocument(file.data)
         document.init_forms()
         return render_page(document[number - 1], number)
     except (pdfium.PdfiumError, OSError, ValueError, IndexError):
         raise Invalid(_UNREADABLE) from None
-
-
-def _is_pdf(data: bytes) -> bool:
-    return b"%PDF-" in data[:1024]
