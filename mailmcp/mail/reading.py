@@ -241,12 +241,17 @@ async def with_text(caller: Caller, message: Message) -> Message:
     # With the provider down, each such message of a thread would wait out a job's deadline.
     if mailbox.state != "unreachable":
         with contextlib.suppress(MailError):
-            await jobs.ask(caller.db, mailbox, Refresh(message.id))
-            message = await find_message(caller, message.handle, even_withheld=True)
+            message = await fetched_again(caller, message)
     if message.version:
         return message
     notice = Notice("no_text", "The mail server did not give this message's text. Try again later.")
     return replace(message, content=replace(message.content, warnings=[notice, *message.content.warnings]))
+
+
+async def fetched_again(caller: Caller, message: Message) -> Message:
+    """The message after the mail server was asked for its text, which it may still lack."""
+    await jobs.ask(caller.db, caller.mailbox_by_id(message.mailbox_id), Refresh(message.id))
+    return await find_message(caller, message.handle, even_withheld=True)
 
 
 class Folding:

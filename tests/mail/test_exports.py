@@ -10,6 +10,7 @@ from email.utils import formatdate
 
 import pytest
 from selectolax.lexbor import LexborHTMLParser
+from sqlalchemy import update
 
 from mailmcp.admin import mail_history
 from mailmcp.errors import NotFound, Unavailable
@@ -17,7 +18,9 @@ from mailmcp.mail.files import exporting, links
 from mailmcp.store.auth.grants import CODES, FILES, SCOPES
 from mailmcp.store.files.transfers import PIECE
 from mailmcp.store.tables.files import transfer_pieces
+from mailmcp.store.tables.mirror import messages
 from mailmcp.worker import originals
+from mailmcp.worker.sync.fetch import Fetcher
 from tests import documents, mails
 from tests.agent.test_codes import CODE, code_mail
 from tests.mail.test_links import rows
@@ -134,6 +137,24 @@ async def test_small_mail_is_fetched_together_and_one_that_is_gone_spoils_nothin
     assert {data for name, data in entries.items() if name.endswith(".eml")} == {*letters} - {letters[2]}
     assert exported["left_out_count"] == 1
     assert len(faulty.sent(r"BODY\.PEEK\[\]")) == 2  # for all, and for that one
+
+
+async def test_messages_without_text_do_not_stop_the_export(world, monkeypatch):
+    world.account.fill(letter(f"Receipt {n}", date=MARCH + n) for n in range(exporting.STRIKES + 1))
+    await world.connect()
+    agent = await world.agent([*SCOPES, FILES])
+    last = await agent.find(f'subject:"Receipt {exporting.STRIKES}"')
+    lost = update(messages).where(messages.c.handle != last["message"]).values(version=0)
+
+    async def in_vain(fetcher, ids):
+        pass
+
+    monkeypatch.setattr(Fetcher, "reread", in_vain)
+    monkeypatch.setattr(exporting, "AT_ONCE", 1)
+    await world.db.write(lambda tx: tx.execute(lost).close())
+    exported = await agent.export_messages(query="in:inbox", expect=exporting.STRIKES + 1)
+    assert exported["count"] == 1
+    assert {each["reason"] for each in exported["left_out"]} == {"The mail server did not give this message."}
 
 
 async def test_what_cannot_be_fetched_is_named_and_a_dead_server_is_not_asked_for_all(

@@ -174,12 +174,12 @@ class Export:
         try:
             if self._strikes[mailbox.id] >= STRIKES:
                 raise Unavailable(f"The mail server of {mailbox.address} stopped answering.")
-            # Only its text tells whether it has to be withheld.
-            message = await reading.with_text(self.caller, message)
+            if not message.version:  # Only its text tells whether it has to be withheld.
+                message = await reading.fetched_again(self.caller, message)
             if message.withheld:
                 raise Refused(codes.REASON)
             if not message.version:
-                raise Unavailable("The mail server did not give this message.")
+                raise NotFound("The mail server did not give this message.")
             if self.only_files and not _files(message):
                 raise NotFound("It has no attached file.")
             raw = await originals.fetch(self.caller.db, mailbox, message.id)
