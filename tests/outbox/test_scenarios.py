@@ -287,6 +287,7 @@ async def test_unsubscribing_obeys_the_send_policy_and_the_owner_approves_severa
     await eventually(lambda: len(lists.requests) == 2)
 
     await configure(world, mailbox, send="off")
-    with pytest.raises(ToolError, match=r"sending is off\. The owner can unsubscribe by hand"):
-        await leave(agent, "three")
+    for each in (agent, await world.agent(["mail:read", "mail:send"])):
+        with pytest.raises(ToolError, match=r"sending is off\. The owner can unsubscribe by hand"):
+            await leave(each, "three")
     assert len((await agent.list_drafts())["drafts"]) == 2

@@ -169,15 +169,17 @@ async def list_drafts(
 
 @needs(DRAFT)
 async def discard_draft(caller: Caller, draft: str) -> DraftPage:
-    found = await find_draft(caller, draft)
+    return await draft_page(caller, await discard(caller, await find_draft(caller, draft)))
 
+
+async def discard(caller: Caller, found: Draft) -> Draft:
     def cancel(tx: Tx) -> Draft:
         now = locked(tx, found)
         if now.state in ("sending", "sent", "unknown"):
             raise closed(now, "cancelled")
         return now if now.state == "cancelled" else states.move(tx, now, "cancel")
 
-    return await draft_page(caller, await _copied(caller, await caller.db.write_durably(cancel)))
+    return await _copied(caller, await caller.db.write_durably(cancel))
 
 
 async def find_draft(caller: Caller, handle: str) -> Draft:

@@ -76,7 +76,7 @@ async def unsubscribe(caller: Caller, message: str) -> Unsubscribed:
             draft = await sending.submit(caller, draft.handle, draft.revision)
         except Refused as error:
             if is_new:
-                await editing.discard_draft(caller, draft.handle)
+                await editing.discard(caller, draft)
             raise Refused(error.problem, agent="The owner can unsubscribe by hand, or change that.") from None
     result = Unsubscribed(
         **dict(await draft_page(caller, draft)), method="one_click" if content.one_click else "mail"
