@@ -4,12 +4,12 @@ Gmail keeps one copy of each message, in All Mail, and its other folders are vie
 archive folder: archiving takes the inbox label off, and the message stays in All Mail and under its labels.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from mailmcp.errors import Invalid
 from mailmcp.remote.imap import Connection, Fetched, Status
-from mailmcp.store.mirror.folders import ALL_MAIL, IMPORTANT, is_excluded
+from mailmcp.store.mirror.folders import ALL_MAIL, IMPORTANT, Folder, is_excluded
 from mailmcp.store.mirror.placements import Marks, Placement
 from mailmcp.worker.actions.layout import Layout, Steps
 from mailmcp.worker.provider import Provider, marks_of
@@ -25,6 +25,18 @@ EXCLUSIVE = ("trash", "junk")
 
 def provider_of(imap: Connection) -> Provider:
     return Gmail(imap) if imap.gmail else Provider(imap)
+
+
+def are_gmails(folders: Iterable[Folder]) -> bool:
+    """Whether a mailbox is at Gmail, for code that has its folders and no connection."""
+    return any(each.role and each.name.startswith(("[Gmail]/", "[Google Mail]/")) for each in folders)
+
+
+def is_gmails_own(label: str, folders: Iterable[Folder | FolderState]) -> bool:
+    """Whether a label is one that Gmail itself files mail by."""
+    loose = label.casefold()
+    has_role = any(each.role and each.name.casefold() == loose for each in folders)
+    return has_role or label.startswith("\\") or loose.removeprefix("[gmail]/") in RESERVED_LABELS
 
 
 class Gmail(Provider):
@@ -77,15 +89,14 @@ class Gmail(Provider):
         return GmailLayout(super().layout().roles)
 
     def checked_labels(self, labels: list[str]) -> list[str]:
-        # Gmail files mail by its own labels, which must go through move_messages and its limits.
         folders = {folder.name.casefold(): folder for folder in self.folders.values()}
         for label in labels:
-            own = label.casefold().removeprefix("[gmail]/")
-            named = folders.get(label.casefold())
-            if label.startswith("\\") or own in RESERVED_LABELS or (named and named.role):
+            # Gmail files mail by its own labels, which must go through move_messages and its limits.
+            if is_gmails_own(label, folders.values()):
                 raise Invalid(
                     f"{label} is one of Gmail's own labels.", agent="Call move_messages to file mail there."
                 )
+            named = folders.get(label.casefold())
             if (named and not named.mirrored) or is_excluded(label, "/", list(self._excluded_labels)):
                 raise Invalid(f"The label {label} cannot be used. Choose another.")
         return [folders[label.casefold()].name if label.casefold() in folders else label for label in labels]

@@ -27,7 +27,7 @@ from mailmcp.store.rules import rules
 from mailmcp.store.rules.matching import Filter
 from mailmcp.store.rules.rules import Rule, Terms
 from mailmcp.worker.actions.flag import MAX_LABEL, MAX_LABELS
-from mailmcp.worker.gmail import RESERVED_LABELS
+from mailmcp.worker.gmail import are_gmails, is_gmails_own
 
 LONGEST_QUERY = 1000  # characters, since the owner must read it
 
@@ -172,11 +172,10 @@ def _checked_labels(typed: Sequence[str], every: list[Folder]) -> list[str]:
         0 < len(each) <= MAX_LABEL and each.isprintable() for each in labels
     ):
         raise Invalid(f"Give at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} visible characters.")
-    like_gmail = any(folder.is_all_mail for folder in every)
     for label in labels:
-        if not like_gmail:
+        if not are_gmails(every):
             keyword(label)
-        elif label.startswith("\\") or label.casefold().removeprefix("[gmail]/") in RESERVED_LABELS:
+        elif is_gmails_own(label, every):
             raise Invalid(f"{label} is one of the provider's own labels. Have the rule move mail there.")
     return labels
 

@@ -5,11 +5,13 @@ import time
 import pytest
 
 from mailmcp.admin import agents, changes, rules
+from mailmcp.errors import Invalid
 from mailmcp.store.auth.grants import READ, SCOPES, Access
 from mailmcp.store.search import contacts
 from tests.agent.rules.steps import NEWS, approved, news, settled, subjects, uid_of, where
 from tests.agent.test_move_guards import connect_gmail
 from tests.servers.dovecot import letter
+from tests.servers.gmail import ALL
 from tests.waiting import eventually
 from tests.world import ToolError
 
@@ -185,6 +187,8 @@ async def test_on_gmail_a_rule_labels_and_archives_whichever_folder_shows_the_ma
     mailbox = await connect_gmail(world, gmail)
     await rules.add(owner, "", f"from:{NEWS}", "archive", read=True, add_labels=["Shop news"])
     await rules.add(owner, "", "subject:blocked", "trash", add_labels=["Work"])
+    with pytest.raises(Invalid, match="own labels"):
+        await rules.add(owner, "", "subject:note", "archive", add_labels=[ALL])
     with gmail.lock:
         caught = [gmail.deliver(news(f"news {n}"), ["\\Inbox", *["Work"] * n]) for n in range(2)]
         blocked = gmail.deliver(letter("blocked"))

@@ -57,3 +57,10 @@ async def test_a_rule_that_could_not_work_or_is_one_too_many_is_refused(world, o
         patch.setattr(stored, "MOST_ACTIVE", 1)
         await rules.add(owner, "", "mine", read=True)
         await rules.approve(owner, last["rule"], code)
+
+
+async def test_protons_all_mail_does_not_allow_gmails_labels(world, faulty):
+    faulty.rewrite(rb"\\Junk", rb"\\All")
+    await world.connect(imap=faulty.server.url("imap"), plain_text=True)
+    with pytest.raises(ToolError, match="a label cannot"):
+        await (await world.agent()).create_rule(query="note", add_labels=["to do"])
