@@ -9,6 +9,7 @@ would go. Otherwise the agent could ask, with drafts that never go, who has writ
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from mailmcp.errors import MailError, Problem, Unavailable
 from mailmcp.outbox import policy, states
@@ -43,8 +44,12 @@ PATIENT_TRIES = 10
 
 
 def since(tx: Tx, draft: Draft) -> int:
-    """The time from which mail counts as an answer to this draft."""
-    return _follow_up(tx, draft).last_word(draft.created)
+    """The time from which mail counts as an answer to this draft.
+
+    The agent is told it, so only mail that the agent can read has a say.
+    """
+    follow_up = _follow_up(tx, draft)
+    return replace(follow_up, thread=_readable(tx, draft, follow_up.thread)).last_word(draft.created)
 
 
 def cancel_if_answered(
@@ -169,8 +174,8 @@ def _has_a_part(mailbox: Mailbox, draft: Draft) -> bool:
     return mailbox.id in (draft.mailbox_id, draft.content.source)
 
 
-def _readable(tx: Tx, draft: Draft, found: list[Mail]) -> list[Mail]:
-    """Those of the answers that the draft's agent can read."""
+def _readable(tx: Tx, draft: Draft, found: Sequence[Mail]) -> list[Mail]:
+    """Those of the messages that the draft's agent can read."""
     grant = grants.live(tx, draft.grant_id) if found else None
     if not (grant and grants.READ in grant.scopes):
         return []

@@ -1,6 +1,7 @@
 """A follow-up goes only if its answer has not come."""
 
 import time
+from datetime import datetime
 
 import pytest
 
@@ -153,6 +154,16 @@ async def test_the_condition_is_approved_with_the_mail_and_an_answer_ends_the_wa
     assert (await agent.find("Paid"))["message"] in ended["problem"]
     assert await approve(world, draft) == "cancelled"
     assert (world.smtp.received, world.account.messages("Drafts")) == ([], {})
+
+
+async def test_the_condition_does_not_tell_when_the_owner_wrote_outside_the_grant(world):
+    await asked(world)
+    agent = await world.agent(folders=["inbox"])
+    parent = await agent.find("subject:re")
+    draft = await agent.create_draft(message=parent["message"], mode="reply", body="Any news?")
+    waiting = await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    age = time.time() - datetime.fromisoformat(waiting["unless_replied_since"]).timestamp()
+    assert round(age / DAY) == 4  # Ann's second mail. The owner wrote a day later.
 
 
 async def test_a_new_mail_is_cancelled_by_anything_that_its_recipient_wrote_since(world, agent):
