@@ -132,6 +132,18 @@ async def test_a_move_by_copy_leaves_no_extra_copy_and_takes_none_of_the_owners(
     assert subjects(account, "Work") == ["mail 0"] and set(MAILS[3:]) <= set(subjects(account, "INBOX"))
 
 
+async def test_a_copy_whose_original_could_not_be_removed_is_reported_and_undone(world, faulty):
+    faulty.hide("MOVE")
+    agent = await through(world, faulty.server.port)
+    faulty.answer("^UID STORE", "TAG NO Not now", times=1)
+    moved = await agent.move_messages(**TRASH_ALL)
+    assert ["in both" in each["reason"] for each in moved["failed"]] == [True] * 6
+    assert [subjects(world.account, name) for name in ("INBOX", "Trash")] == [MAILS, MAILS]
+    undone = await agent.undo_change(change=moved["change"])
+    assert (undone["changed"], undone["failed"]) == (6, [])
+    assert [subjects(world.account, name) for name in ("INBOX", "Trash")] == [MAILS, []]
+
+
 async def test_an_interrupted_flag_is_undone_without_the_owners_flags(world, relay, monkeypatch):
     agent = await through(world, relay.port)
     call = agent.flag_messages(query="mail", expect=6, read=True)

@@ -17,8 +17,10 @@ from mailmcp.store.worker.jobs import Job
 from mailmcp.store.worker.work import Move, OnMessages, Restore
 from mailmcp.worker.actions.job_context import JobContext, Placed, Renumbered
 from mailmcp.worker.actions.job_record import MEANWHILE, Record
+from mailmcp.worker.actions.layout import Layout
 
 NOT_CARRIED_OUT = "The server accepted the move but did not carry it out. Try again."
+IN_BOTH = "It is now in both the old folder and the new one."
 
 
 async def move(context: JobContext, job: Job[Move]) -> Done:
@@ -165,8 +167,12 @@ async def _carry_out(
     plans = {id: layout.steps(placed[id], wanted[id]) for id in going}
     if job.started and layout.leaves_copies:
         await _remove_copied(context, record, {id: placed[id] for id in going}, wanted)
-    if any(map(any, plans.values())):
+    spare = [each for id in going for each in _spare_copy(layout, job, id, placed[id], wanted[id])]
+    if spare or any(map(any, plans.values())):
         await context.start(job, record)
+    for folder, group in context.by_folder(spare):
+        with record.failing_only(group):
+            await context.remove(folder, [each.uid for each in group])
 
     missing: set[int] = set()
     if moves := [step for own, _ in plans.values() for step in own]:
@@ -190,6 +196,17 @@ async def _carry_out(
     # What has left for a folder that cannot be read now is taken to be there, so that it can be undone.
     presumed = {id: wanted[id] for id in missing if not placed[id] and routes[id].entering & unreadable}
     return _result(context, record, routes, placed, presumed)
+
+
+def _spare_copy(
+    layout: Layout, job: Job, id: int, own: list[Placement], wanted: list[int]
+) -> list[Placement]:
+    """The copy that an undo removes, if the move made it and then could not remove the original."""
+    if not (isinstance(job.work, Restore) and layout.leaves_copies and layout.filed(wanted)):
+        return []
+    added = Counter(job.work.expected.get(id, {}).get("folders", [])) > Counter(job.work.places[id])
+    surplus, lacking = layout.difference(own, wanted)
+    return surplus if added and len(surplus) == 1 and not lacking else []
 
 
 async def _read_again(context: JobContext, folder_ids: set[int]) -> set[int]:
@@ -285,6 +302,8 @@ def _result(
         complete, disturbed = route.is_complete(own), route.is_disturbed(own)
         if not complete:
             record.failed.setdefault(id, MEANWHILE if disturbed else NOT_CARRIED_OUT)
+            if route.has_arrived(own) and not disturbed:
+                record.failed[id] += f" {IN_BOTH}"
         if complete or not disturbed or route.has_arrived(own):
             after[id] = State.of(own).folders
     ways = ((id, record.before[id].folders, folders) for id, folders in after.items())
