@@ -22,9 +22,9 @@ from mailmcp.mail.files.zip_stream import Write, ZipStream
 from mailmcp.mail.results import clip, fitting
 from mailmcp.mime.compose.quoted_html import without_large_files
 from mailmcp.mime.message.content import Attachment, listed
-from mailmcp.mime.message.reader import extract
 from mailmcp.mime.preview import standalone
 from mailmcp.parsers import runner
+from mailmcp.parsers.files import take_out
 from mailmcp.store.auth.grants import FILES, READ
 from mailmcp.store.mirror import codes
 from mailmcp.store.mirror import messages as mirrored
@@ -204,8 +204,8 @@ class Export:
             names["html"] = await archive.add(names["eml"].removesuffix("eml") + "html", page, when)
         for each in _files(message):
             try:
-                file = await asyncio.to_thread(extract, raw, each.part)
-            except NotFound:
+                file = await take_out(raw, each.part)
+            except (NotFound, runner.Stopped):
                 self.left_out[message.handle] = f"Its file {each.name!r} could not be taken out."
             else:
                 files.append(await archive.add(start + each.name, file.data, when))
