@@ -1,7 +1,7 @@
 """Makes every form safe to repeat: a second tap does nothing, and gets the answer of the first.
 
 A form is a repeat if it equals the last one that its browser posted, on any replica. Each showing of a form
-has its own random `once`, so the same button on a reloaded page is a new act.
+has its own random `showing`, so the same button on a reloaded page is a new act.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ POLL_SECONDS = 0.2
 
 async def once(page: PageRequest, answer: Callable[[], Awaitable[Response]]) -> Response:
     """Call `answer`, unless the form is a repeat. A form that failed can be tried again."""
-    if "once" not in page.form or not page.is_same_origin():
+    if "showing" not in page.form or not page.is_same_origin():
         return await answer()
     db, url = page.installation.db, page.request.url
     posted = json.dumps([page.prefix, url.path, url.query, page.form.multi_items()])

@@ -12,7 +12,7 @@ from mailmcp.web.page_request import PageRequest, own_path
 from mailmcp.web.pages import Handler, StaleHandler
 
 DROPPED = "Nothing was done, because you had been signed out. If you still want it, do it again."
-_NOT_TYPED = ("csrf", "once", "back", "confirmed", "username", "password", "owner_password", "browser_key")
+_NOT_TYPED = ("csrf", "showing", "back", "confirmed", "username", "password", "owner_password", "browser_key")
 
 
 def _next(page: PageRequest) -> str:
@@ -53,7 +53,7 @@ def keeping_text(show_again: Handler) -> StaleHandler:
     """
 
     async def answer(page: PageRequest) -> Response | None:
-        if "once" not in page.form or "pending" in page.form:
+        if "showing" not in page.form or "pending" in page.form:
             return None
         typed = [each for each in page.form.multi_items() if each[0] not in _NOT_TYPED]
         if not page.signed_in:

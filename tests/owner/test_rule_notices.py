@@ -65,12 +65,12 @@ async def test_without_a_webhook_it_says_so_and_the_overview_shows_the_notice(wo
     assert "Nothing needs you" in words(await browser.open("/"))
 
 
-async def test_the_form_adds_such_a_rule(world, browser):
+async def test_the_form_adds_a_rule_that_ends_after_one_mail_only_if_that_is_ticked(world, browser):
     await world.connect()
-    await browser.submit(
-        await browser.open("/rules"), "form[action='/rules']", query="a", notify="on", once="on"
-    )
-    assert [each.does for each in await rules.every(world.owner)] == ["tell you, once"]
+    for query, ticked in (("a", {"once": "on"}), ("b", {})):
+        page = await browser.open("/rules")
+        await browser.submit(page, "form[action='/rules']", query=query, notify="on", **ticked)
+    assert [each.does for each in await rules.every(world.owner)] == ["tell you, once", "tell you"]
 
 
 @pytest.mark.parametrize("other", [{"notify": True}, {"once": True}, {"forward_to": [SOFIA]}])

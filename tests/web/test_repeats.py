@@ -1,10 +1,13 @@
 """A form that is posted twice is carried out once."""
 
 import asyncio
+import re
+from pathlib import Path
 
 import pytest
 from sqlalchemy import select
 
+from mailmcp import web
 from mailmcp.admin import agents
 from mailmcp.auth import tokens
 from mailmcp.store.history import audit
@@ -36,3 +39,11 @@ async def test_a_form_is_a_new_act_after_another_or_on_a_new_page(installation, 
     await agents.rename(first_owner(installation), agent.grant.id, "elsewhere")
     await browser.submit(await browser.open(path), f"[action='{path}/name']", name="one")
     assert (await installation.db.read(first_owner(installation).agents))[0].grant.name == "one"
+
+
+def test_no_form_has_a_field_named_like_one_that_every_form_hides():
+    folder = Path(web.__file__).with_name("templates")
+    macro = (folder / "parts.html").read_text().partition("{% endmacro %}")[0]
+    hidden = re.findall(r'name="(\w+)"', macro)
+    everywhere = re.findall(r'name="(\w+)"', "".join(each.read_text() for each in folder.iterdir()))
+    assert hidden and [name for name in everywhere if name in hidden] == hidden
