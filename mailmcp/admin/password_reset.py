@@ -1,12 +1,13 @@
 """Replaces a forgotten password. Anyone at the shell may do it, so it costs the stored provider logins."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mailmcp.admin import agents, outbox, people, shell
 from mailmcp.admin.mailboxes import logins
 from mailmcp.admin.owner import Owner
 from mailmcp.auth.owner import hash_password, store_password
-from mailmcp.errors import MailError, Problem
+from mailmcp.errors import Conflict, MailError, Problem
 from mailmcp.outbox import notifications
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.config import Credentials
@@ -80,4 +81,5 @@ async def _stop_all(owner: Owner) -> None:
         await agents.set_paused(owner, agent.grant.id, True)
     for mail in await outbox.waiting(owner):
         if mail.state in ("queued", "scheduled"):
-            await outbox.reject(owner, mail.draft, "The password was reset after it was approved.")
+            with suppress(Conflict):  # It has gone meanwhile, and the others must still be stopped.
+                await outbox.reject(owner, mail.draft, "The password was reset after it was approved.")

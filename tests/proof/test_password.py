@@ -1,5 +1,7 @@
 """Choosing, changing, waiving and resetting the password that commands ask for."""
 
+from dataclasses import replace
+
 import pytest
 
 from mailmcp.admin import outbox, people, webhook
@@ -111,10 +113,11 @@ async def test_a_reset_erases_the_logins_and_tells_the_webhook(world, dovecot, h
     await eventually(lambda: agent.search("dinner"))
 
 
-async def test_a_second_reset_stops_what_was_allowed_after_the_first(world):
+async def test_a_second_reset_stops_what_was_allowed_after_the_first(world, monkeypatch):
     await world.connect(send="approve")
     agent = await world.agent()
     mail = await held(world, agent, send_at="in 2 days")
+    gone = await held(world, agent, send_at="in 1 day")
     await owner.set_password(world.db, PASSWORD)
 
     async def state():
@@ -125,5 +128,12 @@ async def test_a_second_reset_stops_what_was_allowed_after_the_first(world):
     code = (await outbox.find(world.owner, mail["draft"])).code
     await run("outbox", "approve", mail["draft"], "--code", code, password=NEW)
     assert await state() == (False, "scheduled")
+
+    async def with_one_that_has_gone(owner, waiting=outbox.waiting):
+        return [replace(listed[gone["draft"]], state="queued"), *await waiting(owner)]
+
+    listed = {each.draft: each for each in await outbox.waiting(world.owner)}
+    await agent.discard_draft(draft=gone["draft"])
+    monkeypatch.setattr(outbox, "waiting", with_one_that_has_gone)
     assert "all agents are paused" in (await run("password", "--reset", stdin=PASSWORD))[1]
     assert await state() == (True, "draft")
