@@ -6,8 +6,11 @@ import pytest
 from sqlalchemy import delete, select, update
 
 from mailmcp.admin import changes
+from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
+from mailmcp.store.changes.snoozes import folder_ids, is_restored
 from mailmcp.store.db import backups
+from mailmcp.store.mirror import folders
 from mailmcp.store.tables import core
 from mailmcp.store.tables.changes import snoozes
 from mailmcp.worker.sync import order
@@ -224,6 +227,27 @@ async def test_a_first_snooze_after_the_backup_returns_too(world, folder_in_back
             world.account.create_folder("Snoozed")
         world.account.move(1, "Snoozed")
     await in_inbox(world, "one")
+
+
+async def test_a_folder_that_the_owner_names_snoozed_long_after_a_restore_is_theirs(world):
+    await with_mail(world, "one")
+    [mailbox] = await world.db.read(mailboxes.every)
+    async with world.stopped():
+        await as_if_restored(world)
+
+    async def has_caught_up():
+        return not await world.db.read(is_restored, mailbox.id)
+
+    await eventually(has_caught_up)
+    async with world.stopped():
+        world.account.create_folder("Snoozed")
+        world.account.move(1, "Snoozed")
+
+    async def is_listed():
+        return "Snoozed" in [each.name for each in await world.db.read(folders.of, [mailbox.id])]
+
+    await eventually(is_listed)
+    assert await world.db.read(folder_ids, mailbox.id) == []
 
 
 @pytest.mark.parametrize("mishap", ["a header is added", "new UIDVALIDITY", "the folder is missing"])

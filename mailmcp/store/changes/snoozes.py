@@ -138,6 +138,15 @@ def note_restore(tx: Tx) -> None:
         key_values.put_first(tx, f"{_RESTORED}{id}", json.dumps(own))
 
 
+def is_restored(tx: Tx, mailbox_id: int) -> bool:
+    return key_values.get(tx, f"{_RESTORED}{mailbox_id}") is not None
+
+
+def forget_restore(tx: Tx, mailbox_id: int) -> None:
+    """Records that the mirror has caught up. A folder that takes our name from now on is the owner's."""
+    key_values.remove(tx, f"{_RESTORED}{mailbox_id}")
+
+
 def strays(tx: Tx, mailbox_id: int, *, as_labels: bool) -> dict[int, int]:
     """A batch of the mail that lies in our folders with no time to return, with the folder of each.
 

@@ -27,6 +27,7 @@ class SnoozeTimer:
         self._read_to = 0  # the last event that was looked at for answers
         self._version: object = None  # of the snoozes that it was looked at for
         self._no_strays_at: object = None  # the summary when there were last none
+        self._may_be_restored = True
 
     def seconds_left(self) -> float:
         return max(self._next_due - time.time(), 0)
@@ -45,12 +46,17 @@ class SnoozeTimer:
             await leased.write(_queue_due, mailbox)
             return True
         # Mail that a first sync or a backfill stores has no event.
-        if (now := (found, [each.floor for each in session.folders.values()])) != self._no_strays_at:
+        level = all(each.inspected and each.complete for each in session.mirrored)
+        if (now := (found, level, [each.floor for each in session.folders.values()])) != self._no_strays_at:
             labels = session.provider.labels_are_folders
             if strays := await leased.db.read_eagerly(snoozes.strays, mailbox.id, as_labels=labels):
                 await leased.write(snoozes.adopt, mailbox.id, strays)
                 return True
             self._no_strays_at = now
+            if level and self._may_be_restored:
+                self._may_be_restored = False
+                if await leased.db.look_up(snoozes.is_restored, mailbox.id):
+                    await leased.write(snoozes.forget_restore, mailbox.id)
         if found.next_due is None:
             return False
         if found.version != self._version:
