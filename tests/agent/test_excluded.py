@@ -11,6 +11,7 @@ from mailmcp.mail.search.searching import count_messages, search_messages
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.auth import grants
 from mailmcp.store.auth.grants import KNOWN_SCOPES
+from mailmcp.store.mirror import folders
 from mailmcp.worker.sync import excluded_scan, order
 from tests.agent.test_access import CALLS, URIS, filled
 from tests.servers.dovecot import letter
@@ -112,6 +113,36 @@ async def test_a_folder_is_out_before_the_worker_has_erased_it(world):
         for query in ("", "in:anywhere", "words"):
             assert [row.subject for row in (await search_messages(caller, query)).messages] == ["INBOX"]
             assert (await count_messages(caller, query)).total == 1
+
+
+@pytest.mark.parametrize("mark", folders.SEPARATORS)
+def test_what_is_inside_an_excluded_folder_is_out_at_once_whatever_the_separator(mark):
+    def out(mirrored, erased=()):
+        names = [*mirrored, *erased]
+        blank = dict.fromkeys(folders.Folder.__dataclass_fields__)
+        among = [
+            folders.Folder(**blank | {"id": id, "name": name, "mirrored": name in mirrored})
+            for id, name in enumerate(names)
+        ]
+        return {names[id] for id in folders.being_excluded(among, ["Private"])}
+
+    health, money = f"Private{mark}Health", f"Private{mark}Money"
+    sibling = "Private/old" if mark == "." else "Private.old"
+    assert out([health, "Privateer"]) == {health}
+    assert out([health, "Private"]) == {health, "Private"}
+    assert out([money, sibling], erased=[health]) == {money}
+    assert out(["Private.old"], erased=["Private"]) == set()
+
+
+async def test_a_label_that_names_a_folder_outside_the_grant_is_neither_listed_nor_read(world):
+    world.account.create_folder("Divorce")
+    world.account.fill([letter("one")])
+    await world.connect()
+    await (await world.agent()).flag_messages(query="one", expect=1, add_labels=["Divorce", "Other"])
+    limited = await world.agent(folders=["inbox"])
+    row = await limited.find("one")
+    assert (await limited.read_message(message=row["message"]))["labels"] == ["Other"]
+    assert "Divorce" not in str(row)
 
 
 async def test_excluding_adds_to_the_list_and_only_including_takes_from_it(world, cli):

@@ -144,6 +144,21 @@ def is_excluded(name: str, separator: str, names: list[str]) -> bool:
     return name in names or name.startswith(tuple(inside))
 
 
+def being_excluded(among: Collection[Folder], names: list[str]) -> set[int]:
+    """The ids of one mailbox's folders that are excluded, and that its worker has yet to erase.
+
+    Only the worker knows the server's separator. So any counts, until what it has erased shows the right one.
+    """
+    erased = [each.name for each in among if not each.mirrored]
+    found: set[int] = set()
+    for name in names:
+        if inside := [each for each in among if each.mirrored and each.name.startswith(name)]:
+            below = (each[len(name)] for each in erased if each.startswith(name) and each not in names)
+            marks = set(SEPARATORS).intersection(below) or ("/" if name in erased else SEPARATORS)
+            found.update(each.id for each in inside for mark in marks if is_excluded(each.name, mark, [name]))
+    return found
+
+
 def server_spellings(typed: str) -> set[str]:
     """The names that servers give a folder made as `typed`: work/2026 may be inbox.work.2026."""
     levels = [level.strip() for level in typed.split("/") if level.strip()]

@@ -14,7 +14,7 @@ from mailmcp.store.db.sql import Tx, in_batches
 from mailmcp.store.mirror import codes, later_news, tallies, views
 from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.mirror.later_news import LaterNews
-from mailmcp.store.mirror.views import View
+from mailmcp.store.mirror.views import View, hidden_labels
 from mailmcp.store.tables.mirror import attachments, contents, folders, merged_threads, messages, placements
 
 
@@ -158,16 +158,13 @@ def _load(tx: Tx, view: View, found: Sequence[Any]) -> list[Message]:
     if not loaded:
         return []
     places = _PLACES.all(tx, ids=list(loaded))
-    # On Gmail a label is a folder too, and the names of folders outside the view stay unknown.
-    unseen = {
-        (message_id, name) for message_id, folder_id, name, _ in places if not view.sees_folder(folder_id)
-    }
+    hidden = hidden_labels(tx, view) if any(row.labels for row in places) else set()
     for message_id, folder_id, name, labels in places:
         message = loaded[message_id]
         if view.sees_folder(folder_id) and name not in message.folders:
             message.folders.append(name)
         for label in labels.splitlines():
-            if label not in message.labels and (message_id, label) not in unseen:
+            if label not in message.labels and label not in hidden:
                 message.labels.append(label)
     if with_files := [message.id for message in loaded.values() if message.content.attachments]:
         for row in _PARTS.all(tx, ids=with_files):

@@ -72,18 +72,12 @@ def of(tx: Tx, grant: Grant) -> View:
     every = folders.of(tx, view.mailbox_ids)
     view = replace(view, excluded=frozenset(each.id for each in every if not (each.mirrored or each.role)))
     # Until the worker has erased a folder that was just excluded, the view is limited to the others.
-    names = {mailbox.id: mailbox.config.exclude_folders for mailbox in chosen}
-    leaving = {
-        each.id
-        for each in every
-        if each.mirrored and folders.is_excluded(each.name, "/", names[each.mailbox_id])
-    }
-    if leaving:
-        leaving |= {each.id for each in every if folders.is_excluded(each.name, ".", names[each.mailbox_id])}
-        own_folders = ([each for each in every if each.mailbox_id == id] for id in names)
-        view = replace(
-            view, barred=frozenset(leaving & set().union(*map(folders.may_be_private, own_folders)))
-        )
+    leaving: set[int] = set()
+    for mailbox in chosen:
+        its = [each for each in every if each.mailbox_id == mailbox.id]
+        if ids := folders.being_excluded(its, mailbox.config.exclude_folders):
+            leaving |= ids
+            view = replace(view, barred=view.barred | (ids & folders.may_be_private(its)))
     if grant.folders is None:
         return replace(view, folder_ids=frozenset(each.id for each in every) - leaving) if leaving else view
     granted = [(name, folder) for name in grant.folders for folder in folders.named(every, name)]
