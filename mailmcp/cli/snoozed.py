@@ -52,6 +52,6 @@ async def wake(
     """Bring snoozed mail back to the inbox now."""
     async with local_worker(owner.installation):
         outcome = await snoozes.bring_back(owner, messages)
-    say(f"Brought back {counted(outcome.changed, 0)}.")
+    say(f"Brought back {counted(outcome.changed, 0) or 'nothing'}.")
     if outcome.left:
         print_mail(owner, outcome.left, "Why it was left alone")

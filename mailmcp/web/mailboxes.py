@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from mailmcp.admin import unsent
 from mailmcp.admin.mailboxes import removing, setup, status
-from mailmcp.admin.mailboxes.choices import Choices
+from mailmcp.admin.mailboxes.choices import HIGHEST, Choices
 from mailmcp.errors import NO_PROBLEM, Conflict, Invalid, MailError, NotFound, Problem
 from mailmcp.mime.message.addresses import parse_addresses
 from mailmcp.mime.message.content import Address
@@ -16,7 +16,6 @@ from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.web.page_request import PageRequest
 from mailmcp.web.pages import status_of
 
-LIMITS = {"mails_per_hour": 10**6, "recipients_per_mail": 1000}
 STALE = "Nothing was saved: this mailbox was changed elsewhere meanwhile. Here is how it stands."
 
 
@@ -124,7 +123,7 @@ async def _settings_page(page: PageRequest, mailbox: Mailbox, error: MailError |
         fields=_fields(page, mailbox),
         revision=page.form.get("revision", mailbox.revision),
         problem=error.problem if error else "",
-        limits=LIMITS,
+        limits=HIGHEST,
         unsent=await unsent.if_configured(page.owner, mailbox, mailbox.config),
     )
 
@@ -154,9 +153,9 @@ def _as_fields(config: MailboxConfig) -> dict[str, str]:
 def _as_choices(fields: dict[str, str], config: MailboxConfig) -> Choices:
     def number(name: str) -> int:
         typed = fields[name].strip()
-        if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= LIMITS[name]:
+        if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= HIGHEST[name]:
             return int(typed)
-        raise Invalid(f"{name.replace('_', ' ').capitalize()} is a number from 1 to {LIMITS[name]:,}.")
+        raise Invalid(f"{name.replace('_', ' ').capitalize()} is a number from 1 to {HIGHEST[name]:,}.")
 
     # An HTML signature has a page of its own.
     signature = None if config.identities[0].signature_digest else fields["signature"]

@@ -26,6 +26,7 @@ LONGEST_LINE = 300
 LONGEST_SIGNATURE = 10_000
 LONGEST_DELAY = 7 * 86400
 LONGEST_PASSWORD = 4096
+HIGHEST = {"mails_per_hour": 10**6, "recipients_per_mail": 1000}
 LARGEST_CA_FILE = 1_000_000
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]++-----END CERTIFICATE-----")
 

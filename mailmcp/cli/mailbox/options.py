@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mailmcp.admin.mailboxes.choices import LARGEST_CA_FILE, Choices, is_none
+from mailmcp.admin.mailboxes.choices import HIGHEST, LARGEST_CA_FILE, Choices, is_none
 from mailmcp.errors import Invalid
 
 # A lower-case word goes on from the n, as in CORP\nancy, unless it is an address that starts a line.
@@ -78,10 +78,17 @@ class Options:
         list[str] | None, Option(metavar="PATTERN", help="Refuse all other recipients. none lifts the limit.")
     ] = None
     mails_per_hour: Annotated[
-        int | None, Option(metavar="N", min=1, max=10**6, help="The most in any hour. 60 at first.")
+        int | None,
+        Option(metavar="N", min=1, max=HIGHEST["mails_per_hour"], help="The most in any hour. 60 at first."),
     ] = None
     recipients_per_mail: Annotated[
-        int | None, Option(metavar="N", min=1, max=1000, help="To, Cc and Bcc together. 50 at first.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            max=HIGHEST["recipients_per_mail"],
+            help="To, Cc and Bcc together. 50 at first.",
+        ),
     ] = None
     delay: Annotated[
         str | None, Option(metavar="TIME", help="Time in which a send can be cancelled: 2min, or none.")
