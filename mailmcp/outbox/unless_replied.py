@@ -7,6 +7,7 @@ An answer counts in any mailbox of the owner's. One that the agent cannot read c
 would go. Otherwise the agent could ask, with drafts that never go, who has written to the owner about what.
 """
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ from mailmcp.store.mirror import answers, messages, views
 from mailmcp.store.mirror.answers import Mail, addresses_of
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.drafts import Draft
+from mailmcp.store.worker import jobs as queue
 from mailmcp.store.worker.jobs import Job
 from mailmcp.store.worker.work import CatchUp, CheckAnswers
 from mailmcp.worker import jobs
@@ -80,17 +82,23 @@ def cancel_if_answered(
 
 async def catch_up(leased: LeasedMailbox, draft: Draft, tries: int) -> None:
     """Mirror all mail that may answer the draft. Raises Unavailable if it is to wait for some."""
-    for mailbox in await leased.db.read(_mailboxes, draft):
-        obstacle = UNREACHABLE
+    work = CatchUp(draft.unless_replied_since or 0, draft.handle)
+
+    async def obstacle_in(mailbox: Mailbox) -> str:
         # Waiting on a server that is known to be down would hold up the mailbox's other mail.
         if mailbox.state != "unreachable":
             with suppress(MailError):
-                work = CatchUp(draft.unless_replied_since or 0, draft.handle)
-                obstacle = await jobs.ask(leased.db, mailbox, work)
-        if obstacle and _has_a_part(mailbox, draft):
+                return str(await jobs.ask(leased.db, mailbox, work))
+        return UNREACHABLE
+
+    every = await leased.db.read(_mailboxes, draft)
+    others = await asyncio.gather(*(obstacle_in(each) for each in every if not _has_a_part(each, draft)))
+    if any(others) and tries <= PATIENT_TRIES:
+        raise Unavailable(WAITS)  # The grant may not know that mailbox.
+    # These come last, since an answer is likeliest there.
+    for mailbox in every:
+        if _has_a_part(mailbox, draft) and (obstacle := await obstacle_in(mailbox)):
             raise Unavailable(WAITS, obstacle)
-        if obstacle and tries <= PATIENT_TRIES:
-            raise Unavailable(WAITS)  # The grant may not know this mailbox.
 
 
 async def _catch_up(context: JobContext, job: Job[CatchUp]) -> str:
@@ -99,13 +107,20 @@ async def _catch_up(context: JobContext, job: Job[CatchUp]) -> str:
     Folders are read one by one, so mail that is moved meanwhile can be missed in both of its folders. So the
     look is repeated if any folder has gained mail from its start to its end.
     """
+    session = context.session
+    # One look serves all who asked before it began, but excluded folders are read for each draft.
+    if job.id <= session.caught_up_for and not session.config.exclude_folders:
+        return await _look(context, job)
+    newest = await context.leased.db.look_up(queue.newest_id)
     before = await _counters(context)
     for _ in range(LOOKS):
+        await context.catch_up()
         if obstacle := await _look(context, job):
             return obstacle
         if (after := await _counters(context)) == before:
             break
         before = after
+    session.caught_up_for = newest
     return ""
 
 
@@ -117,8 +132,7 @@ async def _counters(context: JobContext) -> dict[str, int]:
 
 
 async def _look(context: JobContext, job: Job[CatchUp]) -> str:
-    """Mirror what is new, and read the excluded folders. Returns why mail may still be missing, or ""."""
-    await context.catch_up()
+    """Check that the mirror is whole, and read the excluded folders. Returns what is missing, or ""."""
     start = max(job.work.since, context.session.config.since)
     for folder in context.session.mirrored:
         if context.refusal(folder):
@@ -160,13 +174,10 @@ def _follow_up(tx: Tx, draft: Draft) -> FollowUp:
 
 
 def _mailboxes(tx: Tx, draft: Draft) -> list[Mailbox]:
-    """Where an answer may arrive, the likeliest last: the owner's mailboxes, but for a recipient's own."""
+    """Where an answer may arrive: the owner's mailboxes, but for a recipient's own."""
     recipients = {each.address.lower() for each in awaited(draft.content)}
     every = mailboxes.of(tx, mailboxes.person_id(tx, draft.mailbox_id))
-    found = [
-        each for each in every if _has_a_part(each, draft) or recipients.isdisjoint(addresses_of([each]))
-    ]
-    return sorted(found, key=lambda each: _has_a_part(each, draft))
+    return [each for each in every if _has_a_part(each, draft) or recipients.isdisjoint(addresses_of([each]))]
 
 
 def _has_a_part(mailbox: Mailbox, draft: Draft) -> bool:

@@ -32,6 +32,7 @@ class Session:
         self.known_labels: set[str] = set()  # as of the last listing of folders
         self.not_mail: set[str] = set()  # the names of folders that hold other things; see sync/not_mail.py
         self.not_mail_checked = -math.inf
+        self.caught_up_for = 0  # the newest job when the last look for answers began
         self._storing: deque[asyncio.Task[None]] = deque()
 
     def start_storing(self, work: Callable[[asyncio.Task[None] | None], Coroutine[None, None, None]]) -> None:

@@ -12,6 +12,9 @@ from mailmcp.outbox import approval, unless_replied
 from mailmcp.outbox.answers import FollowUp
 from mailmcp.store.mirror.answers import Mail
 from mailmcp.store.outbox.draft_content import DraftContent
+from mailmcp.store.worker import jobs
+from mailmcp.store.worker.work import CatchUp
+from mailmcp.worker.jobs import result_of
 from mailmcp.worker.sync import excluded_scan
 from mailmcp.worker.sync.order import Sync
 from tests.agent.test_move_guards import connect_gmail
@@ -232,6 +235,24 @@ async def test_an_answer_counts_in_an_excluded_folder(world, filed, state):
     ended = await agent.settled(draft["draft"], "cancelled", "sent")
     assert (ended["state"], len(world.smtp.received)) == (state, state == "sent")
     assert "Private" not in str(ended) and "msg_" not in ended.get("problem", "")
+
+
+async def test_one_look_serves_the_follow_ups_that_asked_before_it_and_no_later_one(world, monkeypatch):
+    mailbox, looks = await world.connect(), []
+    counters = unless_replied._counters
+
+    async def counted(context):
+        looks.append(1)
+        return await counters(context)
+
+    def ask(tx, count):
+        return [jobs.add(tx, mailbox.id, CatchUp(0, "dft_none"), start_within=60) for _ in range(count)]
+
+    monkeypatch.setattr(unless_replied, "_counters", counted)
+    for count, expected in ((5, 2), (1, 4)):
+        for id in await world.db.write(ask, count):
+            assert await result_of(world.db, mailbox, id, [id], patient=True) == ""
+        assert len(looks) == expected
 
 
 async def test_an_answer_that_the_owner_moves_during_the_look_is_found(world, monkeypatch):

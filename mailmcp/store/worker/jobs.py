@@ -175,6 +175,10 @@ def put_back(tx: Tx, job_ids: Collection[int]) -> None:
     tx.execute(update(jobs).where(_c.id.in_(job_ids), _c.state == "running").values(state="waiting"))
 
 
+def newest_id(tx: Tx) -> int:
+    return tx.scalar(select(func.max(_c.id))) or 0
+
+
 def start(tx: Tx, job: Job, plan: object) -> None:
     """Stores what a job will change. It and the other jobs of its change are then finished however late."""
     batches = _BATCHES.all(tx, change=job.change_id, mailbox=job.mailbox_id) if job.change_id else ()
