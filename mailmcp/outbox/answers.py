@@ -22,7 +22,7 @@ class FollowUp:
 
     @cached_property
     def awaited(self) -> set[str]:
-        return _spellings(awaited(self.draft))
+        return spellings(awaited(self.draft))
 
     @property
     def topic(self) -> str:
@@ -41,7 +41,7 @@ class FollowUp:
             for mail in self.thread
             if mail.in_sent
             and mail.time <= written
-            and self.awaited & _spellings([*mail.content.to, *mail.content.cc])
+            and self.awaited & spellings([*mail.content.to, *mail.content.cc])
         ]
         return max([self.parent.time, *to_them])
 
@@ -99,8 +99,8 @@ class FollowUp:
             if mail.time < since or self._is_quoted(mail) or self._is_own(mail):
                 content = mail.content
                 people += filter(None, [content.sender, *content.to, *content.cc, *content.bcc])
-        others = _spellings(people) - self.awaited
-        if self.parent and self.awaited & _spellings(self.parent.content.reply_to):
+        others = spellings(people) - self.awaited
+        if self.parent and self.awaited & spellings(self.parent.content.reply_to):
             others.discard(self.parent.sender)  # Who asks for replies elsewhere still writes from here.
         return others
 
@@ -110,7 +110,7 @@ def awaited(draft: DraftContent) -> list[Address]:
     return draft.to or draft.cc or draft.bcc
 
 
-def _spellings(people: Iterable[Address]) -> set[str]:
+def spellings(people: Iterable[Address]) -> set[str]:
     return {spelling for person in people for spelling in domains.spellings(person.address.lower())}
 
 

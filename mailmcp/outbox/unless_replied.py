@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from mailmcp.errors import MailError, Problem, Unavailable
 from mailmcp.outbox import policy, states
-from mailmcp.outbox.answers import FollowUp, awaited
+from mailmcp.outbox.answers import FollowUp, awaited, spellings
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
@@ -160,10 +160,13 @@ def _check(tx: Tx, handle: str, unmirrored: Sequence[Mail] = ()) -> None:
         cancel_if_answered(tx, draft, unmirrored, due=bool(unmirrored))
 
 
-async def _check_arrivals(context: JobContext, job: Job) -> None:
+async def _check_arrivals(context: JobContext, job: Job[CheckAnswers]) -> None:
     """Cancel answered mail at once: the owner need not approve it, and may delete the answer."""
-    for handle in await context.leased.db.read(drafts.unless_replied, context.leased.mailbox.id):
-        await context.leased.write(_check, handle)
+    mailbox, senders = context.leased.mailbox, job.work.senders
+    for draft in await context.leased.db.read(drafts.unless_replied, mailbox.id):
+        # In another mailbox, only a reply or a recipient's mail can answer it.
+        if senders is None or _has_a_part(mailbox, draft) or spellings(awaited(draft.content)) & {*senders}:
+            await context.leased.write(_check, draft.handle)
 
 
 def _follow_up(tx: Tx, draft: Draft) -> FollowUp:

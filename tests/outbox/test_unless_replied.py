@@ -299,6 +299,14 @@ async def test_an_answer_in_another_mailbox_counts_and_an_agent_cannot_probe_for
     assert (ended["problem"], world.smtp.received) == (unless_replied.CANCELLED, [])
 
 
+async def test_a_recipients_new_mail_to_another_mailbox_cancels_a_new_mail_at_once(world, agent, dovecot):
+    draft = await write(agent)
+    await send(agent, draft, send_at="in 1 day", unless_replied=True)
+    await world.connect(other := dovecot.account())
+    other.append(letter("Something else", date=time.time() + 2))
+    await agent.settled(draft["draft"], "cancelled")
+
+
 async def test_it_waits_only_a_while_for_a_mailbox_that_has_no_part_in_it(
     world, dovecot, faulty, monkeypatch
 ):

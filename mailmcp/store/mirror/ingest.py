@@ -266,7 +266,7 @@ def _add(tx: Tx, mailbox_id: int, entries: list[ServerMessage], news: bool) -> d
     )
     meetings.note_answers(tx, mailbox_id, {id: parsed.content for id, parsed in batch.items()})
     if news:
-        drafts.recheck_answers(tx, mailbox_id)
+        drafts.recheck_answers(tx, mailbox_id, [parsed.content for parsed in batch.values()])
     return {entry.identity: id for id, entry in by_id.items()}
 
 

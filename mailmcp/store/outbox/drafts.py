@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from mailmcp import handles
 from mailmcp.errors import Problem
-from mailmcp.mime.message.content import Bounce
+from mailmcp.mime.message.content import Bounce, Content
 from mailmcp.store.accounts.config import Stored
 from mailmcp.store.auth.grants import Grant
 from mailmcp.store.db.signals import signal
@@ -189,9 +189,9 @@ def in_states(tx: Tx, states: Collection[State], mailbox_ids: Collection[int] | 
     return _where(tx, drafts.c.state.in_(states), *within)
 
 
-def unless_replied(tx: Tx, mailbox_id: int) -> list[str]:
-    """The handles of the waiting drafts that an answer in this mailbox would cancel: all its owner's."""
-    return list(tx.scalars(_FOLLOW_UPS, {"mailbox": mailbox_id}))
+def unless_replied(tx: Tx, mailbox_id: int) -> list[Draft]:
+    """The waiting drafts that an answer in this mailbox would cancel: all its owner's."""
+    return _where(tx, drafts.c.handle.in_(tx.scalars(_FOLLOW_UPS, {"mailbox": mailbox_id}).all()))
 
 
 def made_by(tx: Tx, grant_id: str, among: Collection[str]) -> set[str]:
@@ -254,10 +254,11 @@ def recheck_copies(tx: Tx, mailbox_id: int) -> None:
         jobs.add(tx, mailbox_id, CheckCopies())
 
 
-def recheck_answers(tx: Tx, mailbox_id: int) -> None:
-    """Queue a look for answers, if a draft waits on one. Sync calls this when mail has arrived."""
-    if unless_replied(tx, mailbox_id):
-        jobs.add(tx, mailbox_id, CheckAnswers())
+def recheck_answers(tx: Tx, mailbox_id: int, arrived: Sequence[Content]) -> None:
+    """Queue a look for answers among new mail, if a draft waits on one."""
+    if tx.scalars(_FOLLOW_UPS, {"mailbox": mailbox_id}).first():
+        senders = [each.sender.address.lower() for each in arrived if each.sender]
+        jobs.add(tx, mailbox_id, CheckAnswers(None if any(each.references for each in arrived) else senders))
 
 
 def gone_as(tx: Tx, mailbox_id: int, message_id: str) -> Draft | None:

@@ -168,6 +168,8 @@ class CatchUp(Work, kind="catch_up"):
 class CheckAnswers(Work, kind="check_answers"):
     """Cancels the follow-ups whose answer has come."""
 
+    senders: list[str] | None = None  # of the new mail, unless some of it is a reply, which anyone may write
+
 
 @dataclass(frozen=True)
 class CheckCopies(Work, kind="check_copies"):
