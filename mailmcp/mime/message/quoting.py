@@ -15,6 +15,8 @@ def split_quoted(text: str) -> tuple[str, str]:
     end = _repeated_mail(lines)
     if end < len(lines):
         text = "\n".join(lines[:end])
+    if "\n>" not in text and not text.startswith(">"):
+        return text.strip(), "\n".join(lines[end:]).strip()
     # The sender's lines and quoted ones take turns. Each line has its line break before it.
     *runs, last = _QUOTED_LINES.split("\n" + text)
     own: list[str] = []

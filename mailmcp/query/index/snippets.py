@@ -90,7 +90,7 @@ def _greeting_end(text: str, recipients: str) -> int:
         ):
             return named.end()
         return greeting.end() if greeting[0].endswith(",") else 0
-    name = _NAME.match(text)
+    name = _NAME.match(text) if recipients else None
     words = set(tokenizer.terms(name[0])) if name else None
     return name.end() if name and words and words <= set(tokenizer.terms(recipients)) else 0
 
@@ -131,7 +131,7 @@ def _around(text: str, at: int) -> str:
     if start and (blank := _BLANK.search(text, start, at)):
         start = blank.end()
     end = at + 8 * LENGTH
-    line = " ".join(_LINK_TARGET.sub("]", text[start:end]).split())
+    line = " ".join(_LINK_TARGET.sub("]", text[start:end]).split(maxsplit=LENGTH // 2 + 1))
     if len(line) > LENGTH or end < len(text):
         cut = line.rfind(" ", LENGTH - 20, LENGTH)
         line = line[: cut if cut > 0 else LENGTH] + "…"
