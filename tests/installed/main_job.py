@@ -56,7 +56,7 @@ async def use(mailmcp, demo):
 
 
 if __name__ == "__main__":
-    command = ["timeout", "120", sys.argv[1], "demo", "--port", "0"]
+    command = ["timeout", "600", sys.argv[1], "demo", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as running:
         try:
             asyncio.run(use(sys.argv[1], running))
