@@ -37,7 +37,7 @@ async def configure(world, mailbox, **changes):
 
 
 class NotNow(Exception):
-    """Rolls a jump in time back."""
+    """Raised to roll back the transaction of `pass_time`, which then tries again."""
 
 
 async def pass_time(world, seconds):

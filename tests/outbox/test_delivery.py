@@ -1,4 +1,4 @@
-"""Never twice, and never lost."""
+"""Under faults, races and restarts, a mail is neither sent twice nor lost."""
 
 import asyncio
 

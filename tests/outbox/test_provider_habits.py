@@ -120,7 +120,7 @@ async def test_a_second_copy_in_sent_replaces_the_one_that_we_filed_and_no_other
         await send(agent, await write(agent, subject=subject, bcc=["bo@example.org"]))
         await agent.find(f"in:sent subject:{subject}")
     seen, (_, forged, late) = {"\\Seen"}, (each.data for each in world.smtp.received)
-    account.append(account.messages("Sent")[1], "Sent")  # as a replica does that wakes
+    account.append(account.messages("Sent")[1], "Sent")  # as a frozen replica would on waking
     assert await settled() == ({2: seen, 3: seen, 4: seen}, {world.smtp.url: False})
 
     account.copy(4, "Sent", "Sent")  # Neither of these is the one that we filed.

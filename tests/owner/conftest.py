@@ -9,7 +9,7 @@ from tests.web.chromium import PHONE, chromium, press, shown
 
 @pytest.fixture
 async def agent(world):
-    """Of a mailbox whose mail waits for approval, and which has written to old@example.org before."""
+    """An agent whose mail waits for approval. Its mailbox has written to old@example.org before."""
     world.account.fill([letter(sender=world.account.address, to="old@example.org")], "Sent")
     await world.connect(send="approve")
     return await world.agent()

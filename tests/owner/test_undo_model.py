@@ -48,7 +48,7 @@ class History(list):
 
 
 class Play:
-    """On Dovecot."""
+    """Takes each random step both on Dovecot and in the model."""
 
     marks = FLAGS
 

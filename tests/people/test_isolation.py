@@ -190,7 +190,7 @@ async def test_every_route_is_covered(installation):
 
 
 async def visit(member, page, fields, handles):
-    """The status, the words and the further way of a page or a form."""
+    """Opens a page or posts a form, and returns the status, the redirect and the HTML as one string."""
     method, path = page.split()
     handles = handles | {"part": "2", "number": "1", "own_host": member.handles["host"]}
     path, fields, browser = filled(path, handles), filled(fields, handles), member.browser

@@ -8,7 +8,7 @@ from tests.world import first_owner
 
 @pytest.fixture
 def public_url(request):
-    """The guide's path: no host name of its own. `reach` opens no socket, and a world has its own address."""
+    """A loopback address, as in the guide. `reach` opens no socket to it, and `world` has its own."""
     return "" if "world" in request.fixturenames else "http://127.0.0.1:8080"
 
 

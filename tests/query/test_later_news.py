@@ -1,4 +1,4 @@
-"""What the server knows of a message is in every result that shows it."""
+"""Results say what came of a message: a bounce, a changed invitation, an answer."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Two jobs of a day's mail work, each in the calls that it should take."""
+"""Finding contacts, and the mail that waits for an answer."""
 
 import time
 

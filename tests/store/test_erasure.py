@@ -109,7 +109,7 @@ def in_file(world):
 async def test_the_index_is_copied_once_for_many_erased_mails(world, many):
     written = [await erase_next(world, many) for _ in range(10)]
     assert not in_file(world)
-    # Twice a twentieth of the mail: the copying comes twice, and the others write their own rows.
+    # The index is copied whenever a twentieth of the mail has been erased, so twice here.
     assert sum(each > max(written) / 2 for each in written) == 2, written
 
 

@@ -15,7 +15,7 @@ TERMINATE = b"X\0\0\0\4"  # a client's goodbye
 
 
 class Lingering:
-    """A proxy that makes that moment last."""
+    """A proxy that passes on PostgreSQL's last error message, and leaves the client's socket open."""
 
     def __init__(self, port):
         self.port, self.farewells, self.listens = port, 0, 0

@@ -6,7 +6,7 @@ UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 def in_arguments(old, new, path):
     """Every value that the old JSON schema took, the new one must take."""
-    old, new = ({**each.get("anyOf", [{}])[0], **each} for each in (old, new))  # less the choice of null
+    old, new = ({**each.get("anyOf", [{}])[0], **each} for each in (old, new))  # unwraps `X | None`
     yield from _in_shape(old, new, path, in_arguments)
     for name in set(new.get("required", ())) - set(old.get("required", ())):
         yield f"{path}.{name} is now required"

@@ -1,4 +1,4 @@
-"""What the second release stores besides: work that goes on by itself, people, and further sign-ins."""
+"""Stores and checks what the first release lacks: rules, snoozes, follow-ups, people and more sign-ins."""
 
 import asyncio
 import contextlib

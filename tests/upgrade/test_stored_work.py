@@ -291,7 +291,7 @@ async def test_the_work_of_a_release_goes_on_after_an_upgrade(upgrade, commit):
     for command, before in zip(listings, listed, strict=True):
         now = await upgrade.json(TODAY, *command)
         if command[0] == "changes":
-            # Less the move that it was killed in. Today a rule's change also names the rule.
+            # Skip the move during which the release was killed. Today a rule's change also names the rule.
             named = "by the rule “subject:offer”"
             now = [each | {"summary": each["summary"].replace(named, "by a rule")} for each in now[1:]]
         unlike += in_value(before, now, " ".join(command), VARYING)
