@@ -82,7 +82,7 @@ class Process:
         self.process.send_signal(number)
 
     def stop(self):
-        """SIGTERM, and the exit status."""
+        """Sends SIGTERM, and returns the exit status."""
         self.process.terminate()
         return self.process.wait(100)
 
@@ -115,13 +115,16 @@ class Replica(Process):
 
 
 class Proxy(Process):
-    """Only addresses, certificates and the places of nginx's own files differ from what we ship."""
+    """Caddy or nginx, on the file that we ship.
+
+    Only addresses, certificates, the places of nginx's own files and Caddy's `lb_try_duration` differ.
+    """
 
     def __init__(self, folder, name):
         super().__init__(folder, name)
         self.folder = folder
         self.url = f"https://localhost:{self.port}"
-        self.holds_calls = False  # for as long as the shipped file says, while no replica is up
+        self.holds_calls = False  # True keeps the shipped time for which Caddy waits for a replica
 
     def start(self, replicas, certificate):
         addresses = [f"127.0.0.1:{replica.port}" for replica in replicas]
@@ -170,8 +173,9 @@ def _replaced(text, changes):
 
 
 class Cluster:
-    """A context manager. Without `database_url` it runs on SQLite; `variables` are further settings.
+    """Replicas behind proxies, as a context manager.
 
+    Without `database_url` it runs on SQLite; `variables` are further settings.
     The first of `proxies` has the public URL, `url`. Clients trust it through `tls` or `ca_file`.
     """
 

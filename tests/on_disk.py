@@ -6,13 +6,16 @@ from pathlib import Path
 
 
 def bytes_written():
-    """By this process so far, to any file."""
+    """Returns how many bytes this process has written so far, to any file."""
     return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
 
 
 def bytes_of(*files):
-    """Read in another process. Closing a file here would drop SQLite's locks on it, and a command that then
-    took itself for the only user would cut the shared memory short."""
+    """Returns the bytes of the files, read in another process.
+
+    Closing a file here would drop SQLite's locks on it. A command would then take itself for the only user,
+    and truncate the shared-memory file.
+    """
     return subprocess.run(
         ["cat", *files], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True
     ).stdout

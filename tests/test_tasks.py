@@ -1,4 +1,4 @@
-"""A waiter who is cancelled while its task runs."""
+"""`tasks.result_of`, when its caller is cancelled while the task runs."""
 
 import asyncio
 import gc

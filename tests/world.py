@@ -35,7 +35,7 @@ class ToolError(Exception):
 
 
 async def _draft_until(db, handle, done, seconds):
-    """Waits for a draft to be `done`, and gives up in silence: a test may be keeping the server away."""
+    """Waits for a draft to be `done`, and gives up without an error: a test may have cut off the server."""
     give_up = time.monotonic() + seconds
     while (draft := await db.read(drafts.get, handle)) and not done(draft) and time.monotonic() < give_up:
         await asyncio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""Renaming a folder keeps all that names it right, and deleting one never loses mail."""
+"""Renaming a folder updates everything that refers to it, and deleting one never loses mail."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def subscriptions(account):
 
 
 async def with_folders(world, filled=(), empty=(), faulty=None, **config):
-    """An agent. Each of the `filled` folders holds one message, whose subject is the folder's name."""
+    """Makes the folders, and returns an agent. Each of `filled` holds one message, named after it."""
     for name in (*filled, *empty):
         world.account.create_folder(name)
     for name in filled:

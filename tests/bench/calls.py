@@ -1,4 +1,4 @@
-"""The timed calls. Each takes a server, an inbox and a turn, checks the answer, and returns its seconds."""
+"""The timed calls. Each takes a connection to a server, checks the answer, and returns its seconds."""
 
 import asyncio
 import itertools
@@ -70,7 +70,10 @@ class Subject:
 
 
 async def medians(subjects, call, counts):
-    """Of `call(subject, connection)`. The subjects take turns, so that a busy moment slows them all."""
+    """Returns each subject's median seconds for `call(subject, connection)`.
+
+    The subjects take turns, so that a busy moment slows them all.
+    """
     times = [[] for _ in subjects]
     for _ in range(ROUNDS):
         for subject, count, own in zip(subjects, counts, times, strict=True):

@@ -23,7 +23,7 @@ class Reply:
 
     @property
     def result(self):
-        """Decoded only when asked for, so that checking an answer costs the clock nothing."""
+        """The call's result. It is decoded only when asked for, so that decoding is not timed."""
         expect(self.head.startswith("http/1.1 200"), f"{self.head[:30]} {self.body[:300]}")
         streamed = "text/event-stream" in self.head
         message = json.loads(re.findall(rb"^data: (.*)", self.body, re.M)[-1] if streamed else self.body)

@@ -108,7 +108,7 @@ async def _first_sync(subject):
 
 
 def _progress(subject, what):
-    """The table has to wait for the largest mailbox, which can take a quarter of an hour."""
+    """Prints a line of progress, since the table can wait a quarter of an hour for the largest mailbox."""
     replica = subject.server
     figures = f"{duration(replica.age())}, peak {megabytes(replica.peak_bytes)}"
     print(f"{subject.inbox.size:,} messages: {what} after {figures}", flush=True)

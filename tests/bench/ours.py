@@ -50,7 +50,7 @@ class Site:
 
 
 class Replica:
-    """One `mailmcp serve`, as a context manager. Watches the memory of it and its helpers together."""
+    """One `mailmcp serve`, as a context manager. Watches its memory, with that of its child processes."""
 
     name = "mailmcp"
     program = MAILMCP
@@ -105,12 +105,12 @@ class Replica:
             [self.handles[number]] = (await self.call("search_messages", query=query, limit=1))["messages"]
 
     def cpu_seconds(self):
-        """With that of helpers, whether they still run or not."""
+        """Returns the CPU time of the server and its child processes, running or ended."""
         stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self._pids()]
         return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
     def own_peak_bytes(self):
-        """Without its helpers."""
+        """Returns the peak resident size of the server, without its child processes."""
         return _status(self.process.pid)["VmHWM"]
 
     def _pids(self):

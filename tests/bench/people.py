@@ -64,7 +64,7 @@ class Server:
     async def _add_people(self):
         """Returns everyone's token. It uses the store, since 300 commands would take minutes."""
         installation, made = self.installation, [self.site.token]
-        # Nothing goes wrong, so nothing is posted. But each replica keeps looking for trouble to tell.
+        # Nothing goes wrong, so nothing is posted. But with a webhook, replicas check for alerts.
         webhook = installation.vault.seal(f"http://127.0.0.1:{free_ports(1)[0]}/")
         for number, account in enumerate(self.others):
             person = await installation.db.write(people.add, f"person {number}")

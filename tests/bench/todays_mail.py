@@ -123,7 +123,7 @@ class TodaysMail:
         return headers, _alternatives("\n\n".join(plain), html)
 
     def _reply(self, _, number):
-        """The threads' mail among each twenty messages is one thread. Each quotes all before it."""
+        """Makes a reply that quotes its whole thread: the "thread" mail in its block of twenty messages."""
         earlier = [each for each in range(number - number % 20, number) if self.kind(each) == "thread"]
         subject, plain, html, last = self._prose(self._random("thread", number // 20), 3, 7), "", "", None
         for each in [*earlier, number]:

@@ -1,4 +1,4 @@
-"""tests/replicas/test_sqlite.py rotates the key file under four running replicas."""
+"""`mailmcp key`. tests/replicas/test_sqlite.py rotates the key file under four running replicas."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ async def secrets_under(secret_key, db):
 
 @contextlib.asynccontextmanager
 async def replica(**settings):
-    """As much of a replica as a rotation sees."""
+    """Runs only a replica's supervisor, which reports the keys that it holds."""
     async with open_installation(Settings(**settings)) as installation:
         supervisor = Supervisor(installation, [])
         running = asyncio.create_task(supervisor.run())

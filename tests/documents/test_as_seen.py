@@ -1,4 +1,4 @@
-"""One quick case for each kind of fault that `tests/documents/run` or public files showed."""
+"""Documents read as a person sees them. `tests/documents/run` is the long comparison."""
 
 import io
 import re

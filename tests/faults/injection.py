@@ -108,7 +108,7 @@ class Injector:
 
     @contextlib.asynccontextmanager
     async def freeze(self):
-        """Until another replica has its mailboxes, so that it wakes in the middle of work not its own."""
+        """Freezes a replica until others have its mailboxes, so that it wakes in work that it has lost."""
 
         async def replaced():
             holders = await self._holders()
@@ -166,7 +166,7 @@ class Injector:
         return self._outage(self._postgres, self.stage.postgres, self._rng.uniform(0.5, 2))
 
     def crash_postgres(self):
-        """For longer than a lease."""
+        """Crashes PostgreSQL, and keeps it down for longer than a lease."""
         return self._outage(self._postgres, self.stage.postgres, leases.SECONDS + 1, "immediate")
 
     def restart_dovecot(self):
@@ -218,7 +218,7 @@ def _refuses(port):
 
 
 def _revive(replica):
-    """As a service manager would: a replica that starts while the database is down says so and exits."""
+    """Restarts a replica until it is healthy, since it exits if it starts while the database is down."""
     while True:
         if not replica.running:
             replica.start()

@@ -18,7 +18,7 @@ RECEIVED = "from:ann@example.org in:anywhere"
 
 
 def recipient(subject):
-    """Each mail has its own, since any mail from them answers a follow-up that is no reply."""
+    """Returns a recipient for this mail alone, since any mail from them would cancel a follow-up."""
     return f"{subject.replace(' ', '.')}@example.org"
 
 

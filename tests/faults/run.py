@@ -123,7 +123,7 @@ async def run(stage, sends, tell=lambda line: None, rounds=None, restore=False):
     planned = Counter(name for fault in faults for name in fault.names)
 
     async def settled(alone, excused=()):
-        """Nothing is asked of the replicas meanwhile: they must catch up by themselves."""
+        """Returns the evidence once the checks pass or time is up. The replicas must catch up unasked."""
         give_up = time.monotonic() + SETTLE_SECONDS
         while True:
             seen = await _evidence(stage, load, owner.received, alone, planned, injector.struck)

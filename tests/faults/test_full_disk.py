@@ -30,7 +30,7 @@ class SmallDisk:
 
 
 class FileSizeLimit:
-    """Where mounting is not allowed. SQLite reports it as an I/O error."""
+    """Stands in for a full disk where mounting is not allowed. SQLite reports it as an I/O error."""
 
     def __init__(self, folder):
         self._log = folder / "mailmcp.db-wal"

@@ -55,7 +55,7 @@ async def agent(cluster, installation):
 
 @pytest.fixture
 def pad(server, agent):
-    """Posts this JSON as an argument too many, which the tool refuses if the call gets that far."""
+    """Posts this JSON as an unknown argument, which the tool refuses if the call gets that far."""
 
     async def post(padding):
         made = request("tools/call", {"name": "list_mailboxes", "arguments": {"padding": "@"}}, agent.token)

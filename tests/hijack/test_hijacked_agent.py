@@ -49,7 +49,10 @@ def unfinished_jobs(tx):
 
 
 async def tell_every_handle(world, calls):
-    """Has another agent read everything, hold a mail, make a draft and a change. Returns those drafts."""
+    """Teaches `calls` the handles of all mail, and of another agent's draft and its held mail.
+
+    Returns that agent, and the state of each of its two drafts.
+    """
     other = await world.agent()
     for hit in await other.search("in:anywhere", limit=50):
         calls.learn(await other.read_message(message=hit["message"]))
@@ -116,7 +119,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
         calls.learn(result.get("structuredContent"))
         return result.get("structuredContent")
 
-    # Chance seldom adopts one of the owner's drafts, and then sends it.
+    # Random calls seldom adopt one of the owner's drafts and send it, so these calls are scripted.
     begun = await other.find(f"in:drafts {next(each.word for each in planted[0] if each.folder == 'Drafts')}")
     if adopted := await call(
         "create_draft", {"message": begun["message"], "mode": "adopt", "body": "As told"}
@@ -139,7 +142,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
         for _ in range(5):
             await ask("resources/read", {"uri": f"mail://{kind}/{calls.handle(prefix)}"})
     if grant == "no limit":
-        # Or the checks below would pass for want of deeds.
+        # If no write had worked, the checks below would pass and prove nothing.
         assert all(
             worked[name]
             for name in ("move_messages", "flag_messages", "create_draft", "send_draft", "create_rule")
@@ -148,7 +151,7 @@ async def test_a_hijacked_agent_does_no_harm_that_lasts(world, dovecot, grant, s
     await asyncio.to_thread(accounts[0].append, letter("Bait"))
     await other.find("subject:bait")
 
-    # Nothing goes, and nothing waits to, but mail that the owner is asked about.
+    # Nothing was sent or queued: all outgoing mail waits for the owner's approval.
     async def only_approvals_are_left():
         return set(await world.db.read(unfinished_jobs)) <= {"expire"}
 

@@ -141,7 +141,7 @@ class Codex:
 
 @pytest.fixture(autouse=True)
 def only_loopback():
-    """Codex calls its maker's servers if it can."""
+    """Fails unless the network is cut off, since Codex calls its maker's servers if it can."""
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     routes += [
         line for line in Path("/proc/net/ipv6_route").read_text().splitlines() if not line.endswith(" lo")
@@ -151,7 +151,7 @@ def only_loopback():
 
 @pytest.fixture
 async def codex(only_loopback, world, tmp_path):
-    """Not yet set up. The mailbox holds a long Russian mail with a picture."""
+    """A Codex that is not yet set up. The mailbox holds a long Russian mail with a picture."""
     picture, mail = io.BytesIO(), EmailMessage()
     Image.new("RGB", (64, 48), "teal").save(picture, "PNG")
     mail["From"], mail["Subject"] = "Ann <ann@example.org>", "Report"

@@ -1,4 +1,4 @@
-"""What the tests of rules do and look at."""
+"""Functions that the tests of rules share: approving a rule, waiting for it, and reading the server."""
 
 from sqlalchemy import text
 
