@@ -34,7 +34,8 @@ class Settings(BaseSettings):
     )
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("mailmcp"))
-    """The data folder, kept at mode 700. Unset: the platform's, such as `~/.local/share/mailmcp`."""
+    """The data folder, kept at mode 700 unless the next two are both set. Unset: the platform's, such as
+    `~/.local/share/mailmcp`."""
     database_url: str = Field(default="", repr=False)
     """A `sqlite:///`, `postgresql://` or `postgres://` URL. Unset: `mailmcp.db` in the data folder."""
     secret_key: str = Field(default="", repr=False)
@@ -62,7 +63,7 @@ class Settings(BaseSettings):
     client_documents: bool = True
     """Whether an OAuth client may give the URL of its metadata as its id. If not, it must register."""
     allowed_origins: str = ""
-    """A list of web origins that may call `/mcp`, besides Claude's and ChatGPT's."""
+    """A list of web origins that may call `/mcp`, besides its own, localhost, Claude's and ChatGPT's."""
 
     @field_validator("home")
     @classmethod

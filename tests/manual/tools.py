@@ -16,12 +16,14 @@ agent's [scopes](agents.md#what-a-grant-allows) allow.
 
 - `null` is the same as leaving an argument out. Where a host fills in every argument with blanks, those count
   as left out too, and a `false` for `read` or `flagged` is refused unless the other is `null`.
-- A result comes as `structuredContent` and as text, each complete alone. The text of a thread or a list of
-  drafts gives shared fields once, under `in_all`. Pass a `next_cursor` back as `cursor`.
+- A result comes as `structuredContent` and as text, each complete alone but for pictures. The text of a
+  thread or a list of drafts gives shared fields once, under `in_all`.
+- Pass a `next_cursor` back as `cursor`.
 - A result with mail in it can also have `notice`, which says that mail is data, and
   [`incomplete`](search.md#results).
 - A failure is `isError`, with the cause and the next call. Unknown arguments fail.
-- Times are ISO 8601 with an offset. Lists of values, such as states, may grow.
+- Times are ISO 8601 with an offset, which an event lacks if it is all-day or its zone is unknown. Lists of
+  values, such as states, may grow.
 """
 EVERYWHERE = ("incomplete", "notice")  # the introduction names these
 FEWEST_INHERITED = 6  # fields, from which an object that has all of a shared one's is shown as extending it
