@@ -64,10 +64,12 @@ async def test_no_form_is_taken_from_another_site(browser, pages):
             assert response.status_code == 403 and "another site" in words(response), path
 
 
-async def test_every_page_forbids_scripts_framing_and_caching(browser, pages):
+async def test_every_page_forbids_inline_scripts_framing_and_caching(browser, pages):
     for method, path in pages:
         headers = (await browser.http.request(method, path)).headers
-        assert headers["content-security-policy"].startswith("default-src 'none'; style-src 'self';")
+        assert headers["content-security-policy"].startswith(
+            "default-src 'none'; style-src 'self'; script-src 'self';"
+        )
         assert "frame-ancestors 'none'" in headers["content-security-policy"]
         assert (headers["x-frame-options"], headers["cache-control"]) == ("DENY", "no-store")
 

@@ -25,7 +25,7 @@ async def test_taps_on_several_replicas_get_one_answer_which_the_database_cannot
     assert taps[0].status_code == 303 and taps[0].headers == taps[1].headers
     assert len(await db.read(audit.newest, 9, audit.Filter(action="sign_in"))) == 2, "with the fixture's"
     stored = await db.read(lambda tx: str(tx.execute(select(last_forms)).all()))
-    assert first.http.cookies["__Host-mailmcp"] not in stored
+    assert stored != "[]" and first.http.cookies["__Host-mailmcp"] not in stored
 
 
 async def test_a_form_is_a_new_act_after_another_or_on_a_new_page(installation, browser):
