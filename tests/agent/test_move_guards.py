@@ -46,9 +46,9 @@ async def test_gmails_archive_is_not_all_mail(world, gmail):
 
     for granted, seen in [
         (["archive", "inbox"], {"archived", "inbox"}),
-        ([ALL], {"archived", "inbox", "sent"}),
+        ([ALL], {"archived", "inbox", "sent", "draft"}),
     ]:
-        assert seen <= {hit["subject"] for hit in await (await world.agent(folders=granted)).search()}
+        assert seen == {hit["subject"] for hit in await (await world.agent(folders=granted)).search()}
     moved = await everything.move_messages(messages=[inbox["message"]], to="archive")
     assert (await agent.read_message(message=inbox["message"]))["subject"] == "inbox"
     assert (await everything.list_changes())["changes"][0][

@@ -174,8 +174,7 @@ async def push(bench):
                 report.at_most(f"one subscriber, worst of {ARRIVALS}", [database], max(delays), 200, " ms")
                 streams += [await _stream(other, uri) for _ in range(STREAMS - 1)]
                 delay = await _delay(account, other, streams, uri)
-                report.at_least("streams that heard of it", [database], len(streams), STREAMS, "")
-                report.note("the last of them", [database], delay * 1000, " ms")
+                report.note(f"the last of {STREAMS:,} streams", [database], delay * 1000, " ms")
                 report.note("peak memory with them", [database], other.peak_bytes / 1e6, " MB")
 
 

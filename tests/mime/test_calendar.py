@@ -167,9 +167,8 @@ def test_a_reply_names_the_event_its_version_and_only_me(answer, status):
     [sent] = parsed.walk("VEVENT")
     assert (parsed["METHOD"], sent["UID"], sent["SEQUENCE"]) == ("REPLY", "plan,1@example.org", 3)
     assert (sent["DTSTAMP"].dt, sent["ORGANIZER"]) == (now, "MAILTO:ada@example.org")
-    assert sent["ATTENDEE"] == icalendar.vCalAddress(
-        "mailto:Olena@Example.com", params={"PARTSTAT": status, "CN": ME.name}
-    )
+    attendee = sent["ATTENDEE"]
+    assert (attendee, attendee.params) == ("mailto:Olena@Example.com", {"PARTSTAT": status, "CN": ME.name})
     assert "method=REPLY" in file.type
     assert all(len(line) <= 75 for line in file.data.split(b"\r\n"))
 

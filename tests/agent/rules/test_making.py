@@ -53,10 +53,11 @@ async def test_a_rule_that_could_not_work_or_is_one_too_many_is_refused(world, o
     ]
 
     code = (await rules.show(owner, last["rule"])).entry.code
-    with monkeypatch.context() as patch, pytest.raises(Refused, match="at most 1 rules"):
+    with monkeypatch.context() as patch:
         patch.setattr(stored, "MOST_ACTIVE", 1)
         await rules.add(owner, "", "mine", read=True)
-        await rules.approve(owner, last["rule"], code)
+        with pytest.raises(Refused, match="at most 1 rules"):
+            await rules.approve(owner, last["rule"], code)
 
 
 async def test_protons_all_mail_does_not_allow_gmails_labels(world, faulty):
