@@ -7,6 +7,8 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from mailmcp.settings import Settings
 from mailmcp.store.db import migrations
@@ -29,6 +31,8 @@ pytest_plugins = [
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# It also draws constants from whichever of our modules are loaded, which varies with the order of tests.
+providers._get_local_constants = Constants
 
 ROOT = Path(__file__).parent.parent
 
