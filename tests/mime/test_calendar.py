@@ -154,7 +154,10 @@ def test_a_line_folded_inside_a_character_and_a_broken_line_do_no_harm():
 def test_a_file_without_an_event_or_past_the_limit_is_no_invitation():
     assert read_invite(calendar(), "1") is None
     assert read_invite(calendar(event("DESCRIPTION:" + "x" * MAX_INVITE_BYTES)), "1") is None
-    assert read_invite(calendar(event(*["A:b"] * MAX_INVITE_LINES)), "1") is None
+    long = calendar(event(*["A:b"] * MAX_INVITE_LINES))
+    assert read_invite(long, "1") is None
+    mail = read_message(multipart(part("See you."), file(long, "a.ics", "text/calendar")))
+    assert [each.code for each in mail.warnings] == ["over_limit"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ async def answers(caller):
             found.append(await search_messages(caller, query, limit=5, sort=sort))
             while cursor := found[-1].next_cursor:
                 found.append(await search_messages(caller, query, limit=5, sort=sort, cursor=cursor))
-    assert 'No mail has "divorce"' in str(found) and "n11" in str(found)
+    assert 'No indexed text has "divorce"' in str(found) and "n11" in str(found)
     return found
 
 

@@ -234,7 +234,7 @@ async def test_an_exact_search_that_finds_nothing_says_why_and_what_next(install
     async def hint(query):
         return (await search_messages(caller, query)).as_text()
 
-    assert 'No mail has "Billing" or "from:zed". Call' in await hint("client Billing from:zed")
+    assert 'No indexed text has "Billing" or "from:zed". Call' in await hint("client Billing from:zed")
     assert "no mail meets the whole query" in await hint("client billed")
     assert 'sort "relevance"' in await hint("client billed")
     assert "in:anywhere" in await hint("refund")

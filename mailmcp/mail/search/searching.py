@@ -114,7 +114,7 @@ async def _best(
     found = await caller.db.read(details.of, view, ranked.visible, list(ranked.positions), texts=True)
     rows = await _rows(caller, found[:limit], ranked.sought)
     if not ranked.any_held:
-        hint = "No mail has any of these words, inflected or inside a long word. Try other words."
+        hint = "No indexed text has any of these words, inflected or inside a long word. Try other words."
     else:
         hint = "No mail that meets the conditions has any of the words. Drop a condition, or add in:anywhere."
     if caller.installation.settings.meaning_model and not ranked.by_meaning:
@@ -156,7 +156,7 @@ async def _why_nothing(caller: Caller, view: View, node: Node) -> str | None:
         return "Junk, trash or drafts have a match. Add in:anywhere to the query."
     cause = "Each word is in some mail, but no mail meets the whole query."
     if missed.unmatched:
-        cause = f"No mail has {' or '.join(as_json(clip(word, 60)) for word in missed.unmatched)}."
+        cause = f"No indexed text has {' or '.join(as_json(clip(word, 60)) for word in missed.unmatched)}."
     if missed.longer:
         cause += f" Mail has the longer words {', '.join(map(as_json, missed.longer))}."
     if not tree.wanted_words(node):  # a ranked search holds to the same conditions

@@ -48,17 +48,23 @@ _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth", 
 _MONTHS = dict(enumerate(month_name[1:], 1))
 
 
+def within_limits(files: Iterable[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+    """Those of a mail's calendar parts that are small enough to be read."""
+    kept, room = [], MAX_INVITE_LINES
+    for part, data in files:
+        if len(data) <= MAX_INVITE_BYTES and (lines := len(data.splitlines())) <= room:
+            room -= lines
+            kept.append((part, data))
+    return kept
+
+
 def read_invite(files: Iterable[tuple[str, bytes]]) -> Invite | None:
     """The first event in a mail's calendar parts, with a mention of each other one. Never raises."""
     first: Invite | None = None
     others: list[OtherEvent] = []
     seen: set[tuple[str, ...]] = set()
     calendars: list[str] = []
-    room = MAX_INVITE_LINES
-    for part, data in files:
-        if len(data) > MAX_INVITE_BYTES or (lines := len(data.splitlines())) > room:
-            continue
-        room -= lines
+    for part, data in within_limits(files):
         calendar = ical.parse(data)
         calendars.append(_essentials(calendar))
         for event in _series(calendar)[:1] + calendar.named("VEVENT"):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mailmcp.mime.calendar import ical
+from mailmcp.mime.calendar.invitations import within_limits
 from mailmcp.mime.html import doubts
 from mailmcp.mime.html.to_markdown import Page, read_html
 from mailmcp.mime.message import charsets, containers, plain_text
@@ -190,6 +191,8 @@ class Body:
             self._calendars_seen.add(lines)
             if len(self.calendars) < MAX_CALENDARS:
                 self.calendars.append((section, ical.as_utf8(data, part.parameters.get("charset", ""))))
+            if len(within_limits(self.calendars)) < len(self._calendars_seen):
+                self.exceeded.add("calendars too many or too large to read, which are listed as attachments")
         if inside is None or inside.damaged or part.type in MESSAGE_TYPES:
             self.attachments.append(Attachment(section, name, kind, len(data)))
         if inside is None:
