@@ -3,8 +3,9 @@
 import asyncio
 import time
 
-from mailmcp.mail.drafts import attaching, editing
+from mailmcp.mail.drafts import editing
 from mailmcp.outbox import composing
+from mailmcp.parsers import files as parsing
 from mailmcp.store.outbox import draft_bytes
 from mailmcp.worker import large_mail
 from tests.outbox.steps import files, mails, send, with_files, write
@@ -33,7 +34,7 @@ async def test_six_large_forwards_take_turns_at_every_step(world, monkeypatch):
 
         return step
 
-    for module, name in [(attaching, "extract"), (composing, "compose"), (draft_bytes, "frozen")]:
+    for module, name in [(parsing, "extract"), (composing, "compose"), (draft_bytes, "frozen")]:
         monkeypatch.setattr(module, name, watched(getattr(module, name)))
 
     async def forward(hit):
