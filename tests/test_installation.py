@@ -8,6 +8,7 @@ from alembic.script import ScriptDirectory
 from mailmcp.errors import Invalid
 from mailmcp.settings import Settings, load_settings
 from mailmcp.store.db import migrations
+from mailmcp.store.installation import open_installation
 from mailmcp.store.tables import metadata
 
 
@@ -86,3 +87,8 @@ def test_a_public_url_names_its_host_as_clients_send_it(environment):
     for typed in ('"https://mail.example.com"', "https://me:pw@mail.example.com", "mail example.com"):
         with pytest.raises(ValueError, match="must be a scheme and a host"):
             Settings(public_url=typed)
+
+
+async def test_a_database_outside_the_data_folder_is_private_too(environment, tmp_path):
+    async with open_installation(Settings(database_url=f"sqlite:///{tmp_path}/elsewhere.db")):
+        assert {each.stat().st_mode & 0o777 for each in tmp_path.glob("elsewhere.db*")} == {0o600}

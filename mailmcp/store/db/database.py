@@ -181,7 +181,11 @@ def _backend(settings: Settings) -> Backend:
     scheme, _, rest = settings.database_url.partition("://")
     with contextlib.suppress(exc.ArgumentError, ValueError):
         if scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
-            return SQLite(make_url(f"sqlite://{rest}"))
+            url = make_url(f"sqlite://{rest}")
+            # No private folder guards this file, and SQLite would let everybody read it.
+            with contextlib.suppress(OSError):
+                Path(str(url.database)).touch(0o600, exist_ok=False)
+            return SQLite(url)
         if scheme.lower() in ("postgresql", "postgres"):
             from mailmcp.store.db.postgres.backend import PostgreSQL  # Its imports are slow.
 
