@@ -79,7 +79,7 @@ async def test_words_inside_attachments_are_found_and_the_row_names_the_file(wor
 async def test_a_file_that_stops_its_reader_holds_up_nothing_and_is_tried_once(world, monkeypatch):
     tried, crash = [], asyncio.Event()
 
-    async def run(function, file, *arguments, background):
+    async def run(function, file, *arguments, **options):
         tried.append(file.name)
         await crash.wait()
         raise runner.Crashed
