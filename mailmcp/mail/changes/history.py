@@ -161,12 +161,13 @@ class Names:
 def describe(tx: Tx, names: Names, change: Change) -> Described:
     """One change, as far as it is about the view's mailboxes."""
     mailbox_ids, back = names.view.mailbox_ids, change.kind == "undo"
-    taken, tally = steps.of_changes(tx, [change.id], mailbox_ids), _Tally(names, back)
-    for step in taken:
-        tally.add(step)
+    # Before the steps: otherwise a job that ends between the two reads would seem to have changed nothing.
     finished = not any(
         job.unfinished for job in jobs.of_changes(tx, [change.id]) if job.mailbox_id in mailbox_ids
     )
+    taken, tally = steps.of_changes(tx, [change.id], mailbox_ids), _Tally(names, back)
+    for step in taken:
+        tally.add(step)
     begun = "began to change " + ("a folder" if change.kind == "folder" else "messages")
     sentence = joined(tally.phrases()) or ("changed nothing" if finished else begun)
     held = held_moves.get(tx, change.id, mailbox_ids) if change.kind == "move" and not taken else None
