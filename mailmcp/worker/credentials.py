@@ -20,7 +20,7 @@ from mailmcp.store.accounts.mailboxes import Mailbox
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.installation import Installation
 from mailmcp.store.mirror import checkpoints
-from mailmcp.vault import Vault
+from mailmcp.vault import Vault, WrongKey
 from mailmcp.worker.leased_mailbox import LeasedMailbox
 
 T = TypeVar("T")
@@ -150,7 +150,10 @@ async def current(
 ) -> Credentials:
     """Return the credentials, with an access token that is not about to expire and is not `refused`."""
     if not mailbox.config.oauth:
-        return unseal(installation.vault, mailbox)
+        try:
+            return unseal(installation.vault, mailbox)
+        except WrongKey:  # The key was rotated and retired since the worker read its `mailbox`.
+            return await _stored(installation, mailbox)
     secret = await _stored(installation, mailbox)
     expires_at = secret.graph_expires_at if for_graph else secret.expires_at
     left = 0 if secret.access_token == refused else expires_at - time.time()

@@ -16,6 +16,7 @@ from mailmcp.store.auth import keys
 from mailmcp.store.db import key_values
 from mailmcp.store.installation import open_installation
 from mailmcp.vault import Vault, fingerprint
+from mailmcp.worker import credentials
 from mailmcp.worker.supervisor import Supervisor
 from tests.waiting import eventually
 
@@ -145,3 +146,10 @@ async def test_a_token_refresh_under_way_is_not_overwritten(installation, rotate
         "a refreshed token",
         "a URL",
     )
+
+
+async def test_a_worker_that_read_its_mailbox_before_the_key_was_retired_still_signs_in(world, cli):
+    before = await world.connect()
+    for command in ("rotate", "retire"):
+        await asyncio.to_thread(cli, "key", command)
+    assert (await credentials.current(world.installation, before)).password == world.account.password
