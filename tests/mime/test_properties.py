@@ -1,7 +1,7 @@
 import json
 from dataclasses import asdict
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mailmcp.errors import Invalid
@@ -139,6 +139,7 @@ def check(raw):
 
 @settings(max_examples=300)
 @given(MESSAGES)
+@example(part("", authentication_results="\x08"))
 def test_any_message_gives_clean_text_and_files_that_can_be_fetched(raw):
     check(raw)
 

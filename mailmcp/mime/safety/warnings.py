@@ -9,7 +9,7 @@ from mailmcp.mime.html.to_markdown import Page
 from mailmcp.mime.message.body import Body
 from mailmcp.mime.message.content import Address, Notice
 from mailmcp.mime.message.headers import Headers, decode_words, without_comments
-from mailmcp.mime.safety.invisible_characters import smuggles
+from mailmcp.mime.safety.invisible_characters import clean, smuggles
 from mailmcp.mime.safety.lookalikes import imitated_by_link, imitated_by_name, registrable_domain
 
 # Hidden words that the visible text does not have. Newsletters hide a few in buttons and menus.
@@ -111,7 +111,7 @@ def _host(shown: str) -> str:
 
 def _stamp(header: str) -> tuple[str, list[str]]:
     """The server's name in an Authentication-Results header, and the header's clauses."""
-    clauses = _QUOTED.sub("", without_comments(header)).lower().split(";")
+    clauses = _QUOTED.sub("", clean(without_comments(header))).lower().split(";")
     return NAMELESS if "=" in clauses[0] else next(iter(clauses[0].split()), NAMELESS), clauses
 
 
