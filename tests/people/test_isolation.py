@@ -204,7 +204,7 @@ async def visit(member, page, fields, handles):
     if (leads_to := response.headers.get("location", "")).startswith("/"):
         response = await browser.open(leads_to)
     # These are made anew for each form.
-    text = re.sub(r'name="(once|form_id|confirmed|pending|proposal)" value="[^"]*"', "", response.text)
+    text = re.sub(r'name="(showing|form_id|confirmed|pending|proposal)" value="[^"]*"', "", response.text)
     return f"{response.status_code} {leads_to} {text}"
 
 
