@@ -103,10 +103,8 @@ class Conditions:
                 return _in_time(node)
             case Bound(kind, size):
                 return messages.c.size > size if kind == "larger" else messages.c.size < size
-            case Is("unanswered"):
-                return self._hoisted(self.waiting.unanswered())
-            case Is("awaiting"):
-                return self._hoisted(self.waiting.awaiting())
+            case Is("unanswered" | "awaiting" as state):
+                return self._hoisted(self.waiting.of(state))
             case codes.READABLE:
                 return views.readable(self.view)
             case Is("important"):

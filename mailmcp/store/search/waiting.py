@@ -21,12 +21,26 @@ from mailmcp.store.tables.mirror import folders, invites, messages, placements
 STATES = ("unanswered", "awaiting")
 LARGEST_BATCH = 5000
 
+# Building one of these conditions takes three times as long as running it.
+_MOST_BUILT = 16
+_built: dict[object, Condition] = {}
+
 
 class Waiting:
     def __init__(self, view: View, visible: list[Folder]) -> None:
         self.view, self.folders = view, visible
 
-    def unanswered(self) -> Condition:
+    def of(self, state: str) -> Condition:
+        """The condition for one of `STATES`."""
+        own = tuple((each.id, frozenset(answers.addresses_of([each]))) for each in self.view.mailboxes)
+        key = (state, own, self.view.extent, tuple(self.folders))
+        if (found := _built.get(key)) is None:
+            if len(_built) >= _MOST_BUILT:
+                _built.clear()
+            found = _built[key] = self._unanswered() if state == "unanswered" else self._awaiting()
+        return found
+
+    def _unanswered(self) -> Condition:
         """The last mail that a person wrote to me in a conversation, unless I have written to them since.
 
         My mail to someone else, such as a forward, starts a conversation of its own in the thread.
@@ -47,7 +61,7 @@ class Waiting:
             answer.is_(None),
         )
 
-    def awaiting(self) -> Condition:
+    def _awaiting(self) -> Condition:
         """My mail to someone else that ends its thread. An out-of-office reply is no answer."""
         other, recipient = messages.alias(), appearances.alias()
         to_another = any_row(
