@@ -12,9 +12,10 @@ from mailmcp.mail.results import PAGE_BYTES, Outside, fitting
 from mailmcp.mime.calendar import agenda
 from mailmcp.mime.message.content import Invite
 from mailmcp.parsers import runner
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own
 from mailmcp.store.auth.grants import READ
 from mailmcp.store.db.sql import Tx, in_batches
-from mailmcp.store.mirror import answers, later_news, messages
+from mailmcp.store.mirror import later_news, messages
 from mailmcp.store.mirror.views import View
 from mailmcp.when import dates
 
@@ -61,7 +62,7 @@ async def list_events(
     cursors = caller.cursors("list_events", view.mailbox_ids if mailbox else None, after, before)
     start, end, past = cursors.read(cursor) or (*_period(caller, after, before), None)
     since, until = (datetime.fromtimestamp(each, caller.zone) for each in (start, end))
-    own = answers.addresses_of(view.mailboxes)
+    own = addresses_of(view.mailboxes)
     mails = await caller.db.read(_calendar_mail, view, own)
     found = await runner.messages.run(
         agenda.agenda, _bearing_on(mails, since, until), own, since, until, past and tuple(past), PAGE + 1
@@ -118,7 +119,7 @@ def _calendar_mail(tx: Tx, view: View, own: Collection[str]) -> list[agenda.Mail
                     sender=sender,
                     thread=message.thread,
                     invite=invite,
-                    is_own=answers.is_own(sender, own),
+                    is_own=is_own(sender, own),
                     is_junk=is_junk[message.id],
                     is_forged=any(each.code == "dmarc_failed" for each in content.warnings),
                     is_outdated=is_changed and not news.changed_by,

@@ -8,6 +8,7 @@ from functools import cached_property
 from mailmcp.mime.compose import subjects
 from mailmcp.mime.message.content import Address
 from mailmcp.query.language import domains
+from mailmcp.store.accounts.own_addresses import is_own
 from mailmcp.store.mirror import answers
 from mailmcp.store.mirror.answers import Mail
 from mailmcp.store.outbox.draft_content import DraftContent
@@ -87,7 +88,7 @@ class FollowUp:
     def _is_own(self, mail: Mail) -> bool:
         if mail.sender in self.awaited and mail.sender != self.draft.sender.address.lower():
             return False  # Someone else may write from a mailbox that the owner has connected.
-        return mail.in_sent or mail.in_drafts or answers.is_own(mail.sender, self.own)
+        return mail.in_sent or mail.in_drafts or is_own(mail.sender, self.own)
 
     def _bystanders(self, since: int) -> set[str]:
         """The addresses in the thread that are not waited for.

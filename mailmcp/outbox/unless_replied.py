@@ -18,11 +18,12 @@ from mailmcp.outbox.answers import FollowUp, awaited, spellings
 from mailmcp.remote.imap import Rejected
 from mailmcp.store.accounts import mailboxes
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.accounts.own_addresses import addresses_of
 from mailmcp.store.auth import grants
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.history import audit
 from mailmcp.store.mirror import answers, messages, views
-from mailmcp.store.mirror.answers import Mail, addresses_of
+from mailmcp.store.mirror.answers import Mail
 from mailmcp.store.outbox import drafts
 from mailmcp.store.outbox.drafts import Draft
 from mailmcp.store.worker import jobs as queue

@@ -27,6 +27,33 @@ async def subjects(agent, query, **arguments):
 
 
 @pytest.mark.both_databases
+async def test_an_address_with_a_tag_is_mine_everywhere(world):
+    account = world.account
+    local, domain = account.address.split("@")
+    shops = ", ".join(f"{local}+shop{number}@{domain}" for number in range(990))
+    account.append(letter("offers", "Two for one", "shop@example.org", JANUARY, to=shops))
+    account.append(
+        letter("order", "Two parcels", "shop@example.org", JANUARY + DAY, to=f"{local}+x@{domain}")
+    )
+    account.append(letter("note", "Two things", f"{local}+phone@{domain}", JANUARY, to="bo@example.net"))
+    account.append(letter("other", "Two more", f"bo+phone@{domain}", JANUARY, to=f"bo+{local}@{domain}"))
+    await world.connect()
+    agent = await world.agent()
+
+    expected = {
+        "to:me": "order offers",
+        "from:me": "note",
+        "-to:me -from:me": "other",
+        '(to:me OR cc:me OR from:me) "two parcels"': "order",
+    }
+    assert {query: " ".join(await subjects(agent, query)) for query in expected} == expected
+    rows = {row["subject"]: row.get("to") for row in await agent.search("from:phone")}
+    assert rows == {"note": [{"name": "", "address": "bo@example.net"}], "other": None}
+    contacts = (await agent.find_contacts(query="phone"))["contacts"]
+    assert [each["address"] for each in contacts] == [f"bo+phone@{domain}"]
+
+
+@pytest.mark.both_databases
 async def test_each_operator_finds_its_mail(world):
     account = world.account
     account.create_folder("Two Words")

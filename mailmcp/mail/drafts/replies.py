@@ -1,10 +1,10 @@
 """What a reply, a forward or an adopted draft takes from the message that it starts from. No I/O."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from mailmcp.mime.compose import plain_text, subjects
 from mailmcp.mime.compose.quoted_html import Quote
+from mailmcp.mime.message.addresses import untagged
 from mailmcp.mime.message.content import Address, Content, listed
 from mailmcp.mime.message.quoting import split_quoted
 from mailmcp.mime.safety.invisible_characters import clean
@@ -25,7 +25,7 @@ def signed_by(identity: Identity) -> Fields:
 
 def identity_for(identities: Sequence[Identity], address: str) -> Identity | None:
     """The identity that receives mail for an address, which may have a "+tag"."""
-    spellings = [address.lower(), re.sub(r"\+[^@]*@", "@", address.lower(), count=1)]
+    spellings = [address.lower(), untagged(address.lower())]
     return next((own for each in spellings for own in identities if own.address.lower() == each), None)
 
 

@@ -196,3 +196,9 @@ def _address(name: str, address: str) -> Address:
 
 def _unquoted(text: str) -> str:
     return re.sub(r"\\(.)", r"\1", text[1:-1])
+
+
+def untagged(address: str) -> str:
+    """me@example.com for me+shop@example.com."""
+    local, at, domain = address.rpartition("@")
+    return local.partition("+")[0] + at + domain

@@ -14,7 +14,7 @@ MAX_REASON = 400
 
 _STATUS = ("message/delivery-status", "message/global-delivery-status")
 _RETURNED = ("message/rfc822", "message/global", "message/global-headers", "text/rfc822-headers")
-_DAEMON = re.compile(
+DAEMON = re.compile(
     r"mailer-daemon|mail-daemon|postmaster@|mail delivery (sub)?system|microsoftexchange", re.I
 )
 _ADDRESS = re.compile(r"(?<![\w.+'=%-])\w[\w.+'=%-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
@@ -58,7 +58,7 @@ def read_bounces(message: Message) -> list[Bounce]:
 
     A delay is not a bounce, nor is a report that someone forwards, nor one that names no Message-ID.
     """
-    from_daemon = "X-Failed-Recipients" in message or _DAEMON.search(_header(message, "From"))
+    from_daemon = "X-Failed-Recipients" in message or DAEMON.search(_header(message, "From"))
     if not from_daemon and message.get_content_type() != "multipart/report":
         return []
     parts = _own_parts(message)
@@ -181,7 +181,7 @@ def _reasons(prose: str) -> dict[str, str]:
     mentions: dict[str, re.Match[str]] = {}
     for found in _ADDRESS.finditer(prose):
         before = prose[max(0, found.start() - 20) : found.start()]
-        if not _NOT_A_RECIPIENT.search(before) and not _DAEMON.match(found[0]):
+        if not _NOT_A_RECIPIENT.search(before) and not DAEMON.match(found[0]):
             mentions.setdefault(found[0].lower(), found)
     ends = [*(found.start() for found in mentions.values()), len(prose)][1:]
     reasons = {}

@@ -2,6 +2,7 @@
 
 import re
 
+from mailmcp.mime.message.bounces import DAEMON
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.message.headers import Headers
 from mailmcp.mime.safety.lookalikes import registrable_domain
@@ -10,7 +11,6 @@ _LIST_HEADERS = ("list-unsubscribe", "list-post", "mailing-list")
 # X-Autoreply, X-Autorespond and their kin. X-Auto-Response-Suppress is on people's mail too.
 _AUTO_REPLY_HEADER = re.compile(r"x-(?:[\w-]*-)?auto-?(?:reply|respond|response$|generated)")
 _AUTO_REPLY_SUBJECT = re.compile(r"(?:auto(?:matic)?[ -]?(?:reply|response)?|out of office autoreply):", re.I)
-_DAEMON = re.compile(r"(?:mailer-daemon|postmaster)@", re.I)
 _NO_REPLY = re.compile(r"(?:^|[._+-])(?:no|do[._-]?not)[._-]?reply", re.I)
 _NOTIFIER = re.compile(
     r"(?:[^@]*[._+-])?(?:notifications?|notify|notices?|alerts?|reminders?|newsletters?|news|updates|offers"
@@ -64,7 +64,7 @@ def _by_machine(headers: Headers, content: Content) -> bool:
         or (headers.get("precedence") or headers.get("x-precedence")).lower() == "auto_reply"
         or headers.get("return-path") == "<>"
         or _leaves_a_list(content)
-        or _DAEMON.match(sender)
+        or DAEMON.match(sender)
     ):
         return True
     by_machine = submitted[:2] not in ("", "no") or _NO_REPLY.search(sender)

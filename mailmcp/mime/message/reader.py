@@ -14,7 +14,7 @@ from mailmcp.mime.html.visible import visible_html
 from mailmcp.mime.message import bulk, charsets, containers, incidental, parts
 from mailmcp.mime.message.addresses import MAX_ADDRESSES, read_addresses
 from mailmcp.mime.message.body import Body
-from mailmcp.mime.message.bounces import read_bounces
+from mailmcp.mime.message.bounces import DAEMON, read_bounces
 from mailmcp.mime.message.content import Address, Bounce, Content, File, Notice
 from mailmcp.mime.message.file_names import file_name, file_type
 from mailmcp.mime.message.headers import Headers, decode_words, message_ids, references, timestamp
@@ -40,7 +40,6 @@ _BOUNCE_FIELDS = (
     "x-original-message-id",
 )
 
-_DAEMON = re.compile(r"daemon|postmaster|mail delivery|microsoftexchange", re.I)
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +172,7 @@ def _unsubscribe(headers: Headers) -> list[str]:
 
 def _bounces(root: parts.Part) -> list[Bounce]:
     reports = root.type == "multipart/report" or "x-failed-recipients" in root.headers
-    return read_bounces(_as_message(root)) if reports or _DAEMON.search(root.headers.get("from")) else []
+    return read_bounces(_as_message(root)) if reports or DAEMON.search(root.headers.get("from")) else []
 
 
 def _as_message(part: parts.Part) -> Message:

@@ -12,8 +12,9 @@ from sqlalchemy import delete, insert, select
 
 from mailmcp.mime.message.content import Content
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own
 from mailmcp.store.db.sql import Tx, in_batches, upsert
-from mailmcp.store.mirror import answers, folders, ingest, maintenance, placements, threads
+from mailmcp.store.mirror import folders, ingest, maintenance, placements, threads
 from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.mirror.ingest import ServerMessage
 from mailmcp.store.mirror.placements import Placement
@@ -162,10 +163,10 @@ def _judge(tx: Tx, mailbox_id: int, contents: Iterable[Content]) -> Callable[[Co
     """A test of whether one of these messages is the owner's reply to excluded mail."""
     excluded = _ever_held(tx, mailbox_id, {key for content in contents for key in links(content).parents})
     mailbox = mailboxes.get(tx, mailbox_id) if excluded else None
-    me = answers.addresses_of([mailbox] if mailbox else [])
+    me = addresses_of([mailbox] if mailbox else [])
 
     def is_reply(content: Content, own_writing: bool) -> bool:
         linked = links(content)
-        return (own_writing or answers.is_own(linked.sender, me)) and not excluded.isdisjoint(linked.parents)
+        return (own_writing or is_own(linked.sender, me)) and not excluded.isdisjoint(linked.parents)
 
     return is_reply

@@ -15,10 +15,11 @@ from sqlalchemy import and_, bindparam, delete, func, insert, or_, select
 from mailmcp.dated_ids import date_of, first_id
 from mailmcp.mime.message.content import Content, Invite
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own, is_own_in_sql
 from mailmcp.store.changes import snoozes
 from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
-from mailmcp.store.mirror import answers, views
+from mailmcp.store.mirror import views
 from mailmcp.store.mirror.thread_links import key_of
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search.reach import ONE, Condition, any_row
@@ -184,7 +185,7 @@ def add(tx: Tx, mailbox_id: int, batch: Mapping[int, Content]) -> None:
     ]
     invited = {id: content.invite for id, content in batch.items() if content.invite}
     mailbox = mailboxes.get(tx, mailbox_id) if any(each.answered_by for each in invited.values()) else None
-    own = answers.addresses_of([mailbox] if mailbox else [])
+    own = addresses_of([mailbox] if mailbox else [])
     events = [_invite_row(id, batch[id], invite, own) for id, invite in invited.items()]
     for table, rows in ((bounces, reports), (invites, events)):
         if rows:
@@ -207,7 +208,7 @@ def _invite_row(id: int, content: Content, invite: Invite, own: Collection[str])
         "sequence": invite.sequence,
         "method": invite.method,
         "can_update": invite.method in ("REQUEST", "PUBLISH", "CANCEL") and not forged,
-        "answered": any(answers.is_own(guest.lower(), own) for guest in invite.answered_by),
+        "answered": any(is_own(guest.lower(), own) for guest in invite.answered_by),
     }
 
 
@@ -218,8 +219,8 @@ def _in_one_spelling(occurrence: str) -> str:
 
 
 def _is_own(view: View) -> Condition:
-    own = answers.addresses_of(view.mailboxes)
-    return or_(answers.is_own_in_sql(messages.c.sender_address, own), _in_role(messages, "sent"))
+    own = addresses_of(view.mailboxes)
+    return or_(is_own_in_sql(messages.c.sender_address, own), _in_role(messages, "sent"))
 
 
 def _sources(tx: Tx, view: View, ids: set[int | None]) -> dict[int, Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mailmcp.mime.message.content import Content
 from mailmcp.mime.message.headers import decode_base64
+from mailmcp.store.accounts.own_addresses import is_own
 
 MAX_PARENTS = 20  # the nearest; the root counts as well
 
@@ -26,8 +27,8 @@ class Links:
 
     def keys(self, shared: Collection[int], me: Collection[str]) -> set[int]:
         """The keys that put it in a thread. An id in `shared` joins only mail to and from one person."""
-        others = self.recipients.difference(me) if self.sender in me else None
-        people = others or {self.author or self.sender}
+        others = [each for each in self.recipients if is_own(self.sender, me) and not is_own(each, me)]
+        people = others or [self.author or self.sender]
         named = self.own | self.parents
         return {key for key in named if key not in shared} | {
             key_of(f"{key} {person}") for key in named if key in shared for person in people

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, func, insert, select, update
 
 from mailmcp import handles
 from mailmcp.store.accounts import mailboxes
+from mailmcp.store.accounts.own_addresses import addresses_of
 from mailmcp.store.db.sql import Tx, in_batches, upsert
 from mailmcp.store.mirror.contents import unpack
 from mailmcp.store.mirror.thread_links import Links, links
@@ -89,7 +90,7 @@ def _claims(linked: Sequence[Links], stored: Mapping[int, _Stored]) -> dict[int,
 
 def _keys(tx: Tx, mailbox_id: int, linked: Sequence[Links], shared: Collection[int]) -> list[set[int]]:
     mailbox = mailboxes.get(tx, mailbox_id) if shared else None
-    me = {one.address.lower() for one in mailbox.config.identities} if mailbox else set()
+    me = addresses_of([mailbox] if mailbox else [])
     return [each.keys(shared, me) for each in linked]
 
 

@@ -9,13 +9,14 @@ from mailmcp.errors import NotFound
 from mailmcp.query.index import tokens
 from mailmcp.query.language import tree
 from mailmcp.query.language.tree import And, Bound, Is, Label, Me, Node, Not, Or, Words
+from mailmcp.store.accounts import own_addresses
 from mailmcp.store.changes import snoozes
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import codes, folders, later_news, views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search import full_text
-from mailmcp.store.search.reach import SET_ASIDE, Condition, any_row, kept_in, own_addresses, placed_in
+from mailmcp.store.search.reach import SET_ASIDE, Condition, any_row, kept_in, placed_in
 from mailmcp.store.search.waiting import Waiting
 from mailmcp.store.tables.mirror import labels, messages, placements
 
@@ -128,8 +129,7 @@ class Conditions:
             with_folder = {folder.mailbox_id for folder in self.named(node)}
             return node if with_folder == set(self.view.mailbox_ids) else Or((Label(node.name), state))
         if isinstance(node, Me):
-            own = sorted({address for _, address in own_addresses(self.view)})
-            return Or(tuple(Words((tokens.whole_address(node.field, address),)) for address in own))
+            return Or(tuple(Words((tokens.whole_address(node.field, address),)) for address in self._me))
         if isinstance(node, And | Or):
             return type(node)(tuple(map(self._resolved, node.parts)))
         return Not(self._resolved(node.part)) if isinstance(node, Not) else node
@@ -148,6 +148,10 @@ class Conditions:
         # The two databases fold case differently, so the spellings are compared here.
         spellings = [label for label in self._labels if _label_fits(label, name)]
         return exists().where(labels.c.message_id == messages.c.id, labels.c.label.in_(spellings))
+
+    @cached_property
+    def _me(self) -> list[str]:
+        return sorted(own_addresses.seen_in_mail(self.tx, self.view.mailboxes))
 
     @cached_property
     def _labels(self) -> list[str]:

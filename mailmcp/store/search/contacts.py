@@ -13,6 +13,7 @@ from itertools import groupby
 from sqlalchemy import BigInteger, and_, bindparam, select
 
 from mailmcp.dated_ids import date_of, first_id
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own_in_sql
 from mailmcp.store.changes.guards import agent_moved
 from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx, in_batches
@@ -25,7 +26,6 @@ from mailmcp.store.search.reach import (
     any_row,
     keeps,
     kept_in,
-    own_addresses,
     placed_in,
 )
 from mailmcp.store.tables.changes import agent_moves
@@ -165,7 +165,7 @@ def _spellings(tx: Tx, view: View, starts: Sequence[str]) -> dict[int, _Spelling
     matching = people.alias()
     addresses = select(matching.c.address).where(
         matching.c.mailbox_id.in_(view.mailbox_ids),
-        matching.c.address.not_in({address for _, address in own_addresses(view)}),
+        ~is_own_in_sql(matching.c.address, addresses_of(view.mailboxes)),
         *(matching.c.words.contains(f" {start}", autoescape=True) for start in starts),
     )
     found = _SPELLINGS.where(people.c.mailbox_id.in_(view.mailbox_ids), people.c.address.in_(addresses))

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Boolean, Text, bindparam, case, cast, func, or_, select
 
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own
 from mailmcp.store.db.prepared import Prepared
 from mailmcp.store.db.sql import Tx
 from mailmcp.store.mirror import codes, later_news, views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.later_news import LaterNews
 from mailmcp.store.mirror.views import View
-from mailmcp.store.search.reach import any_row, own_addresses
+from mailmcp.store.search.reach import any_row
 from mailmcp.store.tables.index import documents
 from mailmcp.store.tables.mirror import attachments, contents, labels, messages, placements
 
@@ -46,11 +47,14 @@ def _lines(table: Any, value: Any) -> Any:
 
 
 _SENT = placements.alias("sent").c
-_MINE = or_(
+_IN_SENT = any_row(
+    _SENT.uid, _SENT.message_id == messages.c.id, _SENT.folder_id.in_(bindparam("sent", expanding=True))
+)
+# One statement serves every mailbox, so it cannot tell whose address has a tag.
+_MAYBE_MINE = or_(
     messages.c.sender_address.in_(bindparam("me", expanding=True)),
-    any_row(
-        _SENT.uid, _SENT.message_id == messages.c.id, _SENT.folder_id.in_(bindparam("sent", expanding=True))
-    ),
+    messages.c.sender_address.contains("+"),
+    _IN_SENT,
 )
 _PACKED = select(contents.c.packed).where(contents.c.message_id == messages.c.id).scalar_subquery()
 _DETAILS = Prepared(
@@ -59,10 +63,10 @@ _DETAILS = Prepared(
         _lines(labels, labels.c.label),
         _lines(attachments, attachments.c.part + " " + attachments.c.handle),
         *(messages.c[name] for name in Found._fields if name in messages.c),
-        _MINE,
+        _IN_SENT,
         select(documents.c.opening).where(documents.c.message_id == messages.c.id).scalar_subquery(),
         bindparam("withholds", type_=Boolean) & codes.LIVE,
-        case((or_(bindparam("texts", type_=Boolean), messages.c.has_attachments, _MINE), _PACKED)),
+        case((or_(bindparam("texts", type_=Boolean), messages.c.has_attachments, _MAYBE_MINE), _PACKED)),
         later_news.MAY_HAVE_ANY,
     ).where(messages.c.id.in_(bindparam("ids", expanding=True)))
 )
@@ -73,7 +77,7 @@ def of(tx: Tx, view: View, visible: list[Folder], ids: Sequence[int], *, texts: 
     if not ids:
         return []
     names = {str(folder.id): folder.name for folder in visible}
-    me = [address for _, address in own_addresses(view)]
+    me = sorted(addresses_of(view.mailboxes))
     sent = [folder.id for folder in visible if folder.role == "sent"]
     hidden = views.hidden_labels(tx, view)
     found, with_news = {}, []
@@ -83,6 +87,8 @@ def of(tx: Tx, view: View, visible: list[Folder], ids: Sequence[int], *, texts: 
         seen = sorted({names[id] for id in (placed or "").split() if id in names})
         handles = dict(line.split(" ") for line in files.split("\n")) if files else {}
         one = Found(seen, sorted(set((labelled or "").split("\n")) - hidden - {""}), handles, *row)
+        if is_own(one.sender_address, me):
+            one = one._replace(mine=True)
         if one.withheld:
             one = one._replace(subject="", opening=None, packed=None, has_attachments=False, attachments={})
         elif has_news:

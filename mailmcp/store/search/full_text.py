@@ -109,6 +109,9 @@ def unpacked(stored: str | bytes) -> str:
 
 def holds(tx: Tx, node: Node, terms: ColumnElement[Any]) -> ColumnElement[bool]:
     """The condition that one message's stored terms match. It agrees with `matches`, without the index."""
+    if isinstance(node, Or) and len(plain := _single_terms(node)) == len(node.parts) > 1:
+        # `me` may stand for more addresses than SQLite can join with OR.
+        return _fits(tx, terms, f" (?:{'|'.join(map(re.escape, plain))}) ")
     if isinstance(node, And | Or):
         return (and_ if isinstance(node, And) else or_)(*(holds(tx, part, terms) for part in node.parts))
     assert isinstance(node, Words)
@@ -138,6 +141,12 @@ def is_ordered(tx: Tx, node: Node) -> bool:
 
 def has_phrase(node: Node) -> bool:
     return any(isinstance(leaf, Words) and len(leaf.terms) > 1 for leaf, _ in leaves(node))
+
+
+def _single_terms(node: Or) -> list[str]:
+    """The alternatives that are one whole term, in one spelling."""
+    alike = (part for part in node.parts if isinstance(part, Words) and not (part.prefix or part.spelled_out))
+    return [part.terms[0] for part in alike if len(part.terms) == 1]
 
 
 def _spellings(node: Words) -> Or:

@@ -5,9 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, and_, false, literal_column, or_, select
 
-from mailmcp.store.mirror.answers import addresses_of
 from mailmcp.store.mirror.folders import Folder, filed_in
-from mailmcp.store.mirror.views import View
 from mailmcp.store.tables.mirror import messages, placements
 
 # Searched only when the query names them.
@@ -52,8 +50,3 @@ def kept_in(chosen: list[Folder], every: list[Folder], message: Any = messages) 
 def keeps(chosen: list[Folder], every: list[Folder], held: Set[int]) -> bool:
     """Whether a message that is `held` in exactly these folders is filed in a chosen one."""
     return any(folder in chosen for folder in filed_in([each for each in every if each.id in held]))
-
-
-def own_addresses(view: View) -> list[tuple[int, str]]:
-    """Each mailbox's id with each address that it sends from, in each spelling."""
-    return [(each.id, address) for each in view.mailboxes for address in sorted(addresses_of([each]))]

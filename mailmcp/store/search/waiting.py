@@ -10,8 +10,9 @@ from typing import Any
 
 from sqlalchemy import Boolean, and_, case, false, func, or_, select, true, type_coerce
 
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own_in_sql
 from mailmcp.store.db.sql import Tx, is_sqlite
-from mailmcp.store.mirror import answers, later_news, views
+from mailmcp.store.mirror import later_news, views
 from mailmcp.store.mirror.folders import Folder
 from mailmcp.store.mirror.views import View
 from mailmcp.store.search.reach import ONE, SET_ASIDE, Condition, any_row, kept_in, placed_in
@@ -32,7 +33,7 @@ class Waiting:
 
     def of(self, state: str) -> Condition:
         """The condition for one of `STATES`."""
-        own = tuple((each.id, frozenset(answers.addresses_of([each]))) for each in self.view.mailboxes)
+        own = tuple((each.id, frozenset(addresses_of([each]))) for each in self.view.mailboxes)
         key = (state, own, self.view.extent, tuple(self.folders))
         if (found := _built.get(key)) is None:
             if len(_built) >= _MOST_BUILT:
@@ -133,9 +134,9 @@ class Waiting:
 
     def _mine(self, message: Any) -> Condition:
         """Whether I wrote it: it is in Sent, or from my address and not relayed by a contact form."""
-        own = answers.addresses_of(self.view.mailboxes)
+        own = addresses_of(self.view.mailboxes)
         reply = message.c.reply_address
-        relayed = and_(reply.is_not(None), ~answers.is_own_in_sql(reply, own), self._names_me(message, "to"))
+        relayed = and_(reply.is_not(None), ~is_own_in_sql(reply, own), self._names_me(message, "to"))
         sent = [folder for folder in self.folders if folder.role == "sent"]
         return or_(placed_in(sent, message), and_(self._names_me(message, "from"), ~relayed))
 
@@ -160,9 +161,7 @@ class Waiting:
         """The ids in `people` of the mailboxes' own addresses."""
         me = people.alias()
         own = (
-            and_(
-                me.c.mailbox_id == each.id, answers.is_own_in_sql(me.c.address, answers.addresses_of([each]))
-            )
+            and_(me.c.mailbox_id == each.id, is_own_in_sql(me.c.address, addresses_of([each])))
             for each in self.view.mailboxes
         )
         found = select(me.c.id).where(or_(false(), *own))

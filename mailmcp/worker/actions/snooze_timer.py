@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.accounts.own_addresses import addresses_of, is_own
 from mailmcp.store.changes import changes, snoozes
 from mailmcp.store.changes.changes import Change
 from mailmcp.store.db.sql import Tx
@@ -76,13 +77,13 @@ def _answers(tx: Tx, mailbox: Mailbox, after: int, last: int) -> list[tuple[int,
     if not (arrivals := snoozes.arrivals_in_threads(tx, mailbox.id, after, last)):
         return []
     view = View([mailbox])
-    own = answers.addresses_of([mailbox])
+    own = addresses_of([mailbox])
     apart = {each.name for each in folders.of(tx, [mailbox.id]) if each.role in ("sent", "drafts", "junk")}
     written = {
         each.id
         for each in messages.by_ids(tx, view, [id for _, id in arrivals])
         if each.content.sender
-        and not answers.is_own(each.content.sender.address.lower(), own)
+        and not is_own(each.content.sender.address.lower(), own)
         and apart.isdisjoint(each.folders)
         and answers.by_a_person(each.content)
     }

@@ -9,9 +9,9 @@ from itertools import takewhile
 from mailmcp.mime.message.content import Content
 from mailmcp.remote.providers import presets
 from mailmcp.store.accounts.mailboxes import Mailbox
+from mailmcp.store.accounts.own_addresses import addresses_of
 from mailmcp.store.db.database import Database
 from mailmcp.store.mirror import maintenance, parsed_message
-from mailmcp.store.mirror.answers import addresses_of
 from mailmcp.worker.credentials import server_of
 from mailmcp.worker.session import Session
 
