@@ -10,9 +10,10 @@ import signal
 import socket
 import traceback
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel
+import pydantic
+from pydantic import BaseModel, TypeAdapter
 
 from mailmcp.cli.terminal import printable
 from mailmcp.errors import Invalid
@@ -21,6 +22,8 @@ from mailmcp.store.installation import Installation
 
 if TYPE_CHECKING:
     from mailmcp.app import Replica
+
+T = TypeVar("T")
 
 M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 
@@ -37,12 +40,20 @@ class _Lines(logging.Formatter):
         return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__
 
 
+class _DeferredAdapter(TypeAdapter[T]):  # type: ignore[misc]
+    """Builds its validator on first use. Should pydantic rename the attribute, only the start gets slower."""
+
+    _defer_build = True
+
+
 def new_replica(installation: Installation) -> "Replica":
     """Import the MCP SDK and the rest of the server, which is half of the start, and make a replica."""
     gc.disable()  # as in `main`
     # The SDK defines hundreds of models, for clients and for each protocol version. A server builds few.
     BaseModel.model_config["defer_build"] = True
+    vars(pydantic)["TypeAdapter"] = _DeferredAdapter
     import_module("mcp")
+    vars(pydantic)["TypeAdapter"] = TypeAdapter
     del BaseModel.model_config["defer_build"]
     from mailmcp.app import Replica
 

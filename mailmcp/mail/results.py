@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from mailmcp.mime.documents.document import Picture
@@ -25,6 +25,8 @@ OUTSIDE = (
 
 class Result(BaseModel):
     """What a tool returns. Fields that are None are left out."""
+
+    model_config = ConfigDict(defer_build=True)
 
     def as_text(self) -> str:
         return self.model_dump_json(exclude_none=True, by_alias=True)
