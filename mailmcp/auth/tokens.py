@@ -87,7 +87,7 @@ def access_token(installation: Installation, grant: Grant, sign_in_id: str) -> s
 
 
 def _sign(installation: Installation, **claims: object) -> str:
-    return jwt.encode(claims, installation.vault.keys("tokens")[0], ALGORITHM)
+    return jwt.encode(claims, jwt.Key.from_secret(installation.vault.keys("tokens")[0], ALGORITHM))
 
 
 async def verify(installation: Installation, token: str) -> Grant:
@@ -134,4 +134,5 @@ def own_claims(installation: Installation, token: str) -> dict[str, Any]:
 def _decoded(token: str, key: bytes, issuers: tuple[str, ...], audiences: tuple[str, ...]) -> dict[str, Any]:
     """Return a token's claims, after checking all but its expiry, so that the result can be cached."""
     options: Options = {"require": ["sub"], "verify_exp": False}
-    return jwt.decode(token, key, [ALGORITHM], issuer=issuers, audience=audiences, options=options)
+    secret = jwt.Key.from_secret(key, ALGORITHM)
+    return jwt.decode(token, secret, [ALGORITHM], issuer=issuers, audience=audiences, options=options)

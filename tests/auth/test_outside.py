@@ -39,6 +39,7 @@ class Provider:
     def token(self, key=RSA_KEY, algorithm="RS256", kid="rsa", **changed):
         claims = {"iss": self.issuer, "aud": "https://mail.example.com/mcp", "sub": "ann"}
         claims |= {"exp": int(time.time()) + 300, "scope": "openid mail:read mail:draft", **changed}
+        key = key and jwt.Key.load(key, algorithm)
         return jwt.encode({k: v for k, v in claims.items() if v is not None}, key, algorithm, {"kid": kid})
 
     @property

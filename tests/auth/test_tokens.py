@@ -51,17 +51,18 @@ async def test_a_name_is_taken_only_while_its_token_lives(installation):
 async def test_a_wrong_audience_issuer_algorithm_or_key_is_refused(installation):
     installation = at(installation, "https://mail.example.com")
     claims = jwt.decode(await tokens.create(installation, "agent"), options={"verify_signature": False})
-    key = installation.vault.keys("tokens")[0]
+    secret = installation.vault.keys("tokens")[0]
+    key = jwt.Key.from_secret(secret)
     assert await tokens.verify(installation, jwt.encode(claims, key))
     with pytest.warns(match="HMAC key"):
-        other_algorithm = jwt.encode(claims, key, "HS512")
+        other_algorithm = jwt.encode(claims, jwt.Key.from_secret(secret, "HS512"))
     for forged in [
         jwt.encode(claims | {"aud": "https://other.example/mcp"}, key),
         jwt.encode(claims | {"iss": "https://other.example"}, key),
         *(jwt.encode({k: v for k, v in claims.items() if k != name}, key) for name in claims),
         other_algorithm,
         jwt.encode(claims, None, "none"),
-        jwt.encode(claims, installation.vault.keys("credentials")[0]),
+        jwt.encode(claims, jwt.Key.from_secret(installation.vault.keys("credentials")[0])),
         *("", "a.b.c", "é\udc80", "e30.e30.", "x" * 100_000),
         jwt.utils.base64url_encode(b"[" * 9000).decode() + ".e30.",
     ]:

@@ -210,7 +210,7 @@ class Dovecot:
     def access_token(self, user, seconds=3600):
         now = int(time.time())
         claims = {"sub": user, "iat": now - 7200, "nbf": now - 7200, "exp": now + seconds}
-        return jwt.encode(claims, self._token_key, "HS256")
+        return jwt.encode(claims, jwt.Key.from_secret(self._token_key))
 
     def account(self, address=None, password="correct horse"):
         """A user that no other test has touched."""
