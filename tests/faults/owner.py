@@ -64,7 +64,7 @@ class Owner:
         if subject in self.alone:
             return action in ("flag", "move") and self._change_traced(rng, imap, action, uid, subject)
         if action == "flag":
-            flag = rng.choice(["\\Seen", "\\Flagged", "Later"])
+            flag = rng.choice(["\\Seen", "\\Flagged", "\\Answered", "Later"])
             _run(imap, "STORE", uid, rng.choice(["+FLAGS", "-FLAGS"]), f"({flag})")
         elif action == "delete":
             if subject.startswith("Re: "):
@@ -87,7 +87,8 @@ class Owner:
             done = imap.response("COPYUID")[1] != [None]
             self.alone[subject] = (to if done else folder, flags)
         else:
-            flag = rng.choice(["\\Answered", "Later"])
+            # Not \Answered, since an undo leaves answered mail read.
+            flag = rng.choice(["Work", "Later"])
             _run(imap, "STORE", uid, "-FLAGS" if flag in flags else "+FLAGS", f"({flag})")
             imap.noop()
             # If it has left the folder, it may have gone with the flag or without.
