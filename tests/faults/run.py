@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import get_args
 
-from sqlalchemy import or_, select
+from sqlalchemy import func, or_, select
 
 from mailmcp.admin import changes, people, rules
 from mailmcp.auth import tokens
@@ -26,6 +26,7 @@ from mailmcp.store.mirror import states
 from mailmcp.store.outbox import drafts
 from mailmcp.store.rules import runs
 from mailmcp.store.tables.core import jobs
+from mailmcp.worker.jobs import LONGEST_BACKOFF
 from tests.cli.test_backup import restore as restore_backup
 from tests.cluster import Cluster
 from tests.faults.checks import Evidence, violations
@@ -124,11 +125,14 @@ async def run(stage, sends, tell=lambda line: None, rounds=None, restore=False):
 
     async def settled(alone, excused=()):
         """Returns the evidence once the checks pass or time is up. The replicas must catch up unasked."""
-        give_up = time.monotonic() + SETTLE_SECONDS
+        give_up, extended = time.monotonic() + SETTLE_SECONDS, False
         while True:
             seen = await _evidence(stage, load, owner.received, alone, planned, injector.struck)
-            if not violations(seen).keys() - excused or time.monotonic() > give_up:
+            broken, late = violations(seen).keys() - excused, time.monotonic() > give_up
+            if not broken or (late and (extended or not broken <= {"stuck", "jobs left"})):
                 return seen
+            if late:  # A job that the faults failed many times pauses for longer than SETTLE_SECONDS.
+                give_up, extended = time.monotonic() + await _longest_pause(stage) + 30, True
             await asyncio.sleep(2)
 
     tell("The faults are over")
@@ -153,6 +157,12 @@ async def run(stage, sends, tell=lambda line: None, rounds=None, restore=False):
             broken["sent by themselves"] = after.arrived[len(seen.arrived) :]
         seen.surprises += [f"after the restore, {promise}: {cases[:5]}" for promise, cases in broken.items()]
     return seen, load.calls
+
+
+async def _longest_pause(stage):
+    """Returns the seconds until each job that is to be tried again is due."""
+    query = select(func.max(jobs.c.run_at - NOW)).where(jobs.c.state == "waiting", jobs.c.attempts > 0)
+    return min(max(await stage.installation.db.read(lambda tx: tx.scalar(query)) or 0, 0), LONGEST_BACKOFF)
 
 
 async def _add_rule(stage, load, mailbox):
